@@ -1,0 +1,32 @@
+//! Results go to standard output; everything else goes to standard error.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+
+use serde::Serialize;
+use servesim_sim::{Error, Result};
+
+/// Prints a result as JSON, or as the text that `render` makes of it.
+pub fn show<T: Serialize>(json: bool, result: &T, render: impl FnOnce(&T) -> String) -> Result<()> {
+    print(&if json {
+        serde_json::to_string_pretty(result).expect("results are plain data") + "\n"
+    } else {
+        render(result)
+    })
+}
+
+/// A reader that has gone away, as `head` does, is no error.
+pub fn print(text: &str) -> Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
+            Err(Error::new(format!("cannot write the result: {cause}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn note(message: impl Display) {
+    // With standard error closed there is nowhere left to complain.
+    let _ = writeln!(io::stderr(), "{message}");
+}

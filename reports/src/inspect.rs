@@ -1,0 +1,1 @@
+//! A trace inspection, for a terminal.

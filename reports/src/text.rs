@@ -1,0 +1,85 @@
+//! Numbers, tables and small charts for people to read.
+
+use comfy_table::{CellAlignment, Table, presets};
+
+/// `1234567` as `1,234,567`.
+pub fn count(number: u64) -> String {
+    let digits = number.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// Three significant digits, or the whole number where it has more.
+pub fn figure(value: f64) -> String {
+    match value.abs() {
+        0.0 => "0".into(),
+        size if size >= 99.95 => format!("{}{}", if value < 0.0 { "-" } else { "" }, count(size.round() as u64)),
+        size => format!("{value:.*}", (2.0 - (size * 1.0005).log10().floor()).clamp(0.0, 9.0) as usize),
+    }
+}
+
+/// Milliseconds in the unit that suits them: `8.25 ms`, `1.20 s`, `2.78 h`.
+pub fn duration(millis: f64) -> String {
+    let units = [(7.2e6, 3.6e6, "h"), (6e5, 6e4, "min"), (1e3, 1e3, "s")];
+    let (_, size, unit) = units.into_iter().find(|(from, ..)| millis.abs() >= *from).unwrap_or((0.0, 1.0, "ms"));
+    format!("{} {unit}", figure(millis / size))
+}
+
+/// Bytes in binary units: `14.9 GiB`.
+pub fn bytes(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog2() / 10).min(4);
+    format!(
+        "{} {}",
+        figure(bytes as f64 / (1u64 << (10 * power)) as f64),
+        ["B", "KiB", "MiB", "GiB", "TiB"][power as usize]
+    )
+}
+
+/// A share as `37.4%`.
+pub fn percent(share: f64) -> String {
+    format!("{:.1}%", share * 100.0)
+}
+
+/// One bar per value, scaled to the largest. Only zero is blank.
+pub fn sparkline(values: &[f64]) -> String {
+    const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let top = values.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+    values.iter().map(|value| BARS[((value / top * 8.0).ceil() as usize).min(8)]).collect()
+}
+
+/// Users' text with its control characters escaped, so that it cannot drive the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// An unruled table. The columns in `left` hold words; the others hold figures, and align to the right.
+pub fn table(header: &[&str], left: &[usize], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header.iter().map(|cell| printable(cell)));
+    for row in rows {
+        table.add_row(row.iter().map(|cell| printable(cell)));
+    }
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((2, 0));
+        column.set_cell_alignment(if left.contains(&index) { CellAlignment::Left } else { CellAlignment::Right });
+    }
+    table.trim_fmt() + "\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_keep_three_digits() {
+        let shown = [0.0, 0.01234, 9.996, 12.34, 99.96, -1234.5].map(figure);
+        assert_eq!(shown, ["0", "0.0123", "10.0", "12.3", "100", "-1,235"]);
+        assert_eq!([8.25, 1200.0, 1e7].map(duration), ["8.25 ms", "1.20 s", "2.78 h"]);
+        assert_eq!(bytes(3 << 29), "1.50 GiB");
+    }
+
+    #[test]
+    fn text_cannot_drive_the_terminal() {
+        assert_eq!(printable("a\x1b[2Jé"), "a\\u{1b}[2Jé");
+    }
+}

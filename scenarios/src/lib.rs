@@ -1,0 +1,4 @@
+//! Scenario files, trace readers, workload generators, and the wiring that runs them.
+
+pub mod inspect;
+pub mod trace;

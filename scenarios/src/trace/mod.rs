@@ -1,0 +1,1 @@
+//! Reads traces and benchmark logs as they are.

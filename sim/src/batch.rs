@@ -1,0 +1,73 @@
+//! What one forward step is asked to do, and how its time depends on the context that its decodes read.
+
+use crate::Span;
+
+/// The sums over a batch that decide its cost. A decode is one token of a request that is past its prompt.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct BatchShape {
+    pub prefill_sequences: u32,
+    pub prefill_tokens: u32,
+    /// Over the prefills, the tokens whose KV is read: those computed earlier and this chunk.
+    pub prefill_context: u64,
+    /// Over the prefills, the (query, key) pairs under the causal mask.
+    pub prefill_pairs: u64,
+    pub decode_sequences: u32,
+    /// Over the decodes, the tokens whose KV is read, the new one included.
+    pub decode_context: u64,
+    /// Log probabilities returned per sequence: 0 if nobody asked, else the largest `logprobs` plus the sampled one.
+    pub logprobs: u32,
+}
+
+impl BatchShape {
+    /// Adds a chunk of `tokens` on top of `computed` earlier ones.
+    #[inline]
+    pub fn add_prefill(&mut self, computed: u32, tokens: u32) {
+        let (earlier, chunk) = (u64::from(computed), u64::from(tokens));
+        self.prefill_sequences += 1;
+        self.prefill_tokens += tokens;
+        self.prefill_context += earlier + chunk;
+        self.prefill_pairs += chunk * earlier + chunk * (chunk + 1) / 2;
+    }
+
+    /// Adds `sequences` decodes that read `context` tokens between them.
+    #[inline]
+    pub fn add_decodes(&mut self, sequences: u32, context: u64) {
+        self.decode_sequences += sequences;
+        self.decode_context += context;
+    }
+
+    #[inline]
+    pub fn sequences(&self) -> u32 {
+        self.prefill_sequences + self.decode_sequences
+    }
+
+    #[inline]
+    pub fn tokens(&self) -> u32 {
+        self.prefill_tokens + self.decode_sequences
+    }
+}
+
+/// A step's time as a function of `decode_context` alone, which is all that changes while the same requests decode.
+///
+/// Every step is timed through this integer form, so a stretch of steps equals its steps to the nanosecond.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StepLine {
+    pub base: Span,
+    /// Nanoseconds per context token, with `FRACTION_BITS` binary places.
+    slope: u64,
+}
+
+impl StepLine {
+    const FRACTION_BITS: u32 = 16;
+
+    #[inline]
+    pub fn new(base: Span, seconds_per_context_token: f64) -> Self {
+        Self { base, slope: Span::from_seconds(seconds_per_context_token * f64::from(1 << Self::FRACTION_BITS)).0 }
+    }
+
+    #[inline]
+    pub fn at(self, decode_context: u64) -> Span {
+        let reading = (u128::from(self.slope) * u128::from(decode_context)) >> Self::FRACTION_BITS;
+        self.base + Span(u64::try_from(reading).unwrap_or(u64::MAX))
+    }
+}

@@ -1,0 +1,94 @@
+//! The one error that users see: where it is, what is wrong, and what to do about it.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Bad input, or a file that cannot be read or written. A broken invariant is an assertion instead.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Details {
+    problem: String,
+    remedy: Option<String>,
+    file: Option<PathBuf>,
+    line: Option<u64>,
+    key: Option<String>,
+}
+
+impl Error {
+    pub fn new(problem: impl Into<String>) -> Self {
+        Self(Box::new(Details { problem: problem.into(), ..Details::default() }))
+    }
+
+    /// A failed file operation. `action` is a verb: "read", "write".
+    pub fn io(action: &str, path: &Path, cause: impl fmt::Display) -> Self {
+        Self::new(format!("cannot {action} it: {cause}")).file(path)
+    }
+
+    pub fn remedy(mut self, remedy: impl Into<String>) -> Self {
+        self.0.remedy = Some(remedy.into());
+        self
+    }
+
+    pub fn file(mut self, path: impl AsRef<Path>) -> Self {
+        self.0.file = Some(path.as_ref().to_owned());
+        self
+    }
+
+    /// Lines count from 1.
+    pub fn line(mut self, line: u64) -> Self {
+        self.0.line = Some(line);
+        self
+    }
+
+    /// Blames a dotted scenario key, which the scenario's loader turns into a file and a line.
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.0.key = Some(key.into());
+        self
+    }
+
+    pub fn blamed_key(&self) -> Option<&str> {
+        self.0.key.as_deref()
+    }
+
+    pub fn blamed_file(&self) -> Option<&Path> {
+        self.0.file.as_deref()
+    }
+
+    pub fn problem(&self) -> &str {
+        &self.0.problem
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Details { problem, remedy, file, line, key } = &*self.0;
+        match (file, line) {
+            (Some(file), Some(line)) => write!(f, "{}:{line}: ", file.display())?,
+            (Some(file), None) => write!(f, "{}: ", file.display())?,
+            (None, Some(line)) => write!(f, "line {line}: ")?,
+            (None, None) => {}
+        }
+        if let Some(key) = key {
+            write!(f, "{key}: ")?;
+        }
+        f.write_str(problem)?;
+        remedy.iter().try_for_each(|remedy| write!(f, "\n  help: {remedy}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// The candidate that `name` is most likely a misspelling of, if any is close.
+pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let name: String = name.chars().take(100).collect::<String>().to_lowercase();
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::jaro_winkler(&name, &candidate.to_lowercase()), candidate))
+        .filter(|(likeness, _)| *likeness > 0.75)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, candidate)| candidate)
+}
