@@ -1,0 +1,163 @@
+//! The grid of (entity, window) cells: how many events and errors each saw, and the sum of their latencies.
+
+use std::iter::Sum;
+use std::ops::AddAssign;
+
+use servesim_sim::{SimTime, Span};
+
+use super::layout::{Layout, METRICS, row_of};
+use crate::trace_event::Metric;
+
+/// Whose samples a row holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entity {
+    Workload(usize),
+    Replica(usize),
+}
+
+/// One metric of one entity during one window.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cell {
+    /// Errors included.
+    pub events: u64,
+    pub errors: u64,
+    /// In nanoseconds, over the events that are not errors. An overloaded run passes 64 bits.
+    pub latency_sum: u128,
+}
+
+impl Cell {
+    /// The mean latency of the events that are not errors, truncated. Zero if there are none.
+    pub fn mean(&self) -> Span {
+        Span(self.latency_sum.checked_div(u128::from(self.events - self.errors)).unwrap_or(0) as u64)
+    }
+}
+
+impl AddAssign for Cell {
+    #[inline]
+    fn add_assign(&mut self, other: Self) {
+        self.events += other.events;
+        self.errors += other.errors;
+        self.latency_sum += other.latency_sum;
+    }
+}
+
+impl<'a> Sum<&'a Self> for Cell {
+    fn sum<I: Iterator<Item = &'a Self>>(cells: I) -> Self {
+        let mut total = Self::default();
+        cells.for_each(|cell| total += *cell);
+        total
+    }
+}
+
+/// A finished grid. Every row has the same length, empty cells included.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Grid {
+    /// Window `i` covers `[i * width, (i + 1) * width)`.
+    pub width: Span,
+    workloads: usize,
+    /// `None` for a row with no events, which reads as `blank`.
+    rows: Vec<Option<Box<[Cell]>>>,
+    blank: Box<[Cell]>,
+}
+
+impl Grid {
+    /// The last window is the one that holds the run's end.
+    pub fn windows(&self) -> usize {
+        self.blank.len()
+    }
+
+    pub fn workloads(&self) -> usize {
+        self.workloads
+    }
+
+    /// Those at the start, or up to the highest that an event named.
+    pub fn replicas(&self) -> usize {
+        self.rows.len() / METRICS - self.workloads
+    }
+
+    /// A replica past [`Self::replicas`], which started but served nothing, has an empty row.
+    pub fn row(&self, entity: Entity, metric: Metric) -> &[Cell] {
+        let owner = match entity {
+            Entity::Workload(workload) => {
+                assert!(workload < self.workloads, "there is no workload {workload}");
+                workload
+            }
+            Entity::Replica(replica) => self.workloads + replica,
+        };
+        self.rows.get(row_of(owner, metric)).and_then(Option::as_deref).unwrap_or(&self.blank)
+    }
+}
+
+/// A grid being filled. Each row is an allocation of its own that reaches only as far as its latest event, so neither
+/// a new replica nor a new window moves the others.
+pub(super) struct OpenGrid {
+    layout: Layout,
+    width: Span,
+    rows: Vec<Vec<Cell>>,
+}
+
+impl OpenGrid {
+    pub fn new(layout: Layout) -> Self {
+        Self { layout, width: layout.width_at(SimTime::ZERO), rows: vec![Vec::new(); layout.rows()] }
+    }
+
+    pub fn width(&self) -> Span {
+        self.width
+    }
+
+    /// The window that holds `time`, after merging neighbours if the run has outgrown its width.
+    #[inline]
+    pub fn reach(&mut self, time: SimTime) -> usize {
+        if time.0 / self.width.0 >= self.layout.most_windows() {
+            self.widen(self.layout.width_at(time));
+        }
+        (time.0 / self.width.0) as usize
+    }
+
+    #[cold]
+    fn widen(&mut self, width: Span) {
+        let factor = (width.0 / self.width.0) as usize;
+        for row in &mut self.rows {
+            let merged = row.len().div_ceil(factor);
+            for window in 0..merged {
+                row[window] = row[window * factor..].iter().take(factor).sum();
+            }
+            row.truncate(merged);
+        }
+        self.width = width;
+    }
+
+    #[inline]
+    pub fn add(&mut self, row: usize, window: usize, cell: Cell) {
+        match self.rows.get_mut(row).and_then(|cells| cells.get_mut(window)) {
+            Some(total) => *total += cell,
+            None => *self.grow(row, window) = cell,
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self, row: usize, window: usize) -> &mut Cell {
+        if row >= self.rows.len() {
+            self.rows.resize((row + 1).next_multiple_of(METRICS), Vec::new());
+        }
+        self.rows[row].resize(window + 1, Cell::default());
+        &mut self.rows[row][window]
+    }
+
+    pub fn finish(mut self, end: SimTime) -> Grid {
+        let windows = self.reach(end) + 1;
+        let on_time = self.width == self.layout.width_at(end) && self.rows.iter().all(|row| row.len() <= windows);
+        assert!(on_time, "an event came after the run's end");
+        let pad = |mut row: Vec<Cell>| {
+            row.reserve_exact(windows - row.len());
+            row.resize(windows, Cell::default());
+            row.into_boxed_slice()
+        };
+        Grid {
+            width: self.width,
+            workloads: self.layout.workloads,
+            rows: self.rows.into_iter().map(|row| (!row.is_empty()).then(|| pad(row))).collect(),
+            blank: pad(Vec::new()),
+        }
+    }
+}

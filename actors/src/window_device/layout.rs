@@ -1,0 +1,82 @@
+//! What a run's grid holds, and how wide its windows are at each length of run.
+
+use servesim_sim::{SimTime, Span};
+
+use crate::trace_event::{Metric, TraceEvent};
+
+/// Every workload and every replica has one row of the grid for each metric.
+pub(super) const METRICS: usize = Metric::ALL.len();
+
+const SECOND: u64 = 1_000;
+const MINUTE: u64 = 60 * SECOND;
+const HOUR: u64 = 60 * MINUTE;
+
+/// The automatic widths in milliseconds. Each is two to five times the one before, so that windows merge whole and a
+/// run keeps at least a fifth of the most it may have.
+#[rustfmt::skip]
+const ROUND_WIDTHS: [u64; 17] = [
+    10, 50, 100, 500,
+    SECOND, 5 * SECOND, 10 * SECOND, 30 * SECOND,
+    MINUTE, 5 * MINUTE, 10 * MINUTE, 30 * MINUTE,
+    HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, 24 * HOUR,
+];
+
+/// The entities of a run, and the window width that it asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    /// From 1 to 255.
+    pub workloads: usize,
+    /// Those at the start. The grid grows when an event names a later one.
+    pub replicas: usize,
+    /// Above zero, or `None` to suit the run's length.
+    pub window: Option<Span>,
+}
+
+impl Layout {
+    /// The most windows of an automatic width.
+    pub const AUTOMATIC_WINDOWS: u64 = 200;
+    /// The most windows of a requested width.
+    pub const WINDOW_LIMIT: u64 = 100_000;
+    /// The most cells of a requested width, counting the replicas at the start.
+    pub const CELL_LIMIT: u64 = 20_000_000;
+
+    /// The width of a run that ends at `time`. It never falls as `time` grows, and is a multiple of every earlier width.
+    pub fn width_at(&self, time: SimTime) -> Span {
+        let most = self.most_windows();
+        let fits = |width: &Span| time.0 / width.0 < most;
+        let round = ROUND_WIDTHS.map(Span::from_millis);
+        let mut width = self.window.or_else(|| round.into_iter().find(fits)).unwrap_or(round[round.len() - 1]);
+        while !fits(&width) {
+            width += width;
+        }
+        width
+    }
+
+    /// A run widens its windows rather than have more than this many.
+    pub(super) fn most_windows(&self) -> u64 {
+        match self.window {
+            None => Self::AUTOMATIC_WINDOWS,
+            Some(_) => (Self::CELL_LIMIT / self.rows() as u64).clamp(Self::AUTOMATIC_WINDOWS, Self::WINDOW_LIMIT),
+        }
+    }
+
+    /// The workloads' rows come first, so that a new replica only appends.
+    pub(super) fn rows(&self) -> usize {
+        (self.workloads + self.replicas) * METRICS
+    }
+
+    pub(super) fn assert_valid(&self) {
+        assert!((1..=usize::from(u8::MAX)).contains(&self.workloads), "{self:?} needs 1 to 255 workloads");
+        assert!(
+            self.replicas <= usize::from(TraceEvent::NO_REPLICA),
+            "{self:?} has more replicas than events can name"
+        );
+        assert!(self.window != Some(Span::ZERO), "{self:?} has windows of no width");
+    }
+}
+
+/// The row of one metric of the `owner`th workload or, counting on from the workloads, replica.
+#[inline]
+pub(super) fn row_of(owner: usize, metric: Metric) -> usize {
+    owner * METRICS + metric as usize
+}
