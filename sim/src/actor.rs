@@ -1,0 +1,17 @@
+//! What it is to be a simulated actor: own your state, take one typed message at a time, touch no clock or file.
+
+/// An actor that is *told* messages, which the [`Queue`](crate::Queue) delivers at a virtual time.
+pub trait Actor {
+    type Message;
+    /// Whom it may ask or tell while it handles a message.
+    type Peers<'a>;
+
+    fn handle(&mut self, message: Self::Message, peers: Self::Peers<'_>);
+}
+
+/// An actor that can be *asked* `Question`. The answer comes in the same instant, so asking is a direct call.
+pub trait Ask<Question> {
+    type Answer;
+
+    fn ask(&mut self, question: Question) -> Self::Answer;
+}

@@ -1,0 +1,101 @@
+//! Storage for things that come and go, which holds no trace of those that have gone.
+
+use std::ops::{Index, IndexMut};
+
+/// Names one occupant of a slot. A message that outlives the occupant finds nobody, even if the slot is reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    slot: u32,
+    generation: u32,
+}
+
+#[derive(Debug)]
+pub struct Slab<T> {
+    slots: Vec<(u32, Option<T>)>,
+    vacant: Vec<u32>,
+}
+
+impl<T> Default for Slab<T> {
+    fn default() -> Self {
+        Self { slots: Vec::new(), vacant: Vec::new() }
+    }
+}
+
+impl<T> Slab<T> {
+    pub fn len(&self) -> usize {
+        self.slots.len() - self.vacant.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn insert(&mut self, value: T) -> Key {
+        let slot = self.vacant.pop().unwrap_or_else(|| {
+            self.slots.push((0, None));
+            self.slots.len() as u32 - 1
+        });
+        let (generation, place) = &mut self.slots[slot as usize];
+        *place = Some(value);
+        Key { slot, generation: *generation }
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, key: Key) -> Option<&mut T> {
+        let (generation, place) = &mut self.slots[key.slot as usize];
+        place.as_mut().filter(|_| *generation == key.generation)
+    }
+
+    #[inline]
+    pub fn contains(&self, key: Key) -> bool {
+        self.slots[key.slot as usize].0 == key.generation
+    }
+
+    #[inline]
+    pub fn remove(&mut self, key: Key) -> T {
+        assert!(self.contains(key), "removed twice");
+        let (generation, place) = &mut self.slots[key.slot as usize];
+        *generation = generation.wrapping_add(1);
+        self.vacant.push(key.slot);
+        place.take().expect("a current key has an occupant")
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = Key> {
+        (0..)
+            .zip(&self.slots)
+            .filter_map(|(slot, (generation, place))| place.as_ref().map(|_| Key { slot, generation: *generation }))
+    }
+}
+
+impl<T> Index<Key> for Slab<T> {
+    type Output = T;
+    #[inline]
+    fn index(&self, key: Key) -> &T {
+        debug_assert!(self.contains(key));
+        self.slots[key.slot as usize].1.as_ref().expect("a current key has an occupant")
+    }
+}
+
+impl<T> IndexMut<Key> for Slab<T> {
+    #[inline]
+    fn index_mut(&mut self, key: Key) -> &mut T {
+        debug_assert!(self.contains(key));
+        self.slots[key.slot as usize].1.as_mut().expect("a current key has an occupant")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_key_does_not_reach_the_next_occupant() {
+        let mut slab = Slab::default();
+        let old = slab.insert("old");
+        assert_eq!(slab.remove(old), "old");
+        let new = slab.insert("new");
+        assert_eq!((slab.get_mut(old), new.slot), (None, old.slot));
+        assert_eq!((slab[new], slab.keys().collect::<Vec<_>>()), ("new", vec![new]));
+    }
+}
