@@ -12,8 +12,10 @@ use servesim_sim::SimTime;
 use servesim_sim::{Error, Result};
 use tokio::runtime::Handle;
 
+use super::cuda::Gpu;
 use super::fold::{Fold, Windows};
 use super::layout::Layout;
+use super::offload::Offload;
 use crate::trace_event::TraceEvent;
 
 /// The events in a batch. Shorter batches wake the actor more often, and longer ones fall out of the cache.
@@ -60,19 +62,21 @@ impl FromStr for Device {
 
 enum Backend {
     Cpu(Fold),
+    Cuda(Box<Offload<Gpu>>),
 }
 
 impl Backend {
     fn open(device: Device, layout: Layout) -> Result<Self> {
         match device {
             Device::Auto | Device::Cpu => Ok(Self::Cpu(Fold::new(layout))),
-            Device::Cuda => Err(Error::new("this build has no CUDA back end").remedy("use --device cpu")),
+            Device::Cuda => Ok(Self::Cuda(Box::new(Offload::new(layout, Gpu::open)?))),
         }
     }
 
     fn add(&mut self, events: &[TraceEvent]) -> Result<()> {
         match self {
             Self::Cpu(fold) => fold.add(events),
+            Self::Cuda(offload) => offload.add(events)?,
         }
         Ok(())
     }
@@ -80,6 +84,7 @@ impl Backend {
     fn finish(self, end: SimTime) -> Result<Windows> {
         match self {
             Self::Cpu(fold) => Ok(fold.finish(end)),
+            Self::Cuda(offload) => offload.finish(end),
         }
     }
 }

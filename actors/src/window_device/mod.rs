@@ -4,10 +4,12 @@
 //! changes a byte of the result. Gauges such as queue depth are sampled elsewhere; only latencies come through here.
 
 mod actor;
+pub mod cuda;
 mod fold;
 mod grid;
 mod latency;
 mod layout;
+pub mod offload;
 
 pub use actor::{BATCH, Device, DeviceLink, WindowDevice};
 pub use fold::{Fold, Windows};

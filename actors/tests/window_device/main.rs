@@ -1,0 +1,7 @@
+//! The window device, held to a plain model of the grid and to the hdrhistogram crate.
+
+mod actor;
+mod cases;
+mod grid;
+mod kernel;
+mod latency;
