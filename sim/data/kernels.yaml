@@ -1,0 +1,205 @@
+# Operations, the kernels that run them, and the engine around those. docs/plan.md describes the fields.
+#
+# The efficiencies and overheads are one set for every model and GPU. docs/accuracy.md says which of them have been
+# held against measured runs.
+format: 1
+
+operations:
+  - {name: embedding, version: 1.0, inputs: [token_ids, table], outputs: [hidden], cost: streaming}
+  - {name: norm, version: 1.0, inputs: [hidden, gains], outputs: [normed], cost: streaming}
+  - {name: linear, version: 1.0, inputs: [rows, weights], outputs: [product], cost: roofline}
+  - {name: quantized_linear, version: 1.0, inputs: [rows, weights], outputs: [product], cost: roofline, reference: linear}
+  - name: attention
+    version: 1.0
+    inputs: [queries, kv_cache]
+    outputs: [mixed, kv_cache]
+    attributes: [heads, prefill_width, decode_width]
+    cost: roofline
+  - name: experts
+    version: 1.0
+    inputs: [rows, weights, scores]
+    outputs: [product]
+    attributes: [experts, active]
+    cost: roofline
+  - name: quantized_experts
+    version: 1.0
+    inputs: [rows, weights, scores]
+    outputs: [product]
+    attributes: [experts, active]
+    cost: roofline
+    reference: experts
+  # Every GPU must end with the same sum, and a seeded request must repeat.
+  - {name: all_reduce, version: 1.0, inputs: [partial], outputs: [sum], attributes: [gpus], cost: collective, deterministic: true}
+  - {name: sample, version: 1.0, inputs: [logits], outputs: [token_ids], cost: per_sequence, deterministic: true}
+  - {name: logprobs, version: 1.0, inputs: [logits, sampled], outputs: [token_ids, logprobs, ranks], cost: streaming}
+
+providers:
+  - name: table-lookup
+    version: 1.0
+    operation: embedding
+    operation_version: 1.0
+    operation_fingerprint: "71105a568d15"
+    cost: {streaming: {memory_efficiency: 0.85}}
+  # With the residual add, the rotary embedding and the activation function, a layer passes over its hidden states
+  # about ten times, of which the inputs and outputs of its two norms are four.
+  - name: fused-elementwise
+    version: 1.0
+    operation: norm
+    operation_version: 1.0
+    operation_fingerprint: "e805cf6c90a4"
+    cost: {streaming: {memory_efficiency: 0.4}}
+  - name: gemm-16bit
+    version: 1.0
+    operation: linear
+    operation_version: 1.0
+    operation_fingerprint: "59ac28e00776"
+    weight_formats: [bf16, fp16]
+    quantization_formats: [unquantized]
+    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.70, math: bf16}}
+  - name: gemm-fp8
+    version: 1.0
+    operation: quantized_linear
+    operation_version: 1.0
+    operation_fingerprint: "f3a886d017ca"
+    priority: 2
+    capabilities: [fp8]
+    weight_formats: [fp8]
+    quantization_formats: [fp8]
+    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.70, math: fp8}}
+  - name: gemm-nvfp4
+    version: 1.0
+    operation: quantized_linear
+    operation_version: 1.0
+    operation_fingerprint: "f3a886d017ca"
+    priority: 2
+    capabilities: [cuda, fp4]
+    weight_formats: [fp4]
+    quantization_formats: [nvfp4]
+    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.70, math: fp4}}
+  # Reads the small weights, and widens them to 16 bits to multiply.
+  - name: gemm-marlin
+    version: 1.0
+    operation: quantized_linear
+    operation_version: 1.0
+    operation_fingerprint: "f3a886d017ca"
+    priority: 1
+    capabilities: [cuda]
+    weight_formats: [fp8, fp4, int4]
+    quantization_formats: [fp8, fp8_weight_only, awq, gptq, nvfp4, nvfp4_weight_only]
+    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.70, math: bf16}}
+  - name: gemm-rocm-int4
+    version: 1.0
+    operation: quantized_linear
+    operation_version: 1.0
+    operation_fingerprint: "f3a886d017ca"
+    capabilities: [rocm]
+    weight_formats: [int4]
+    quantization_formats: [awq, gptq]
+    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.70, math: bf16}}
+  - name: moe-16bit
+    version: 1.0
+    operation: experts
+    operation_version: 1.0
+    operation_fingerprint: "21dc8697fcee"
+    weight_formats: [bf16, fp16]
+    quantization_formats: [unquantized]
+    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.70, math: bf16}}
+  - name: moe-fp8
+    version: 1.0
+    operation: quantized_experts
+    operation_version: 1.0
+    operation_fingerprint: "635dc61fd7c8"
+    priority: 2
+    capabilities: [fp8]
+    weight_formats: [fp8]
+    quantization_formats: [fp8]
+    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.70, math: fp8}}
+  - name: moe-nvfp4
+    version: 1.0
+    operation: quantized_experts
+    operation_version: 1.0
+    operation_fingerprint: "635dc61fd7c8"
+    priority: 2
+    capabilities: [cuda, fp4]
+    weight_formats: [fp4]
+    quantization_formats: [nvfp4]
+    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.70, math: fp4}}
+  - name: moe-marlin
+    version: 1.0
+    operation: quantized_experts
+    operation_version: 1.0
+    operation_fingerprint: "635dc61fd7c8"
+    priority: 1
+    capabilities: [cuda]
+    weight_formats: [fp8, fp4, int4]
+    quantization_formats: [fp8, fp8_weight_only, awq, gptq, nvfp4, nvfp4_weight_only]
+    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.70, math: bf16}}
+  - name: moe-rocm-int4
+    version: 1.0
+    operation: quantized_experts
+    operation_version: 1.0
+    operation_fingerprint: "635dc61fd7c8"
+    capabilities: [rocm]
+    weight_formats: [int4]
+    quantization_formats: [awq, gptq]
+    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.70, math: bf16}}
+  - name: paged-attention
+    version: 1.0
+    operation: attention
+    operation_version: 1.0
+    operation_fingerprint: "93ae479fcea2"
+    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.50, math: bf16}}
+  - name: direct-all-reduce
+    version: 1.0
+    operation: all_reduce
+    operation_version: 1.0
+    operation_fingerprint: "81df132738df"
+    priority: 1
+    capabilities: [gpu_link]
+    deterministic: true
+    cost: {collective: {link: gpu_link, link_efficiency: 0.6, hop_latency: 8us}}
+  - name: pcie-all-reduce
+    version: 1.0
+    operation: all_reduce
+    operation_version: 1.0
+    operation_fingerprint: "81df132738df"
+    deterministic: true
+    cost: {collective: {link: pcie, link_efficiency: 0.18, hop_latency: 8us}}
+  # Includes the engine's own bookkeeping for each sequence.
+  - name: sampler
+    version: 1.0
+    operation: sample
+    operation_version: 1.0
+    operation_fingerprint: "32c84258eba2"
+    deterministic: true
+    cost: {per_sequence: 10us}
+  # Log-softmax, top-k and the sampled token's rank pass over the logits about five times, at 0.85 each.
+  - name: top-k-logprobs
+    version: 1.0
+    operation: logprobs
+    operation_version: 1.0
+    operation_fingerprint: "ff113c37b4dc"
+    cost: {streaming: {memory_efficiency: 0.17}}
+
+engines:
+  - name: vllm
+    provider_version: 1.0
+    step_overhead: 500us
+    layer_overhead: 30us
+    request_delay: 5ms
+    prompt_token_delay: 2us
+    copy_latency: 10us
+    pcie_efficiency: 0.8
+    reserved_memory: 0.9GiB
+    # The API server's, from EngineArgs.get_batch_defaults in vLLM 0.33.0.
+    batch_defaults:
+      - {min_memory: 160GiB, max_num_batched_tokens: 16384, max_num_seqs: 1024}
+      - {min_memory: 70GiB, except: [a100, gb10], max_num_batched_tokens: 8192, max_num_seqs: 1024}
+      - {max_num_batched_tokens: 2048, max_num_seqs: 256}
+
+materializers:
+  - {name: fp8-on-load, from: unquantized, to: fp8}
+  # vLLM cannot make these as it loads: they stand for a checkpoint of the same model, quantized beforehand.
+  - {name: awq-checkpoint, from: unquantized, to: awq, group_size: 128}
+  - {name: gptq-checkpoint, from: unquantized, to: gptq, group_size: 128}
+  - {name: nvfp4-checkpoint, from: unquantized, to: nvfp4, group_size: 16}

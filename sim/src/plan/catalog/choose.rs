@@ -1,0 +1,184 @@
+//! Chooses a materializer, an engine and a kernel for each operation, and binds them to one GPU's numbers.
+
+use std::cmp::Reverse;
+
+use super::Catalog;
+use super::entries::{Contract, Cost, EngineProvider, Link, Math, Provider};
+use crate::plan::binding::{Engine, EngineDefaults, Kernel, Reason, Rejection, Speed};
+use crate::plan::bounded::Name;
+use crate::plan::device::Datasheet;
+use crate::plan::graph::{Graph, Node, Operation, Value};
+use crate::plan::model::Checkpoint;
+use crate::plan::precision::{Encoding, Quantization};
+use crate::{Error, Result};
+
+const QUANTIZATION: &str = "engine.quantization";
+
+impl Catalog {
+    /// The weights that are served when `flag` meets this checkpoint, and the materializer that makes them.
+    pub(in crate::plan) fn materialize(
+        &self,
+        checkpoint: &Checkpoint,
+        flag: Option<Quantization>,
+    ) -> Result<(Name, Encoding)> {
+        let Some(flag) = flag.filter(|flag| !checkpoint.is(*flag)) else {
+            return Ok((Name::new("identity"), checkpoint.encoding));
+        };
+        let stored = checkpoint.encoding.format;
+        let found = self.0.materializers.iter().find(|entry| entry.from == stored && Some(entry.to) == flag.format());
+        found.map(|entry| (entry.name.clone(), Encoding { format: entry.to, group: entry.group_size })).ok_or_else(
+            || {
+                Error::new(format!("the checkpoint is {stored}, and nothing turns that into {flag}"))
+                    .key(QUANTIZATION)
+                    .remedy(format!("remove this setting, or give the config.json of a {flag} checkpoint as `model`"))
+            },
+        )
+    }
+
+    /// The engine, and one kernel for each node.
+    pub(in crate::plan) fn bind(
+        &self,
+        graph: &Graph,
+        gpu_name: &str,
+        gpu: &Datasheet,
+    ) -> Result<(Engine, Vec<Kernel>)> {
+        let usable = self.0.engines.iter().filter(|engine| engine.capabilities.iter().all(|needed| gpu.has(needed)));
+        let engine = usable.min_by_key(|engine| Reverse(engine.priority)).expect("the built-in engine runs anywhere");
+        let offers = self.offers();
+        let kernels = graph.resolved().map(|(node, inputs)| {
+            choose(&offers, node, &inputs, engine, gpu).map_err(|rejected| {
+                let lines: String = rejected.iter().map(|rejection| format!("\n    {rejection}")).collect();
+                Error::new(format!("no kernel runs `{}` on {gpu_name}:{lines}", node.label()))
+                    .key("gpu")
+                    .remedy("choose another GPU or quantization, or add a provider in a catalog file")
+            })
+        });
+        Ok((bind_engine(engine, gpu_name, gpu), kernels.collect::<Result<_>>()?))
+    }
+
+    fn contract(&self, name: &Name) -> &Contract {
+        let found = self.0.operations.binary_search_by(|entry| entry.name.cmp(name));
+        &self.0.operations[found.expect("a valid catalog defines every operation that it names")]
+    }
+
+    /// Every provider, best first.
+    fn offers<'a>(&'a self) -> Vec<Offer<'a>> {
+        let offer = |provider: &'a Provider| {
+            let contract = self.contract(&provider.operation);
+            let chain =
+                std::iter::successors(Some(contract), |link| link.reference.as_ref().map(|name| self.contract(name)));
+            Offer { provider, contract, plain: chain.last().unwrap_or(contract) }
+        };
+        let mut offers: Vec<Offer> = self.0.providers.iter().map(offer).collect();
+        offers.sort_by_key(|offer| Reverse(offer.provider.priority));
+        offers
+    }
+}
+
+struct Offer<'a> {
+    provider: &'a Provider,
+    contract: &'a Contract,
+    /// The end of the contract's chain of references: the operation that graphs name.
+    plain: &'a Contract,
+}
+
+impl Offer<'_> {
+    /// Every reason why it cannot run. `weights` are the matrices that it would multiply by, if any.
+    fn objections(&self, weights: Option<&Value>, engine: &EngineProvider, gpu: &Datasheet) -> Vec<Reason> {
+        let Self { provider, contract, plain } = self;
+        let mut reasons = Vec::new();
+        if !provider.operation_version.satisfies(contract.version) {
+            reasons.push(Reason::OperationVersion { implements: provider.operation_version, needed: contract.version });
+        }
+        if !provider.version.satisfies(engine.provider_version) {
+            reasons.push(Reason::ProviderVersion { is: provider.version, needed: engine.provider_version });
+        }
+        let missing = provider.capabilities.iter().filter(|needed| !gpu.has(needed));
+        reasons.extend(missing.cloned().map(Reason::MissingCapability));
+        let element = weights.map(|weights| weights.element);
+        reasons.extend(element.filter(|own| !provider.weight_formats.contains(own)).map(Reason::WeightFormat));
+        let format = weights.and_then(Value::encoding).map(|encoding| encoding.format);
+        reasons
+            .extend(format.filter(|own| !provider.quantization_formats.contains(own)).map(Reason::QuantizationFormat));
+        if (contract.deterministic || plain.deterministic) && !provider.deterministic {
+            reasons.push(Reason::Determinism);
+        }
+        reasons
+    }
+}
+
+/// The best kernel that can run, or every provider's reasons if none can.
+fn choose(
+    offers: &[Offer],
+    node: &Node,
+    inputs: &[&Value],
+    engine: &EngineProvider,
+    gpu: &Datasheet,
+) -> Result<Kernel, Vec<Rejection>> {
+    let weights = matches!(node.operation, Operation::Linear | Operation::Experts { .. }).then(|| inputs[1]);
+    let (mut chosen, mut rejected) = (None::<&Provider>, Vec::new());
+    for offer in offers.iter().filter(|offer| *offer.plain.name == *node.operation.contract()) {
+        let mut reasons = offer.objections(weights, engine, gpu);
+        match chosen {
+            None if reasons.is_empty() => {
+                chosen = Some(offer.provider);
+                continue;
+            }
+            Some(better) if reasons.is_empty() => reasons.push(Reason::OutrankedBy(better.name.clone())),
+            _ => {}
+        }
+        rejected.push(Rejection { provider: offer.provider.name.clone(), reasons });
+    }
+    let Some(provider) = chosen else { return Err(rejected) };
+    let speed =
+        speed(provider.cost, node.operation, gpu).expect("a provider declares the capabilities behind its rates");
+    Ok(Kernel { provider: provider.name.clone(), speed, rejected })
+}
+
+fn speed(cost: Cost, operation: Operation, gpu: &Datasheet) -> Option<Speed> {
+    Some(match cost {
+        Cost::Roofline { memory_efficiency, compute_efficiency, math } => {
+            let tflops = match math {
+                Math::Bf16 => gpu.bf16_tflops,
+                Math::Fp8 => gpu.fp8_tflops?,
+                Math::Fp4 => gpu.fp4_tflops?,
+            };
+            Speed::Roofline {
+                bytes: memory_efficiency * gpu.memory_bandwidth.0,
+                flops: compute_efficiency * tflops * 1e12,
+            }
+        }
+        Cost::Streaming { memory_efficiency } => Speed::Streaming { bytes: memory_efficiency * gpu.memory_bandwidth.0 },
+        Cost::Collective { link, link_efficiency, hop_latency } => {
+            let peak = match (link, operation) {
+                (Link::GpuLink, Operation::AllReduce { gpus }) => gpu.gpu_link_among(gpus)?,
+                _ => gpu.pcie.0,
+            };
+            Speed::Collective { bytes: link_efficiency * peak, hop_seconds: hop_latency.seconds() }
+        }
+        Cost::PerSequence(time) => Speed::PerSequence { seconds: time.seconds() },
+    })
+}
+
+fn bind_engine(engine: &EngineProvider, gpu_name: &str, gpu: &Datasheet) -> Engine {
+    let gpu_name = gpu_name.to_lowercase();
+    let tier = engine.batch_defaults.iter().find(|tier| {
+        gpu.memory_bytes() >= tier.min_memory.0
+            && !tier.except.iter().any(|part| gpu_name.contains(&part.to_lowercase()))
+    });
+    let tier = tier.expect("the last tier applies to every GPU");
+    Engine {
+        name: engine.name.clone(),
+        step_overhead: engine.step_overhead.0,
+        layer_overhead: engine.layer_overhead.0,
+        request_delay: engine.request_delay.0,
+        prompt_token_delay: engine.prompt_token_delay.0,
+        copy_latency: engine.copy_latency.0,
+        host_bytes_per_second: engine.pcie_efficiency * gpu.pcie.0,
+        reserved_bytes: engine.reserved_memory.0,
+        defaults: EngineDefaults {
+            max_num_batched_tokens: tier.max_num_batched_tokens,
+            max_num_seqs: tier.max_num_seqs,
+        },
+    }
+}

@@ -1,0 +1,112 @@
+//! The capability catalog: GPUs, models, operations and the providers that run them, as data.
+//!
+//! The built-in files are in `sim/data`. A user's file adds to them, and cannot replace what they hold.
+
+mod choose;
+mod entries;
+mod names;
+mod validate;
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+pub use entries::Version;
+
+use super::bounded::Name;
+use super::codec::fingerprint_of;
+use super::device::{Datasheet, Gpu};
+use crate::{Error, Fingerprint, Result, files};
+use entries::Entries;
+
+const FORMAT: u32 = 1;
+/// Room for the most entries of every kind at once.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+const BUILT_IN: [&str; 3] = [
+    include_str!("../../../data/gpus.yaml"),
+    include_str!("../../../data/models.yaml"),
+    include_str!("../../../data/kernels.yaml"),
+];
+
+/// Validated, and with every list sorted by name.
+#[derive(Clone, Debug)]
+pub struct Catalog(Entries);
+
+impl Catalog {
+    pub fn builtin() -> &'static Self {
+        static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
+            let mut catalog = Catalog(Entries { format: FORMAT, ..Entries::default() });
+            BUILT_IN.into_iter().for_each(|text| catalog.add(parse(text).expect("the built-in catalog is tested")));
+            catalog
+        });
+        &CATALOG
+    }
+
+    /// The built-in catalog with the entries of a user's file.
+    pub fn with_file(path: impl AsRef<Path>) -> Result<Self> {
+        let text = files::read_text(path.as_ref(), MAX_FILE_BYTES)?;
+        Self::with_text(&text).map_err(|error| error.file(path))
+    }
+
+    fn with_text(text: &str) -> Result<Self> {
+        let mut catalog = Self::builtin().clone();
+        catalog.add(parse(text)?);
+        validate::catalog(&catalog.0, text)?;
+        Ok(catalog)
+    }
+
+    fn add(&mut self, mut more: Entries) {
+        fn merge<T>(into: &mut Vec<T>, more: Vec<T>, name: fn(&T) -> &Name) {
+            into.extend(more);
+            into.sort_by(|a, b| name(a).cmp(name(b)));
+        }
+        more.models.iter_mut().for_each(|model| model.config.sort_all_objects());
+        merge(&mut self.0.devices, more.devices, |entry| &entry.name);
+        merge(&mut self.0.models, more.models, |entry| &entry.name);
+        merge(&mut self.0.operations, more.operations, |entry| &entry.name);
+        merge(&mut self.0.providers, more.providers, |entry| &entry.name);
+        merge(&mut self.0.engines, more.engines, |entry| &entry.name);
+        merge(&mut self.0.materializers, more.materializers, |entry| &entry.name);
+    }
+
+    /// The same for the same entries, in whatever order they were written.
+    pub fn fingerprint(&self) -> Fingerprint {
+        fingerprint_of(&self.0)
+    }
+
+    pub fn gpu_names(&self) -> impl Iterator<Item = &str> {
+        self.0.devices.iter().map(|entry| &*entry.name)
+    }
+
+    pub fn model_names(&self) -> impl Iterator<Item = &str> {
+        self.0.models.iter().map(|entry| &*entry.name)
+    }
+
+    pub(super) fn device<'a>(&'a self, gpu: &'a Gpu) -> Result<(Name, &'a Datasheet)> {
+        match gpu {
+            Gpu::Named(name) => {
+                let entry = names::find(&self.0.devices, name, "give its datasheet numbers as a mapping");
+                entry.map(|entry| (entry.name.clone(), &entry.datasheet)).map_err(|error| error.key("gpu"))
+            }
+            Gpu::Datasheet(datasheet) => {
+                datasheet.validate()?;
+                Ok((Name::new(datasheet.name.as_deref().unwrap_or("custom")), datasheet))
+            }
+        }
+    }
+
+    pub(super) fn model(&self, name: &str) -> Result<&entries::Model> {
+        names::find(&self.0.models, name, "give the path of its config.json").map_err(|error| error.key("model"))
+    }
+}
+
+fn parse(text: &str) -> Result<Entries> {
+    let entries: Entries = serde_saphyr::from_str(text).map_err(|cause| {
+        let error = Error::new(cause.without_snippet().to_string()).remedy("docs/plan.md describes the catalog file");
+        cause.location().into_iter().fold(error, |error, place| error.line(place.line()))
+    })?;
+    if entries.format != FORMAT {
+        return Err(Error::new(format!("the catalog has format {}, and this servesim reads {FORMAT}", entries.format))
+            .remedy(format!("write it as docs/plan.md describes, with `format: {FORMAT}`")));
+    }
+    Ok(entries)
+}

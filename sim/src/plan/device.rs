@@ -1,0 +1,180 @@
+//! A GPU as its datasheet describes it. Clocks, power limits and caches are left out: the kernels' efficiencies
+//! stand for them.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+use super::bounded::Name;
+use crate::{Bandwidth, Error, Fingerprint, Result, Span};
+
+/// A catalog name such as `h100-sxm`, or a mapping of datasheet numbers.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Gpu {
+    Named(String),
+    Datasheet(Box<Datasheet>),
+}
+
+/// By hand, because an untagged enum would hide which field of a mapping is wrong.
+impl<'de> Deserialize<'de> for Gpu {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct NameOrNumbers;
+
+        impl<'de> de::Visitor<'de> for NameOrNumbers {
+            type Value = Gpu;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a GPU's name, such as h100-sxm, or a mapping of datasheet numbers")
+            }
+
+            fn visit_str<E: de::Error>(self, name: &str) -> Result<Gpu, E> {
+                Ok(Gpu::Named(name.to_owned()))
+            }
+
+            /// `gpu: 4090`.
+            fn visit_u64<E: de::Error>(self, name: u64) -> Result<Gpu, E> {
+                Ok(Gpu::Named(name.to_string()))
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Gpu, A::Error> {
+                Deserialize::deserialize(de::value::MapAccessDeserializer::new(map)).map(Gpu::Datasheet)
+            }
+        }
+
+        deserializer.deserialize_any(NameOrNumbers)
+    }
+}
+
+/// One GPU's numbers. Rates are dense, without sparsity, and links count one direction.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Datasheet {
+    /// What reports call it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The memory that a program sees, in GiB: vLLM's "total GPU memory", a little under the marketed size.
+    pub memory_gib: f64,
+    pub memory_bandwidth: Bandwidth,
+    pub bf16_tflops: f64,
+    /// Unset if it has no FP8 tensor cores.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fp8_tflops: Option<f64>,
+    /// Unset if it has no FP4 tensor cores.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fp4_tflops: Option<f64>,
+    /// The link to the host: 32GB/s for PCIe 4.0 x16, 64GB/s for 5.0.
+    pub pcie: Bandwidth,
+    /// All of one GPU's NVLink or Infinity Fabric links together. Unset, GPUs talk over PCIe.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_link: Option<Bandwidth>,
+    #[serde(default)]
+    pub topology: Topology,
+    /// The widest tensor parallelism that stays on these links.
+    #[serde(default = "usual_node")]
+    pub gpus_per_node: u32,
+    #[serde(default)]
+    pub platform: Platform,
+    /// Further capabilities, for the providers of your own catalog to require.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub capabilities: BTreeSet<String>,
+}
+
+fn usual_node() -> u32 {
+    8
+}
+
+/// How `gpu_link` joins the GPUs of a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Topology {
+    /// Any two GPUs can use all of it.
+    #[default]
+    Switch,
+    /// Each pair has an equal share, so a group smaller than the node leaves links idle.
+    Mesh,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Platform {
+    #[default]
+    Cuda,
+    Rocm,
+}
+
+impl Datasheet {
+    /// Errors blame the field, as `gpu.<field>`. The ranges are far beyond any GPU, and catch a wrong unit.
+    pub(super) fn validate(&self) -> Result<()> {
+        let in_gb_s = |link: Bandwidth| link.0 / 1e9;
+        let numbers = [
+            ("memory_gib", Some(self.memory_gib), 1.0, 1e4, "GiB"),
+            ("memory_bandwidth", Some(in_gb_s(self.memory_bandwidth)), 10.0, 1e6, "GB/s"),
+            ("bf16_tflops", Some(self.bf16_tflops), 1.0, 1e6, "TFLOPS"),
+            ("fp8_tflops", self.fp8_tflops, 1.0, 1e6, "TFLOPS"),
+            ("fp4_tflops", self.fp4_tflops, 1.0, 1e6, "TFLOPS"),
+            ("pcie", Some(in_gb_s(self.pcie)), 0.1, 1e6, "GB/s"),
+            ("gpu_link", self.gpu_link.map(in_gb_s), 1.0, 1e6, "GB/s"),
+            ("gpus_per_node", Some(f64::from(self.gpus_per_node)), 1.0, 1024.0, "GPUs"),
+        ];
+        for (field, value, least, most, unit) in numbers {
+            if let Some(value) = value.filter(|value| !(least..=most).contains(value)) {
+                return Err(Error::new(format!("{value} {unit} is outside {least} to {most}"))
+                    .key(format!("gpu.{field}"))
+                    .remedy("check the number and its unit against the datasheet"));
+            }
+        }
+        if self.topology == Topology::Mesh && self.gpu_link.is_none() {
+            return Err(Error::new("a mesh needs `gpu_link`")
+                .key("gpu.topology")
+                .remedy("add it, or remove `topology`"));
+        }
+        let name = self.name.as_deref().map(Name::checked).transpose();
+        name.map(drop).map_err(|problem| Error::new(problem).key("gpu.name").remedy("give a short name, or none"))
+    }
+
+    pub(super) fn memory_bytes(&self) -> u64 {
+        (self.memory_gib * f64::from(1 << 30)) as u64
+    }
+
+    pub(super) fn has(&self, capability: &str) -> bool {
+        match capability {
+            "bf16" | "pcie" => true,
+            "fp8" => self.fp8_tflops.is_some(),
+            "fp4" => self.fp4_tflops.is_some(),
+            "gpu_link" => self.gpu_link.is_some(),
+            "cuda" => self.platform == Platform::Cuda,
+            "rocm" => self.platform == Platform::Rocm,
+            _ => self.capabilities.contains(capability),
+        }
+    }
+
+    /// What each of a group of `gpus` can send over the direct links.
+    pub(super) fn gpu_link_among(&self, gpus: u32) -> Option<f64> {
+        let share = match self.topology {
+            Topology::Switch => 1.0,
+            Topology::Mesh => f64::from(gpus - 1) / f64::from(self.gpus_per_node - 1),
+        };
+        self.gpu_link.map(|link| link.0 * share)
+    }
+
+    /// Of the numbers alone, so that a GPU is the same under any name.
+    pub(super) fn fingerprint(&self) -> Fingerprint {
+        super::codec::fingerprint_of(&Self { name: None, ..self.clone() })
+    }
+}
+
+/// The path between one GPU and host memory, which readback and KV offload share.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct HostLink {
+    pub latency: Span,
+    pub bandwidth: Bandwidth,
+}
+
+impl HostLink {
+    pub fn copy_time(&self, bytes: u64) -> Span {
+        self.latency + self.bandwidth.time_for(bytes)
+    }
+}
