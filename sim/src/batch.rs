@@ -65,6 +65,18 @@ impl StepLine {
         Self { base, slope: Span::from_seconds(seconds_per_context_token * f64::from(1 << Self::FRACTION_BITS)).0 }
     }
 
+    /// With a whole number of nanoseconds for each token of context.
+    #[inline]
+    pub fn whole(base: Span, per_context_token: Span) -> Self {
+        Self { base, slope: (per_context_token * (1 << Self::FRACTION_BITS)).0 }
+    }
+
+    #[inline]
+    pub fn scaled(self, factor: f64) -> Self {
+        let scale = |value: u64| (value as f64 * factor + 0.5) as u64;
+        Self { base: Span(scale(self.base.0)), slope: scale(self.slope) }
+    }
+
     #[inline]
     pub fn at(self, decode_context: u64) -> Span {
         let reading = (u128::from(self.slope) * u128::from(decode_context)) >> Self::FRACTION_BITS;

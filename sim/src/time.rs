@@ -1,7 +1,7 @@
 //! Virtual time, in whole nanoseconds so that sums are exact and order never depends on rounding.
 
 use std::fmt;
-use std::ops::{Add, AddAssign, Sub};
+use std::ops::{Add, AddAssign, Mul, Sub};
 
 /// An instant on the virtual clock, counted from the start of the run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -72,6 +72,22 @@ impl Add for Span {
     #[inline]
     fn add(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
+    }
+}
+
+impl Sub for Span {
+    type Output = Self;
+    #[inline]
+    fn sub(self, shorter: Self) -> Self {
+        Self(self.0 - shorter.0)
+    }
+}
+
+impl Mul<u64> for Span {
+    type Output = Self;
+    #[inline]
+    fn mul(self, count: u64) -> Self {
+        Self(self.0.saturating_mul(count))
     }
 }
 

@@ -1,0 +1,42 @@
+//! The fabric actor: the links that carry KV from prefill to decode replicas.
+//!
+//! Each GPU has its own link, and a replica's GPUs send or receive their shards side by side. A transfer holds the
+//! links at both ends, and waits until both are free. The switches between them are not a limit.
+
+use servesim_sim::{Actor, Bandwidth, Phase, Queue, SimTime, Span};
+
+use crate::message::{Message, Pull, RouterMessage};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Link {
+    pub latency: Span,
+    pub bandwidth: Bandwidth,
+    /// Of one block on one GPU, at the end that has fewer GPUs to spread it over.
+    pub block_bytes: u64,
+}
+
+pub struct Fabric {
+    link: Link,
+    /// By replica.
+    free: Vec<SimTime>,
+}
+
+impl Fabric {
+    pub fn new(link: Link) -> Self {
+        Self { link, free: Vec::new() }
+    }
+}
+
+impl Actor for Fabric {
+    type Message = Box<Pull>;
+    type Peers<'a> = &'a mut Queue<Message>;
+
+    fn handle(&mut self, pull: Box<Pull>, queue: &mut Queue<Message>) {
+        let (from, to) = (pull.from.replica.index(), pull.to.index());
+        self.free.resize(self.free.len().max(from.max(to) + 1), SimTime::ZERO);
+        let start = queue.now().max(self.free[from]).max(self.free[to]);
+        let sent = start + self.link.bandwidth.time_for(u64::from(pull.blocks) * self.link.block_bytes);
+        (self.free[from], self.free[to]) = (sent, sent);
+        queue.tell_at(sent + self.link.latency, Phase::Complete, Message::Router(RouterMessage::Transferred(pull)));
+    }
+}

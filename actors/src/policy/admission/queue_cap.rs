@@ -1,0 +1,13 @@
+use servesim_sim::SimTime;
+
+use super::Admission;
+use crate::policy::RequestView;
+
+/// Rejects whatever arrives while this many requests are queued across the fleet.
+pub struct QueueCap(pub u64);
+
+impl Admission for QueueCap {
+    fn admits(&mut self, _: SimTime, _: &RequestView, queued: u64) -> bool {
+        queued < self.0
+    }
+}

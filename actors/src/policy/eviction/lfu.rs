@@ -1,0 +1,10 @@
+use super::{Eviction, Usage};
+
+/// The block with the fewest hits goes first. Counts never decay.
+pub struct Lfu;
+
+impl Eviction for Lfu {
+    fn rank(&self, usage: &Usage) -> u64 {
+        u64::from(usage.hits)
+    }
+}

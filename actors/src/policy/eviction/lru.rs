@@ -1,0 +1,14 @@
+use super::{Eviction, Usage};
+
+/// vLLM's policy: the block that has been free the longest goes first.
+pub struct Lru;
+
+impl Eviction for Lru {
+    fn rank(&self, _: &Usage) -> u64 {
+        0
+    }
+
+    fn ranks(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,11 @@
+use super::{Place, Queueing, Standing};
+use crate::policy::RequestView;
+
+/// vLLM's default: arrivals join the back of the queue, and each preempted request goes to its front.
+pub struct Fcfs;
+
+impl Queueing for Fcfs {
+    fn place(&self, _: &RequestView, standing: Standing) -> Place {
+        (standing.preemption.map_or(0, |number| -(number as i64)), standing.arrival as i64)
+    }
+}

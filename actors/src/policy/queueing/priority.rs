@@ -1,0 +1,15 @@
+use super::{Place, Queueing, Standing};
+use crate::policy::RequestView;
+
+/// vLLM's `priority`: the most urgent is admitted first and the least urgent preempted first, then by arrival.
+pub struct Priority;
+
+impl Queueing for Priority {
+    fn place(&self, request: &RequestView, standing: Standing) -> Place {
+        (i64::from(request.priority), standing.arrival as i64)
+    }
+
+    fn victim(&self, running: &mut dyn ExactSizeIterator<Item = Place>) -> usize {
+        running.enumerate().max_by_key(|(_, place)| *place).expect("the request in need is running").0
+    }
+}

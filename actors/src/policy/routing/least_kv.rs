@@ -1,0 +1,10 @@
+use super::{FleetView, ReplicaId, RequestView, Routing, cheapest};
+
+/// The replica with the smallest share of its KV pool in use. Queued requests hold no blocks, so it doesn't see them.
+pub struct LeastKv;
+
+impl Routing for LeastKv {
+    fn pick(&mut self, _: &RequestView, fleet: &mut dyn FleetView) -> ReplicaId {
+        cheapest(fleet, |fleet, replica| fleet.kv_use(replica))
+    }
+}

@@ -1,0 +1,14 @@
+use super::{FleetView, ReplicaId, RequestView, Routing};
+
+/// The replica with the fewest unfinished requests.
+pub struct LeastLoaded;
+
+impl Routing for LeastLoaded {
+    fn pick(&mut self, _: &RequestView, fleet: &mut dyn FleetView) -> ReplicaId {
+        fleet.least_loaded()
+    }
+
+    fn reads_pools(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,17 @@
+use servesim_sim::Stream;
+
+use super::{FleetView, ReplicaId, RequestView, Routing};
+
+/// Any replica, with equal chances.
+pub struct Random(pub Stream);
+
+impl Routing for Random {
+    fn pick(&mut self, _: &RequestView, fleet: &mut dyn FleetView) -> ReplicaId {
+        let replicas = fleet.replicas();
+        replicas[self.0.below(replicas.len() as u64) as usize]
+    }
+
+    fn reads_pools(&self) -> bool {
+        false
+    }
+}

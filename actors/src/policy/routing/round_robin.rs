@@ -1,0 +1,19 @@
+use super::{FleetView, ReplicaId, RequestView, Routing};
+
+/// Each replica in turn.
+#[derive(Default)]
+pub struct RoundRobin {
+    sent: usize,
+}
+
+impl Routing for RoundRobin {
+    fn pick(&mut self, _: &RequestView, fleet: &mut dyn FleetView) -> ReplicaId {
+        let replicas = fleet.replicas();
+        self.sent += 1;
+        replicas[(self.sent - 1) % replicas.len()]
+    }
+
+    fn reads_pools(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,42 @@
+//! Exact integrals over time of what one replica holds.
+
+use servesim_sim::{SimTime, Span};
+
+use crate::stage::Stage;
+
+/// Each is a count times nanoseconds, summed since the run began. A difference over a time gives the mean.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Gauges {
+    pub used_blocks: u128,
+    pub running: u128,
+    pub waiting: u128,
+}
+
+#[derive(Debug, Default)]
+pub struct Meter {
+    at: SimTime,
+    pub gauges: Gauges,
+    /// The time for which each of [`Stage::SHORTAGES`] has held up the queue.
+    pub shortages: [Span; 3],
+    pub peak_blocks: u32,
+    pub steps: u64,
+}
+
+impl Meter {
+    /// Accounts for the time since the last call, through which the counts were as given.
+    #[inline]
+    pub fn advance(&mut self, to: SimTime, used_blocks: u32, running: u32, waiting: u32, shortage: Option<Stage>) {
+        if to == self.at {
+            return;
+        }
+        let time = to - std::mem::replace(&mut self.at, to);
+        let over_time = |count: u32| u128::from(count) * u128::from(time.0);
+        self.gauges.used_blocks += over_time(used_blocks);
+        self.gauges.running += over_time(running);
+        self.gauges.waiting += over_time(waiting);
+        self.peak_blocks = self.peak_blocks.max(used_blocks);
+        if let Some(shortage) = shortage {
+            self.shortages[shortage as usize - Stage::SHORTAGES[0] as usize] += time;
+        }
+    }
+}

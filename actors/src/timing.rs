@@ -1,0 +1,68 @@
+//! How long a step takes: as the plan says, or by a linear formula of the user's own.
+
+use serde::{Deserialize, Serialize};
+use servesim_sim::plan::StepCost;
+use servesim_sim::{BatchShape, Span, StepLine};
+
+#[derive(Clone)]
+pub enum Timing {
+    Plan(StepCost),
+    Linear(LinearTiming),
+}
+
+/// Durations that add up to a step's time. Each is zero unless given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct LinearTiming {
+    /// Every step.
+    pub step: Span,
+    /// A step that holds any prefill.
+    pub prefill_step: Span,
+    /// A step that holds any decode.
+    pub decode_step: Span,
+    /// Each prefill token.
+    pub prefill_token: Span,
+    /// Each decoding request.
+    pub decode_request: Span,
+    /// Each token of KV that the batch reads, its new tokens included.
+    pub context_token: Span,
+}
+
+impl Timing {
+    #[inline]
+    pub fn line(&self, shape: &BatchShape) -> StepLine {
+        match self {
+            Self::Plan(cost) => cost.line(shape),
+            Self::Linear(linear) => linear.line(shape),
+        }
+    }
+
+    /// The delay between the router and the scheduler.
+    #[inline]
+    pub fn front_end(&self, prompt_tokens: u32) -> Span {
+        match self {
+            Self::Plan(cost) => cost.front_end(prompt_tokens),
+            Self::Linear(_) => Span::ZERO,
+        }
+    }
+
+    pub fn readback_bytes(&self, shape: &BatchShape) -> u64 {
+        match self {
+            Self::Plan(cost) => cost.readback_bytes(shape),
+            Self::Linear(_) => 0,
+        }
+    }
+}
+
+impl LinearTiming {
+    #[inline]
+    fn line(&self, shape: &BatchShape) -> StepLine {
+        let base = self.step
+            + self.prefill_step * u64::from(shape.prefill_sequences > 0)
+            + self.decode_step * u64::from(shape.decode_sequences > 0)
+            + self.prefill_token * u64::from(shape.prefill_tokens)
+            + self.decode_request * u64::from(shape.decode_sequences)
+            + self.context_token * shape.prefill_context;
+        StepLine::whole(base, self.context_token)
+    }
+}

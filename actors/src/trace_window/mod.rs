@@ -1,0 +1,98 @@
+//! The trace-window actor: everything that is measured, in memory that doesn't grow with the requests.
+//!
+//! Latency samples gather in a batch for the window device. Counts, the slowest requests' stages and the gauges of
+//! each window stay here.
+
+mod backlog;
+mod slowest;
+mod tally;
+mod timeline;
+
+pub use backlog::Backlog;
+use servesim_sim::{Ask, SimTime};
+pub use slowest::{Slowest, Tail};
+pub use tally::{Bounds, Tally};
+pub use timeline::{Flow, Reading, Timeline};
+
+use crate::message::Outcome;
+use crate::request::{Client, RequestRecord};
+use crate::trace_event::TraceEvent;
+use crate::window_device::Layout;
+
+pub struct Arrived<'a> {
+    pub at: SimTime,
+    pub client: &'a Client,
+}
+
+pub struct Departed<'a> {
+    pub record: &'a RequestRecord,
+    pub client: &'a Client,
+}
+
+pub struct TraceWindow {
+    /// The events not yet sent to the window device.
+    pub batch: Vec<TraceEvent>,
+    /// By workload, as are the bounds that their goodput is judged by.
+    pub tallies: Vec<Tally>,
+    bounds: Vec<Bounds>,
+    /// The whole run's, warm-up included.
+    pub flow: Flow,
+    pub timeline: Timeline,
+    pub slowest_to_first_token: Slowest,
+    pub slowest_to_finish: Slowest,
+    pub backlog: Backlog,
+    /// Failures and recoveries that found their replica in no state for them.
+    pub ignored_events: u32,
+}
+
+impl TraceWindow {
+    pub fn new(layout: Layout, bounds: Vec<Bounds>) -> Self {
+        Self {
+            batch: Vec::new(),
+            tallies: vec![Tally::default(); layout.workloads],
+            bounds,
+            flow: Flow::default(),
+            timeline: Timeline::new(layout),
+            slowest_to_first_token: Slowest::default(),
+            slowest_to_finish: Slowest::default(),
+            backlog: Backlog::default(),
+            ignored_events: 0,
+        }
+    }
+}
+
+impl Ask<TraceEvent> for TraceWindow {
+    type Answer = ();
+    #[inline]
+    fn ask(&mut self, event: TraceEvent) {
+        self.batch.push(event);
+    }
+}
+
+impl Ask<Arrived<'_>> for TraceWindow {
+    type Answer = ();
+    #[inline]
+    fn ask(&mut self, Arrived { at, client }: Arrived) {
+        self.flow.arrived += 1;
+        if !client.closed_loop && at >= client.measured_from {
+            self.backlog.arrive(at);
+        }
+    }
+}
+
+impl Ask<Departed<'_>> for TraceWindow {
+    type Answer = ();
+    #[inline]
+    fn ask(&mut self, Departed { record, client }: Departed) {
+        let workload = usize::from(record.view.workload);
+        self.flow.add(record);
+        self.tallies[workload].add(record, &self.bounds[workload]);
+        if let (true, Outcome::Completed, Some(ttft)) = (record.measured, record.outcome, record.ttft()) {
+            self.slowest_to_first_token.add(ttft, &record.to_first_token, record.view.prompt_tokens);
+            self.slowest_to_finish.add(record.e2e(), &record.to_finish, record.view.prompt_tokens);
+            if !client.closed_loop {
+                self.backlog.add(record.arrival, record.to_first_token.queued());
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! What became of one workload's requests.
+
+use servesim_sim::Span;
+
+use crate::message::{Outcome, Refusal};
+use crate::request::RequestRecord;
+
+/// What a request must meet to count towards goodput.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bounds {
+    pub ttft: Option<Span>,
+    pub tpot: Option<Span>,
+    pub e2e: Option<Span>,
+}
+
+impl Bounds {
+    #[inline]
+    fn hold_for(&self, record: &RequestRecord) -> bool {
+        self.ttft.is_none_or(|bound| record.ttft() <= Some(bound))
+            && self.tpot.is_none_or(|bound| record.tpot() <= Some(bound))
+            && self.e2e.is_none_or(|bound| record.e2e() <= bound)
+    }
+}
+
+/// Only `warm_up` counts requests that arrived during the warm-up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub warm_up: u64,
+    pub completed: u64,
+    /// The rejected, by reason.
+    pub too_long: u64,
+    pub not_admitted: u64,
+    pub without_replica: u64,
+    pub aborted: u64,
+    pub preemptions: u64,
+    pub retries: u64,
+    /// The rest are of completed requests.
+    pub truncated: u64,
+    pub good: u64,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub cached_tokens: u64,
+    pub host_cached_tokens: u64,
+}
+
+impl Tally {
+    pub fn rejected(&self) -> u64 {
+        self.too_long + self.not_admitted + self.without_replica
+    }
+
+    pub fn arrived(&self) -> u64 {
+        self.completed + self.rejected() + self.aborted
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, record: &RequestRecord, bounds: &Bounds) {
+        if !record.measured {
+            self.warm_up += 1;
+            return;
+        }
+        self.preemptions += u64::from(record.preemptions);
+        self.retries += u64::from(record.retries);
+        match record.outcome {
+            Outcome::Rejected(Refusal::TooLong) => self.too_long += 1,
+            Outcome::Rejected(Refusal::Admission) => self.not_admitted += 1,
+            Outcome::Rejected(Refusal::NoReplica) => self.without_replica += 1,
+            Outcome::Aborted => self.aborted += 1,
+            Outcome::Completed => {
+                self.completed += 1;
+                self.truncated += u64::from(record.truncated);
+                self.good += u64::from(bounds.hold_for(record));
+                self.input_tokens += u64::from(record.view.prompt_tokens);
+                self.output_tokens += u64::from(record.output_tokens);
+                self.cached_tokens += u64::from(record.cached.tokens);
+                self.host_cached_tokens += u64::from(record.cached.on_host);
+            }
+        }
+    }
+}
+
+impl<'a> std::iter::Sum<&'a Tally> for Tally {
+    fn sum<I: Iterator<Item = &'a Tally>>(tallies: I) -> Self {
+        tallies.fold(Self::default(), |a, b| Self {
+            warm_up: a.warm_up + b.warm_up,
+            completed: a.completed + b.completed,
+            too_long: a.too_long + b.too_long,
+            not_admitted: a.not_admitted + b.not_admitted,
+            without_replica: a.without_replica + b.without_replica,
+            aborted: a.aborted + b.aborted,
+            preemptions: a.preemptions + b.preemptions,
+            retries: a.retries + b.retries,
+            truncated: a.truncated + b.truncated,
+            good: a.good + b.good,
+            input_tokens: a.input_tokens + b.input_tokens,
+            output_tokens: a.output_tokens + b.output_tokens,
+            cached_tokens: a.cached_tokens + b.cached_tokens,
+            host_cached_tokens: a.host_cached_tokens + b.host_cached_tokens,
+        })
+    }
+}

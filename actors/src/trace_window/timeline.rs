@@ -1,0 +1,93 @@
+//! Running totals, read at the edge of every window. A window's mean is a difference of two readings, so windows
+//! widen exactly, by dropping the readings between.
+
+use servesim_sim::{SimTime, Span};
+
+use crate::message::Outcome;
+use crate::request::RequestRecord;
+use crate::router::FleetGauges;
+use crate::scheduler::Gauges;
+use crate::window_device::Layout;
+
+/// Requests and tokens so far. Tokens count when their request completes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Flow {
+    pub arrived: u64,
+    pub completed: u64,
+    /// Rejected or aborted.
+    pub failed: u64,
+    pub preemptions: u64,
+    pub input_tokens: u64,
+    pub cached_tokens: u64,
+    pub output_tokens: u64,
+}
+
+impl Flow {
+    #[inline]
+    pub(super) fn add(&mut self, record: &RequestRecord) {
+        self.preemptions += u64::from(record.preemptions);
+        if record.outcome != Outcome::Completed {
+            self.failed += 1;
+            return;
+        }
+        self.completed += 1;
+        self.input_tokens += u64::from(record.view.prompt_tokens);
+        self.cached_tokens += u64::from(record.cached.tokens);
+        self.output_tokens += u64::from(record.output_tokens);
+    }
+}
+
+/// The totals at one instant.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    pub at: SimTime,
+    pub flow: Flow,
+    pub fleet: FleetGauges,
+    /// Those that have started so far.
+    pub replicas: Vec<Gauges>,
+}
+
+pub struct Timeline {
+    layout: Layout,
+    width: Span,
+    /// One at the start of each window so far.
+    readings: Vec<Reading>,
+    next_edge: SimTime,
+}
+
+impl Timeline {
+    pub(super) fn new(layout: Layout) -> Self {
+        let width = layout.width_at(SimTime::ZERO);
+        Self { layout, width, readings: vec![Reading::default()], next_edge: SimTime::ZERO + width }
+    }
+
+    /// An edge to be read before the clock moves to `time`.
+    #[inline]
+    pub fn edge_by(&mut self, time: SimTime) -> Option<SimTime> {
+        if self.next_edge > time {
+            return None;
+        }
+        self.widen(time);
+        Some(self.next_edge).filter(|edge| *edge <= time)
+    }
+
+    pub fn record(&mut self, reading: Reading) {
+        self.next_edge = reading.at + self.width;
+        self.readings.push(reading);
+    }
+
+    /// One reading at the start of each of the grid's windows, and the one given, at the run's end.
+    pub fn finish(mut self, last: Reading) -> Vec<Reading> {
+        self.widen(last.at);
+        self.readings.push(last);
+        self.readings
+    }
+
+    fn widen(&mut self, time: SimTime) {
+        let width = self.layout.width_at(time);
+        if width != self.width {
+            self.readings.retain(|reading| reading.at.0.is_multiple_of(width.0));
+            (self.width, self.next_edge) = (width, SimTime::ZERO + width * self.readings.len() as u64);
+        }
+    }
+}
