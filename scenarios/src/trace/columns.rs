@@ -3,8 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::fields::Field;
+
 /// Which columns of a CSV file hold what, and how their values are spelled. What is left out is recognised from the
-/// header, as it is without a mapping.
+/// header, as it is without a mapping. `none` in place of a column's name leaves that column unread.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Columns {
@@ -49,8 +51,30 @@ pub struct Columns {
     pub decimal_mark: Option<DecimalMark>,
 }
 
+impl Columns {
+    /// The fields for which the mapping names a column.
+    pub(super) fn named(&self) -> impl Iterator<Item = (Field, &str)> {
+        [
+            (Field::Timestamp, &self.timestamp),
+            (Field::InputTokens, &self.input_tokens),
+            (Field::OutputTokens, &self.output_tokens),
+            (Field::Session, &self.session),
+            (Field::Delay, &self.delay),
+            (Field::Priority, &self.priority),
+            (Field::HashIds, &self.hash_ids),
+            (Field::Ttft, &self.ttft),
+            (Field::E2e, &self.e2e),
+        ]
+        .into_iter()
+        .filter_map(|(field, name)| Some((field, name.as_deref()?)))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum TimeUnit {
+    /// As a spreadsheet stores its dates.
+    #[serde(rename = "days")]
+    Days,
     #[serde(rename = "s")]
     Seconds,
     #[serde(rename = "ms")]

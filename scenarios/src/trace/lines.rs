@@ -115,9 +115,9 @@ impl Lines {
                 }
             }
         };
-        if self.number == 0 && fresh.contains(&0) {
+        if self.number == 0 && memchr::memchr3(0, b'\n', b'\r', fresh).is_some_and(|first| fresh[first] == 0) {
             return Err(Error::new("this is not a text file").remedy(
-                "save it as CSV or JSON Lines in UTF-8: plain, gzip or zstd, and not in a tar or zip archive",
+                "save it as CSV or JSON Lines in UTF-8; gzip and zstd are read, but not xlsx, Parquet, tar or zip",
             ));
         }
         self.end += fresh.len();

@@ -1,106 +1,171 @@
-//! Reads traces and benchmark logs as they are.
+//! Reads traces and benchmark logs as they are: the format is recognised from the fields, and rows come in file order.
+//!
+//! Sorting, time zero and block identities are left to the workload. `lines` turns a file into text; `table` and
+//! `json` find each row's `cells`, named as in `fields` and spelled as in `number` and `date`; `turns` checks that
+//! every row has a time to arrive.
 
+mod cells;
 mod columns;
+mod date;
+mod fields;
+mod json;
 mod lines;
+mod number;
 mod row;
+mod table;
+mod turns;
 
 use std::path::{Path, PathBuf};
 
-use servesim_sim::{Error, Result, Span};
+use servesim_sim::{Error, Result};
 
 pub use columns::{Columns, DateOrder, DecimalMark, TimeUnit};
 use lines::Lines;
 pub use row::{MAX_TOKENS, Measured, Row};
+use turns::Turns;
 
-/// What a user may have to say about a file before it can be read.
+/// What a user may have to say about a file before it can be read. An option without effect on the file is an error.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Options {
     /// What the columns of a CSV file hold.
     pub columns: Option<Columns>,
-    /// Which run of a GuideLLM report to read, from 0.
+    /// Which run to read, from 0, of a GuideLLM report or a vLLM result file that holds several.
     pub benchmark: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Mooncake,
+    Bailian,
+    LlmServingSim,
+    /// JSON rows in no published format, whose keys say their units.
+    Json,
+    Azure,
+    BurstGpt,
+    Vidur,
+    /// A table in no published format.
+    Csv,
+    VllmBench,
+    AiPerf,
+    GuideLlm,
 }
 
 impl Format {
     pub fn name(self) -> &'static str {
-        "Mooncake"
+        match self {
+            Self::Mooncake => "Mooncake",
+            Self::Bailian => "Bailian",
+            Self::LlmServingSim => "LLMServingSim",
+            Self::Json => "JSON",
+            Self::Azure => "Azure",
+            Self::BurstGpt => "BurstGPT",
+            Self::Vidur => "Vidur",
+            Self::Csv => "CSV",
+            Self::VllmBench => "vLLM bench",
+            Self::AiPerf => "AIPerf",
+            Self::GuideLlm => "GuideLLM",
+        }
     }
 
     /// The tokens that one hash id covers, unless the user says otherwise.
     pub fn block_size(self) -> u32 {
-        512
+        if self == Self::Bailian { 16 } else { 512 }
     }
+}
+
+/// The rows of one file, in one format.
+trait Source: Send {
+    fn format(&self) -> Format;
+
+    fn has_arrivals(&self) -> bool;
+
+    /// Fills a cleared row, its `line` included. A failed request is left without lengths.
+    fn next(&mut self, row: &mut Row) -> Result<bool>;
+
+    fn caveats(&self) -> Vec<String>;
 }
 
 pub struct Reader {
     path: PathBuf,
-    lines: Lines,
+    source: Box<dyn Source>,
+    turns: Turns,
     rows: u64,
     skipped: u64,
 }
 
 impl Reader {
     pub fn open(path: &Path, options: &Options) -> Result<Self> {
-        if *options != Options::default() {
-            return Err(Error::new("a Mooncake trace takes neither `columns` nor `benchmark`").file(path));
-        }
-        Ok(Self { path: path.to_owned(), lines: Lines::open(path)?, rows: 0, skipped: 0 })
+        let source = recognise(Lines::open(path)?, options).map_err(|error| error.file(path))?;
+        Ok(Self { path: path.to_owned(), turns: Turns::new(source.has_arrivals()), source, rows: 0, skipped: 0 })
     }
 
     pub fn format(&self) -> Format {
-        Format::Mooncake
+        self.source.format()
     }
 
+    /// False for a file of lengths only.
     pub fn has_arrivals(&self) -> bool {
-        true
+        self.source.has_arrivals()
     }
 
+    /// Refills `row` with the next request in the file. False at the end.
+    pub fn read(&mut self, row: &mut Row) -> Result<bool> {
+        loop {
+            row.clear();
+            if !self.source.next(row).map_err(|error| error.file(&self.path))? {
+                return Ok(false);
+            }
+            row.index = self.rows;
+            self.rows += 1;
+            if row.input_tokens > 0 && row.output_tokens > 0 {
+                self.turns.admit(row).map_err(|error| error.file(&self.path).line(row.line))?;
+                return Ok(true);
+            }
+            self.turns.skip(row);
+            self.skipped += 1;
+        }
+    }
+
+    /// The rows passed over so far: those with no prompt or no output, and a benchmark's failed or warm-up requests.
     pub fn skipped(&self) -> u64 {
         self.skipped
     }
 
+    /// What else the user should be warned of. Complete once `read` has returned false.
     pub fn caveats(&self) -> Vec<String> {
-        Vec::new()
+        self.source.caveats()
     }
+}
 
-    pub fn read(&mut self, row: &mut Row) -> Result<bool> {
-        #[derive(serde::Deserialize)]
-        struct Line {
-            timestamp: Option<f64>,
-            input_length: u32,
-            output_length: u32,
-            #[serde(default)]
-            hash_ids: Vec<u64>,
-            #[serde(default)]
-            priority: i32,
-            session_id: Option<serde_json::Value>,
-            delay: Option<f64>,
-            ttft_ms: Option<f64>,
-            e2e_ms: Option<f64>,
-        }
-        let span = |millis: f64| Span::from_seconds(millis / 1e3);
-        while self.lines.advance_past_blanks().map_err(|error| error.file(&self.path))? {
-            row.clear();
-            (row.index, row.line) = (self.rows, self.lines.number());
-            self.rows += 1;
-            let line: Line = serde_json::from_slice(self.lines.text())
-                .map_err(|cause| Error::new(cause.to_string()).file(&self.path).line(row.line))?;
-            row.arrival = line.timestamp.map(|millis| span(millis).0 as i64);
-            (row.input_tokens, row.output_tokens) = (line.input_length, line.output_length);
-            (row.hash_ids, row.priority, row.delay) = (line.hash_ids, line.priority, line.delay.map(span));
-            row.session = line.session_id.map(|id| xxhash_rust::xxh3::xxh3_64(id.to_string().as_bytes()));
-            row.measured =
-                line.ttft_ms.zip(line.e2e_ms).map(|(ttft, e2e)| Measured { ttft: span(ttft), e2e: span(e2e) });
-            if row.input_tokens > 0 && row.output_tokens > 0 {
-                return Ok(true);
-            }
-            self.skipped += 1;
-        }
-        Ok(false)
+fn recognise(mut lines: Lines, options: &Options) -> Result<Box<dyn Source>> {
+    if !lines.advance_past_blanks()? {
+        return Err(no_requests());
     }
+    let is_json = json::starts(lines.text());
+    if is_json && options.columns.is_some() {
+        return Err(Error::new("`columns` maps a CSV file, and this is JSON").remedy("remove the column mapping"));
+    }
+    let source = if is_json {
+        json::open(lines, options.benchmark)?
+    } else {
+        Box::new(table::Table::open(lines, &options.columns.clone().unwrap_or_default())?)
+    };
+    let format = source.format();
+    if options.benchmark.is_some() && !matches!(format, Format::GuideLlm | Format::VllmBench) {
+        let problem = format!("`benchmark` picks a run of GuideLLM or vLLM bench, and the format is {}", format.name());
+        return Err(Error::new(problem).remedy("remove `benchmark`"));
+    }
+    Ok(source)
+}
+
+fn no_requests() -> Error {
+    Error::new("the file holds no requests").remedy("check that the export or the download finished")
+}
+
+/// A file's own text, fit to stand in a message: short, and unable to drive the terminal.
+fn quote(text: impl AsRef<[u8]>) -> String {
+    const LONGEST: usize = 60;
+    let text = text.as_ref();
+    let shown = String::from_utf8_lossy(&text[..text.len().min(LONGEST)]).replace(char::is_control, "\u{fffd}");
+    format!("`{shown}{}`", if text.len() > LONGEST { "…" } else { "" })
 }

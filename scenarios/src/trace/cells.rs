@@ -1,0 +1,358 @@
+//! Turns the cells of a CSV or JSON row into a `Row`, and says what is wrong with one that cannot be read.
+
+use servesim_sim::{Error, Result, SimTime, Span};
+
+use super::date::{Dates, Fault};
+use super::fields::Field;
+use super::number::{self, Scaled};
+use super::{Columns, DecimalMark, MAX_TOKENS, Measured, Row, TimeUnit, quote};
+
+/// One value, under the name that the file gives it.
+#[derive(Clone, Copy)]
+pub struct Cell<'a> {
+    pub name: &'a str,
+    /// Without quotes or surrounding space.
+    pub text: &'a [u8],
+    pub unit: Option<TimeUnit>,
+}
+
+impl Cell<'_> {
+    #[cold]
+    pub fn fault(&self, problem: &str) -> Error {
+        let value = if self.text.is_empty() { "empty".into() } else { quote(self.text) };
+        Error::new(format!("{} is {value}, {problem}", quote(self.name)))
+    }
+
+    /// Whether this is one of the ways in which programs write that there is no value.
+    pub fn is_blank(&self) -> bool {
+        !self.text.first().is_some_and(u8::is_ascii_digit)
+            && ["", "null", "none", "nan", "na", "n/a", "<na>", "-"]
+                .iter()
+                .any(|blank| self.text.eq_ignore_ascii_case(blank.as_bytes()))
+    }
+
+    /// A number that stands for this text, as the id of a session or a chat.
+    pub fn identity(&self) -> Result<u64> {
+        self.check_unshortened()?;
+        Ok(xxhash_rust::xxh3::xxh3_64(self.text.strip_suffix(b".0").unwrap_or(self.text)))
+    }
+
+    fn check_unshortened(&self) -> Result<()> {
+        if number::is_shortened(self.text) {
+            return Err(self
+                .fault("which has lost its last digits to a spreadsheet")
+                .remedy("use the original file, or format the column as text before saving"));
+        }
+        Ok(())
+    }
+}
+
+/// A row's cells, by field.
+#[derive(Default)]
+pub struct Cells<'a>([Option<Cell<'a>>; Field::COUNT]);
+
+impl<'a> Cells<'a> {
+    /// Something unmodelled counts only where it says anything: an empty `wait_for` waits for nothing.
+    #[inline]
+    pub fn set(&mut self, field: Field, cell: Cell<'a>) {
+        let is_idle = || cell.is_blank() || matches!(cell.text, b"[]" | b"0" | b"0.0" | b"false");
+        if field != Field::Unmodelled || !is_idle() {
+            self.0[field as usize] = Some(cell);
+        }
+    }
+
+    /// The field's cell, even if it is blank.
+    #[inline]
+    pub fn named(&self, field: Field) -> Option<&Cell<'a>> {
+        self.0[field as usize].as_ref()
+    }
+
+    /// The field's cell, if it holds a value.
+    #[inline]
+    pub fn get(&self, field: Field) -> Option<&Cell<'a>> {
+        self.named(field).filter(|cell| !cell.is_blank())
+    }
+}
+
+/// How a file may write its numbers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Numbers {
+    Json,
+    /// As a spreadsheet shows them, with this decimal mark.
+    Marked(DecimalMark),
+    /// The mark is not known yet, but a point would be one.
+    PointLikely,
+    /// The mark is not known yet. Semicolons between cells come from places that write 1.234 for 1234.
+    Either,
+}
+
+/// How one file spells its numbers and dates. What the user did not say is learned from the first value that reads
+/// only one way, and a value that reads two ways before then is refused.
+pub struct Spelling {
+    numbers: Numbers,
+    dates: Dates,
+    /// Whether the timestamps are dates, once one has been read.
+    dated: Option<bool>,
+}
+
+impl Spelling {
+    pub fn json() -> Self {
+        Self { numbers: Numbers::Json, dates: Dates::default(), dated: None }
+    }
+
+    pub fn table(columns: &Columns, separator: u8) -> Self {
+        let unknown = if separator == b';' { Numbers::Either } else { Numbers::PointLikely };
+        let numbers = columns.decimal_mark.map_or(unknown, Numbers::Marked);
+        Self { numbers, dates: Dates::new(columns.date_order), dated: None }
+    }
+
+    pub fn dated(&self) -> Option<bool> {
+        self.dated
+    }
+
+    pub fn caveat(&self) -> Option<String> {
+        self.dates.lack_seconds().then(|| {
+            "the timestamps have no seconds, so each minute's requests arrive at once; a spreadsheet may have cut them".into()
+        })
+    }
+
+    /// Fills in everything that means the same in every format.
+    pub fn fill(&mut self, cells: &Cells, row: &mut Row) -> Result<()> {
+        if let Some(cell) = cells.get(Field::Unmodelled) {
+            return Err(cell.fault("and that field is not modelled").remedy(
+                "state a text-only prompt's length, and chain requests with `session_id` and `delay`, or remove the field",
+            ));
+        }
+        if let Some(cell) = cells.get(Field::Timestamp) {
+            row.arrival = Some(self.instant(cell)?);
+        }
+        if let Some(cell) = cells.get(Field::HashIds) {
+            // A negative id is a signed 64-bit hash, as Python makes them.
+            let id = |id| u64::try_from(id).or(i64::try_from(id).map(i64::cast_unsigned)).ok();
+            list(cell, &mut row.hash_ids, id, "64-bit")?;
+        }
+        row.input_tokens = self.length(cells, Field::InputTokens, Field::InputIds, &mut row.input_ids)?;
+        row.output_tokens = self.length(cells, Field::OutputTokens, Field::OutputIds, &mut row.output_ids)?;
+        if let Some(cell) = cells.get(Field::Priority) {
+            row.priority = self.whole(cell)?.try_into().map_err(|_| cell.fault("which does not fit 32 bits"))?;
+        }
+        if let Some(cell) = cells.get(Field::Session) {
+            row.session = Some(cell.identity()?);
+        }
+        if let Some(cell) = cells.get(Field::Delay) {
+            row.delay = Some(self.span(cell)?);
+        }
+        if let (Some(ttft), Some(e2e), 1..) = (cells.get(Field::Ttft), cells.get(Field::E2e), row.output_tokens) {
+            let measured = Measured { ttft: self.span(ttft)?, e2e: self.span(e2e)? };
+            // The two may have been rounded apart, for an answer of one token.
+            if measured.e2e + Span::MILLISECOND < measured.ttft {
+                return Err(e2e
+                    .fault(&format!("less than {}", quote(ttft.name)))
+                    .remedy("count both from the request's arrival, and check their units"));
+            }
+            row.measured = Some(Measured { e2e: measured.e2e.max(measured.ttft), ..measured });
+        }
+        Ok(())
+    }
+
+    /// The length that a row states, or else the number of its token ids. Where it has both, they agree.
+    #[inline]
+    fn length(&mut self, cells: &Cells, length: Field, ids: Field, into: &mut Vec<u32>) -> Result<u32> {
+        let listed = cells.get(ids);
+        if let Some(cell) = listed {
+            list(cell, into, |id| id.try_into().ok(), "unsigned 32-bit")?;
+        }
+        let Some(cell) = cells.named(length).filter(|cell| listed.is_none() || !cell.is_blank()) else {
+            return listed.map(|_| into.len() as u32).ok_or_else(|| no_length(cells, length));
+        };
+        let tokens = self.tokens(cell)?;
+        match listed {
+            Some(listed) if !into.is_empty() && into.len() != tokens as usize => Err(cell
+                .fault(&format!("but {} holds {} ids", quote(listed.name), into.len()))
+                .remedy("give one id for each token")),
+            _ => Ok(tokens),
+        }
+    }
+
+    #[inline]
+    pub fn tokens(&mut self, cell: &Cell) -> Result<u32> {
+        match self.whole(cell)? {
+            ..0 => Err(cell.fault("and a length cannot be negative").remedy("correct the row, or remove it")),
+            tokens if tokens > MAX_TOKENS.into() => {
+                Err(cell.fault("above the limit of 100 million tokens").remedy("correct the row, or remove it"))
+            }
+            tokens => Ok(tokens as u32),
+        }
+    }
+
+    /// A timestamp, in nanoseconds.
+    pub fn instant(&mut self, cell: &Cell) -> Result<i64> {
+        let dated = cell.text.contains(&b':');
+        let nanos = if dated { self.date(cell)? } else { self.nanos(cell, "time_unit")? };
+        if *self.dated.get_or_insert(dated) != dated {
+            return Err(cell.fault("but the timestamps mix dates and numbers").remedy("write them all in one way"));
+        }
+        Ok(nanos)
+    }
+
+    pub fn span(&mut self, cell: &Cell) -> Result<Span> {
+        match self.nanos(cell, "duration_unit")? as u64 {
+            nanos if nanos > SimTime::HORIZON.0 => {
+                Err(cell.fault("above the limit of 100 years").remedy("check its unit"))
+            }
+            nanos => Ok(Span(nanos)),
+        }
+    }
+
+    fn date(&mut self, cell: &Cell) -> Result<i64> {
+        const ISO: &str = "write the date and the time of day, as in 2025-03-14 21:05:09.250";
+        self.dates.read(cell.text).map_err(|fault| match fault {
+            Fault::NotADate => cell.fault("which is not a date and a time in the file's spelling").remedy(ISO),
+            Fault::OutOfRange => cell.fault("outside the years 1970 to 2261").remedy("correct the row, or remove it"),
+            Fault::MixedZones => {
+                cell.fault("but only some timestamps have a time zone").remedy("give all of them an offset, or none")
+            }
+            Fault::AmbiguousOrder => cell
+                .fault("in which day, month and year can be told apart in several ways")
+                .remedy(if self.numbers == Numbers::Json {
+                    ISO.into()
+                } else {
+                    mapping("date_order", &["dmy", "mdy", "ymd"])
+                }),
+        })
+    }
+
+    fn nanos(&mut self, cell: &Cell, unit_option: &str) -> Result<i64> {
+        cell.check_unshortened()?;
+        let (scale, factor) = match cell.unit {
+            Some(TimeUnit::Days) => (11, 864),
+            Some(TimeUnit::Seconds) => (9, 1),
+            Some(TimeUnit::Milliseconds) => (6, 1),
+            Some(TimeUnit::Microseconds) => (3, 1),
+            Some(TimeUnit::Nanoseconds) | None => (0, 1),
+        };
+        let Some(number) = self.number(cell, scale, |_| true)? else {
+            return Err(cell
+                .fault("which is not a time")
+                .remedy("write a bare number, or a date with its time of day"));
+        };
+        if cell.unit.is_none() {
+            return Err(cell.fault("in an unknown unit").remedy(if self.numbers == Numbers::Json {
+                "end the key with its unit: `_s`, `_ms`, `_us` or `_ns`".into()
+            } else {
+                mapping(unit_option, &["s", "ms", "us", "ns", "days"])
+            }));
+        }
+        if number < 0 {
+            return Err(cell.fault("and a time cannot be negative").remedy("correct the row, or remove it"));
+        }
+        i64::try_from(number.saturating_mul(factor)).map_err(|_| {
+            cell.fault("above the limit of 292 years")
+                .remedy("if its unit is a smaller one, end its name with that: `_ms`, `_us` or `_ns`")
+        })
+    }
+
+    #[inline]
+    fn whole(&mut self, cell: &Cell) -> Result<i128> {
+        if let Some(plain) = number::digits(cell.text) {
+            return Ok(plain.into());
+        }
+        let number = self.number(cell, 0, |number| number.exact)?;
+        number.ok_or_else(|| cell.fault("not a whole number").remedy("correct the row, or remove it"))
+    }
+
+    /// None if no reading of the cell is a number that `suits`.
+    fn number(&mut self, cell: &Cell, scale: i32, suits: fn(&Scaled) -> bool) -> Result<Option<i128>> {
+        let value = |number: Option<Scaled>| number.filter(suits).map(|number| number.value);
+        let read = |mark| value(number::scaled_in_locale(cell.text, scale, mark));
+        let plain = number::scaled(cell.text, scale);
+        let has_point = cell.text.contains(&b'.');
+        let (mark, number) = match self.numbers {
+            Numbers::Json => return Ok(value(plain)),
+            _ if plain.is_some() && !has_point => return Ok(value(plain)),
+            Numbers::PointLikely | Numbers::Marked(DecimalMark::Point) if plain.is_some() => {
+                (DecimalMark::Point, value(plain))
+            }
+            Numbers::Marked(mark) => (mark, read(mark)),
+            Numbers::PointLikely | Numbers::Either => match (read(DecimalMark::Point), read(DecimalMark::Comma)) {
+                (point, comma) if point == comma => return Ok(point),
+                (point, None) => (DecimalMark::Point, point),
+                (None, comma) => (DecimalMark::Comma, comma),
+                _ => {
+                    return Err(cell
+                        .fault("in which the mark may start a fraction or group thousands")
+                        .remedy(mapping("decimal_mark", &["point", "comma"])));
+                }
+            },
+        };
+        if number.is_some() {
+            self.numbers = Numbers::Marked(mark);
+            return Ok(number);
+        }
+        let (this, other) = match mark {
+            DecimalMark::Point => ("point", DecimalMark::Comma),
+            DecimalMark::Comma => ("comma", DecimalMark::Point),
+        };
+        match read(other) {
+            None => Ok(None),
+            Some(_) => Err(cell
+                .fault(&format!("which does not fit a file with a decimal {this}"))
+                .remedy(format!("correct the row, or {}", mapping("decimal_mark", &["point", "comma"])))),
+        }
+    }
+}
+
+/// The remedy of setting a key of the column mapping, in a scenario or on the command line.
+pub fn mapping(key: &str, values: &[&str]) -> String {
+    let choices = if values.len() > 1 { format!("; the choices are {}", values.join(", ")) } else { String::new() };
+    let value = values[0];
+    format!(
+        "set `columns: {{{key}: {value}}}` in the workload, or give `inspect` the flag `--columns {key}={value}`{choices}"
+    )
+}
+
+#[cold]
+fn no_length(cells: &Cells, length: Field) -> Error {
+    let key = if length == Field::InputTokens { "input_length" } else { "output_length" };
+    match cells.get(Field::Text) {
+        Some(text) if length == Field::InputTokens => {
+            Error::new(format!("{} gives the prompt as text, and servesim has no tokenizer", quote(text.name)))
+                .remedy("add `input_length` or `input_ids`, from the model's tokenizer")
+        }
+        _ => Error::new(format!("the row has no `{key}`")).remedy("add it, or correct its spelling"),
+    }
+}
+
+/// Reads `[1, 2, 3]` or `1 2 3`.
+fn list<T>(cell: &Cell, into: &mut Vec<T>, convert: impl Fn(i128) -> Option<T>, kind: &str) -> Result<()> {
+    let items = cell.text.strip_prefix(b"[").and_then(|rest| rest.strip_suffix(b"]")).unwrap_or(cell.text);
+    for item in items.split(|&byte| matches!(byte, b',' | b';' | b'|') || byte.is_ascii_whitespace()) {
+        if item.is_empty() {
+            continue;
+        }
+        let Some(id) = number::digits(item).map(i128::from).or_else(|| unusual_id(item)).and_then(&convert) else {
+            let problem = format!("{} holds {}, which is not a whole {kind} number", quote(cell.name), quote(item));
+            return Err(Error::new(problem).remedy("write a flat list of integers, such as [0, 1, 2]"));
+        };
+        if into.len() == MAX_TOKENS as usize {
+            return Err(cell.fault("above the limit of 100 million ids").remedy("correct the row, or remove it"));
+        }
+        into.push(id);
+    }
+    Ok(())
+}
+
+fn unusual_id(item: &[u8]) -> Option<i128> {
+    let item = item.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\"")).unwrap_or(item);
+    let id = number::scaled(item, 0).filter(|id| id.exact && !number::is_shortened(item))?.value;
+    // A larger id that has been through a double has lost its low bits.
+    let through_double = item.iter().any(|byte| matches!(byte, b'.' | b'e' | b'E'));
+    (!through_double || id.abs() <= 1 << 53).then_some(id)
+}
+
+/// Whether a value that we were going to ignore looks like a date or a Unix time.
+pub fn looks_like_time(text: &[u8]) -> bool {
+    let is_epoch = |seconds: Scaled| (1_400_000_000..2_200_000_000).contains(&seconds.value);
+    Dates::default().read(text) != Err(Fault::NotADate)
+        || [0, -3, -6, -9].into_iter().filter_map(|scale| number::scaled(text, scale)).any(is_epoch)
+}

@@ -1,0 +1,248 @@
+//! What the name of a CSV column or a JSON key means. Letter case, spaces and punctuation never matter.
+
+use super::{Format, TimeUnit};
+
+/// Something that a row can state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    Timestamp,
+    InputTokens,
+    OutputTokens,
+    HashIds,
+    InputIds,
+    OutputIds,
+    Session,
+    Delay,
+    Priority,
+    Ttft,
+    E2e,
+    Chat,
+    ParentChat,
+    SubRequests,
+    PauseAfter,
+    /// A prompt as text, which we cannot count.
+    Text,
+    /// Something that would change the result and that we do not model.
+    Unmodelled,
+}
+
+/// Each field's names. The first is the one that messages use.
+const NAMES: [(Field, &[&str]); Field::COUNT] = [
+    (Field::Timestamp, &["timestamp", "created_time", "arrived_at", "arrival_time", "arrival"]),
+    (
+        Field::InputTokens,
+        &[
+            "input_tokens",
+            "input_length",
+            "input_toks",
+            "prompt_tokens",
+            "context_tokens",
+            "request_tokens",
+            "num_prefill_tokens",
+        ],
+    ),
+    (
+        Field::OutputTokens,
+        &[
+            "output_tokens",
+            "output_length",
+            "output_toks",
+            "completion_tokens",
+            "generated_tokens",
+            "response_tokens",
+            "num_decode_tokens",
+        ],
+    ),
+    (Field::HashIds, &["hash_ids"]),
+    (Field::InputIds, &["input_ids", "input_tok_ids", "input_token_ids", "prompt_token_ids"]),
+    (Field::OutputIds, &["output_ids", "output_tok_ids", "output_token_ids"]),
+    (Field::Session, &["session", "session_id"]),
+    (Field::Delay, &["delay"]),
+    (Field::Priority, &["priority"]),
+    (Field::Ttft, &["ttft"]),
+    (Field::E2e, &["e2e"]),
+    (Field::Chat, &["chat_id"]),
+    (Field::ParentChat, &["parent_chat_id"]),
+    (Field::SubRequests, &["sub_requests"]),
+    (Field::PauseAfter, &["tool_duration"]),
+    (Field::Text, &["text_input", "messages", "payload", "prompt", "text", "texts"]),
+    (Field::Unmodelled, &["wait_for", "tool_wait_ms", "image", "images", "audio", "audios", "video", "videos"]),
+];
+
+impl Field {
+    pub const COUNT: usize = Self::Unmodelled as usize + 1;
+
+    pub fn name(self) -> &'static str {
+        NAMES[self as usize].1[0]
+    }
+
+    pub fn is_duration(self) -> bool {
+        matches!(self, Self::Delay | Self::Ttft | Self::E2e | Self::PauseAfter)
+    }
+
+    /// Whether a row that misspelled this field would be read wrongly without a word.
+    fn is_missed_silently(self) -> bool {
+        use Field::*;
+        matches!(
+            self,
+            Timestamp | HashIds | InputIds | OutputIds | Session | Delay | Priority | ParentChat | PauseAfter
+        )
+    }
+}
+
+/// What a name says about its values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Meaning {
+    Is(Field),
+    Misspells(Field),
+    /// Unknown, but perhaps the arrival time.
+    TimeLike,
+    /// Unknown, but about cached prefixes, which a user may expect to count.
+    CacheLike,
+    Unknown,
+}
+
+/// A column's or a key's name, reduced to lower-case words.
+pub struct Name {
+    words: Vec<String>,
+}
+
+impl Name {
+    pub fn new(text: &str) -> Self {
+        let mut spaced = String::new();
+        let mut previous = ' ';
+        // No name that we know is longer, and the comparisons below are quadratic.
+        for letter in text.chars().take(200) {
+            if previous.is_lowercase() && letter.is_uppercase() {
+                spaced.push(' ');
+            }
+            spaced.extend(letter.to_lowercase());
+            previous = letter;
+        }
+        let words = spaced.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());
+        Self { words: words.map(String::from).collect() }
+    }
+
+    pub fn is(&self, other: &str) -> bool {
+        self.words.concat() == Self::new(other).words.concat()
+    }
+
+    /// The unit that the name states, as `timestamp_ms` and `Time (s)` do.
+    pub fn unit(&self) -> Option<TimeUnit> {
+        self.suffix().or_else(|| self.is("arrived_at").then_some(TimeUnit::Seconds))
+    }
+
+    fn suffix(&self) -> Option<TimeUnit> {
+        time_unit(self.words.last()?)
+    }
+
+    /// The published format that calls its prompt lengths this, if any does.
+    pub fn format(&self) -> Option<Format> {
+        let formats = [
+            ("input_length", Format::Mooncake),
+            ("input_tokens", Format::Mooncake),
+            ("input_toks", Format::LlmServingSim),
+            ("context_tokens", Format::Azure),
+            ("request_tokens", Format::BurstGpt),
+            ("num_prefill_tokens", Format::Vidur),
+        ];
+        formats.into_iter().find(|(name, _)| self.is(name)).map(|(_, format)| format)
+    }
+
+    pub fn meaning(&self) -> Meaning {
+        let whole = self.words.concat();
+        let stem = self.words[..self.words.len() - usize::from(self.suffix().is_some())].concat();
+        let mut misspelled = None;
+        for (field, names) in NAMES {
+            let ours = if field == Field::Timestamp || field.is_duration() { &stem } else { &whole };
+            for name in names.iter().map(|name| name.replace('_', "")) {
+                if *ours == name {
+                    return Meaning::Is(field);
+                }
+                let slips = if name.len() < 10 { 1 } else { 2 };
+                if field.is_missed_silently()
+                    && ours.len().abs_diff(name.len()) <= slips
+                    && strsim::osa_distance(ours, &name) <= slips
+                {
+                    misspelled.get_or_insert(field);
+                }
+            }
+        }
+        match misspelled {
+            Some(field) => Meaning::Misspells(field),
+            None if self.is_time_like(&stem) => Meaning::TimeLike,
+            None if self.mentions(&["prefix", "cache", "hash"]) => Meaning::CacheLike,
+            None => Meaning::Unknown,
+        }
+    }
+
+    fn is_time_like(&self, stem: &str) -> bool {
+        const WORDS: [&str; 10] = ["t", "ts", "at", "dt", "when", "sent", "offset", "gap", "iat", "interval"];
+        self.suffix().is_some()
+            || self.words.iter().any(|word| WORDS.contains(&word.as_str()) || word.ends_with("time"))
+            || self
+                .mentions(&["time", "date", "stamp", "arriv", "start", "creat", "receiv", "submit", "epoch", "clock"])
+            || self.mentions(&["interarriv", "elapsed", "minute", "hour", "unix", "utc"])
+            || strsim::osa_distance(stem, "timestamp") <= 3
+    }
+
+    /// Whether the name says that it counts or numbers things, so that rising values are no sign of a clock.
+    pub fn is_tally(&self) -> bool {
+        self.words.is_empty() || self.mentions(&["id", "index", "row", "unnamed", "tok", "len", "total", "ratio"])
+    }
+
+    fn mentions(&self, beginnings: &[&str]) -> bool {
+        self.words.iter().any(|word| beginnings.iter().any(|beginning| word.starts_with(beginning)))
+    }
+}
+
+/// The unit that a lower-case word stands for.
+pub fn time_unit(word: &str) -> Option<TimeUnit> {
+    match word {
+        "s" | "sec" | "secs" | "seconds" => Some(TimeUnit::Seconds),
+        "ms" | "msec" | "millis" | "milliseconds" => Some(TimeUnit::Milliseconds),
+        "us" | "µs" | "μs" | "usec" | "micros" | "microseconds" => Some(TimeUnit::Microseconds),
+        "ns" | "nsec" | "nanos" | "nanoseconds" => Some(TimeUnit::Nanoseconds),
+        _ => None,
+    }
+}
+
+/// The warning for a `CacheLike` name in a file that has no ids.
+pub fn unread_prefixes(name: &str) -> String {
+    format!(
+        "{} is not read, so prompts share nothing; only `hash_ids` and token ids state prefixes",
+        super::quote(name)
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_means_its_field_in_any_case() {
+        for (place, (field, names)) in NAMES.into_iter().enumerate() {
+            assert_eq!(field as usize, place);
+            for name in names {
+                for spelling in [name.to_string(), name.to_uppercase(), name.replace('_', " "), name.replace('_', "")] {
+                    assert_eq!(Name::new(&spelling).meaning(), Meaning::Is(field), "{spelling}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_unit_is_a_word_of_its_own() {
+        let units = ["Timestamp (ms)", "arrivalTimeNs", "ARRIVAL_S", "arrivals"].map(|name| Name::new(name).unit());
+        assert_eq!(units, [Some(TimeUnit::Milliseconds), Some(TimeUnit::Nanoseconds), Some(TimeUnit::Seconds), None]);
+    }
+
+    #[test]
+    fn unknown_names_are_sorted_by_what_they_might_be() {
+        let meaning = |name| Name::new(name).meaning();
+        assert_eq!(meaning("timestmap"), Meaning::Misspells(Field::Timestamp));
+        assert_eq!(meaning("hash_id"), Meaning::Misspells(Field::HashIds));
+        assert_eq!(["ts", "sent_at", "DateTime", "timstmp"].map(meaning), [Meaning::TimeLike; 4]);
+        assert_eq!(["request_id", "pd_ratio", "sentiment", "Model", ""].map(meaning), [Meaning::Unknown; 5]);
+    }
+}

@@ -1,0 +1,121 @@
+//! The result file of `vllm bench serve --save-result --save-detailed`: parallel arrays with one entry a request, in
+//! seconds. `--append-result` adds further runs, one a line.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use servesim_sim::{Error, Result, Span};
+
+use super::records::{Records, replace_python_constants};
+use super::run::{self, Request, Run};
+use super::{cell, malformed, unquoted};
+use crate::trace::cells::Spelling;
+use crate::trace::{Format, TimeUnit, quote};
+
+type Array<'a> = Option<Vec<&'a RawValue>>;
+
+#[derive(Deserialize)]
+struct Results<'a> {
+    #[serde(borrow)]
+    input_lens: Array<'a>,
+    output_lens: Array<'a>,
+    start_times: Array<'a>,
+    ttfts: Array<'a>,
+    itls: Array<'a>,
+    latencies: Array<'a>,
+    num_prompts: Option<&'a RawValue>,
+    request_rate: Option<&'a RawValue>,
+    max_concurrency: Option<&'a RawValue>,
+}
+
+pub fn read(mut records: Records, benchmark: Option<u32>) -> Result<Run> {
+    let mut runs = Vec::new();
+    while records.advance()? {
+        let mut text = records.text().to_vec();
+        replace_python_constants(&mut text);
+        let results: Results = serde_json::from_slice(&text).map_err(|cause| records.blame(malformed(&cause)))?;
+        // A run that was not chosen may be a summary only.
+        runs.push((results.describe(), results.run(records.line()).map_err(|error| records.blame(error))));
+    }
+    run::choose(runs, benchmark, |(description, _)| description.clone())?.1
+}
+
+impl Results<'_> {
+    fn describe(&self) -> String {
+        let settings = [
+            ("num_prompts", self.num_prompts),
+            ("request_rate", self.request_rate),
+            ("max_concurrency", self.max_concurrency),
+        ];
+        let stated =
+            settings.into_iter().filter_map(|(name, value)| Some(format!("{name} {}", quote(unquoted(value?)))));
+        stated.collect::<Vec<_>>().join(", ")
+    }
+
+    fn run(&self, line: u64) -> Result<Run> {
+        let Some(inputs) = &self.input_lens else {
+            return Err(Error::new("this result of `vllm bench serve` is a summary, and lists no requests")
+                .remedy("run the benchmark again with `--save-result --save-detailed`"));
+        };
+        let Some(outputs) = &self.output_lens else {
+            return Err(Error::new(
+                "the result has no `output_lens`, as for embeddings or reranking, which are not modelled",
+            )
+            .remedy("benchmark a completions or chat endpoint"));
+        };
+        let arrays = [
+            ("output_lens", &self.output_lens),
+            ("start_times", &self.start_times),
+            ("ttfts", &self.ttfts),
+            ("itls", &self.itls),
+            ("latencies", &self.latencies),
+        ];
+        for (name, length) in arrays.into_iter().filter_map(|(name, array)| Some((name, array.as_ref()?.len()))) {
+            if length != inputs.len() {
+                let problem = format!("`input_lens` has {} entries, and `{name}` {length}", inputs.len());
+                return Err(Error::new(problem).remedy("use the file as vLLM wrote it"));
+            }
+        }
+        let mut spelling = Spelling::json();
+        let requests = inputs.iter().zip(outputs).enumerate().map(|(place, (input, output))| {
+            let request = self.request(place, input, output, &mut spelling);
+            request
+                .map(|request| Request { line, ..request })
+                .map_err(|error| Error::new(format!("request {place}: {error}")))
+        });
+        let requests = requests.collect::<Result<Vec<_>>>()?.into_iter();
+        Ok(Run { format: Format::VllmBench, has_arrivals: self.start_times.is_some(), requests, caveats: Vec::new() })
+    }
+
+    fn request(&self, place: usize, input: &RawValue, output: &RawValue, spelling: &mut Spelling) -> Result<Request> {
+        let output_tokens = spelling.tokens(&cell("output_lens", output, None))?;
+        if output_tokens == 0 {
+            return Ok(Request::default());
+        }
+        let input_tokens = spelling.tokens(&cell("input_lens", input, None))?;
+        let seconds = |name, value| cell(name, value, Some(TimeUnit::Seconds));
+        let start = self
+            .start_times
+            .as_ref()
+            .map(|times| spelling.instant(&seconds("start_times", times[place])))
+            .transpose()?;
+        let mut span = |name, value| spelling.span(&seconds(name, value));
+        let ttft = self.ttfts.as_ref().map(|ttfts| span("ttfts", ttfts[place])).transpose()?;
+        // Older versions do not save the latency. It is the time to the last chunk, so the gaps add up to it.
+        let e2e = match (&self.latencies, &self.itls, ttft) {
+            (Some(latencies), ..) => Some(span("latencies", latencies[place])?),
+            (None, Some(itls), Some(ttft)) => {
+                let gaps: Vec<&RawValue> =
+                    serde_json::from_str(itls[place].get()).map_err(|cause| malformed(&cause))?;
+                Some(gaps.into_iter().try_fold(ttft, |sum: Span, gap| span("itls", gap).map(|gap| sum + gap))?)
+            }
+            _ => None,
+        };
+        Ok(Request {
+            arrival: start,
+            input_tokens,
+            output_tokens,
+            measured: run::measured(ttft, e2e),
+            ..Request::default()
+        })
+    }
+}

@@ -1,0 +1,200 @@
+//! Finds a table's header, below any title, and works out what its columns hold.
+
+use servesim_sim::{Error, Result, nearest};
+
+use super::records::{Record, Splitter};
+use crate::trace::cells::mapping;
+use crate::trace::fields::{Field, Meaning, Name};
+use crate::trace::lines::Lines;
+use crate::trace::{Columns, Format, TimeUnit, json, quote};
+
+/// How many lines that are not blank may stand above the header.
+const MAX_TITLE_LINES: usize = 50;
+const MAX_HEADER_BYTES: usize = 1 << 16;
+const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+
+/// A column that is read.
+pub struct Column {
+    pub place: usize,
+    pub field: Field,
+    pub unit: Option<TimeUnit>,
+}
+
+pub struct Header {
+    pub line: u64,
+    pub separator: u8,
+    /// Up to the last column that has a name.
+    pub names: Vec<String>,
+    pub meanings: Vec<Meaning>,
+}
+
+impl Header {
+    /// The first line, from the current one on, that names both lengths under some separator.
+    pub fn find(lines: &mut Lines, columns: &Columns) -> Result<Self> {
+        let mut splitters = SEPARATORS.map(|separator| (separator, Splitter::new(separator)));
+        let first_line = lines.number();
+        let mut closest: Option<Self> = None;
+        for _ in 0..=MAX_TITLE_LINES {
+            if json::starts(lines.text()) {
+                return Err(Error::new("text stands above the JSON")
+                    .line(first_line)
+                    .remedy("remove it: JSON has no comments"));
+            }
+            let text = &lines.text()[..lines.text().len().min(MAX_HEADER_BYTES)];
+            for (separator, splitter) in &mut splitters {
+                let header = Self::new(&splitter.split(text), lines.number(), *separator);
+                if header.missing_lengths(columns).next().is_none() {
+                    if text.len() < lines.text().len() {
+                        let problem = "the header is longer than the limit of 64KiB";
+                        return Err(Error::new(problem)
+                            .line(header.line)
+                            .remedy("remove the columns that are not read"));
+                    }
+                    return Ok(header);
+                }
+                if closest.as_ref().is_none_or(|closest| header.likeness(columns) > closest.likeness(columns)) {
+                    closest = Some(header);
+                }
+            }
+            if !lines.advance_past_blanks()? {
+                break;
+            }
+        }
+        let closest = closest.expect("at least one line was tried");
+        let missing = closest.missing_lengths(columns).next().expect("it would have been the header");
+        Err(closest.no_column(missing, columns))
+    }
+
+    fn new(record: &Record, line: u64, separator: u8) -> Self {
+        let width = (0..record.len()).rfind(|&place| !record.cell(place).is_empty()).map_or(0, |last| last + 1);
+        let names: Vec<_> = (0..width).map(|place| String::from_utf8_lossy(record.cell(place)).into_owned()).collect();
+        let meanings = names.iter().map(|name| Name::new(name).meaning()).collect();
+        Self { line, separator, names, meanings }
+    }
+
+    /// Ranks the lines that are not a usable header, to blame the one that was meant as one.
+    fn likeness(&self, columns: &Columns) -> (usize, usize) {
+        let words = self.names.iter().filter(|name| name.starts_with(char::is_alphabetic)).count();
+        (2 - self.missing_lengths(columns).count(), words)
+    }
+
+    fn missing_lengths(&self, columns: &Columns) -> impl Iterator<Item = Field> {
+        [(Field::InputTokens, Field::InputIds), (Field::OutputTokens, Field::OutputIds)]
+            .into_iter()
+            .filter(|&(length, ids)| self.places(length, columns).is_empty() && self.places(ids, columns).is_empty())
+            .map(|(length, _)| length)
+    }
+
+    /// The columns that the mapping names for a field or, if it names none, whose own names mean it.
+    fn places(&self, field: Field, columns: &Columns) -> Vec<usize> {
+        match mapped(columns, field) {
+            Some(wanted) => self.places_named(wanted),
+            None => {
+                let taken: Vec<_> = columns.named().flat_map(|(_, name)| self.places_named(name)).collect();
+                (0..self.names.len())
+                    .filter(|at| self.meanings[*at] == Meaning::Is(field) && !taken.contains(at))
+                    .collect()
+            }
+        }
+    }
+
+    fn places_named(&self, wanted: &str) -> Vec<usize> {
+        let matching = |is: &dyn Fn(&str) -> bool| (0..self.names.len()).filter(|&at| is(&self.names[at])).collect();
+        if is_none(wanted) {
+            Vec::new()
+        } else if self.names.iter().any(|name| name == wanted) {
+            matching(&|name| name == wanted)
+        } else {
+            let wanted = Name::new(wanted);
+            matching(&|name| !name.is_empty() && wanted.is(name))
+        }
+    }
+
+    /// The table's format, and the columns to read.
+    pub fn resolve(&self, columns: &Columns) -> Result<(Format, Vec<Column>)> {
+        use Field::*;
+        let mut read: Vec<Column> = Vec::new();
+        for field in
+            [Timestamp, InputTokens, OutputTokens, HashIds, InputIds, OutputIds, Session, Delay, Priority, Ttft, E2e]
+        {
+            match self.places(field, columns)[..] {
+                [] if mapped(columns, field).is_some_and(|name| !is_none(name)) => {
+                    return Err(self.no_column(field, columns));
+                }
+                [] => {}
+                [place] if read.iter().any(|other| other.place == place) => {
+                    let problem = format!("`columns` names {} twice", quote(&self.names[place]));
+                    return Err(Error::new(problem).remedy("give each field a column of its own"));
+                }
+                [place] => read.push(Column { place, field, unit: Name::new(&self.names[place]).unit() }),
+                [first, second, ..] => {
+                    let (first, second) = (quote(&self.names[first]), quote(&self.names[second]));
+                    let problem = format!("both {first} and {second} could be the column of `{}`", field.name());
+                    return Err(Error::new(problem).remedy("rename one of them, or name the other under `columns`"));
+                }
+            }
+        }
+        read.extend(self.places(Unmodelled, columns).into_iter().map(|place| Column {
+            place,
+            field: Unmodelled,
+            unit: None,
+        }));
+        self.check_spelling(&read, columns)?;
+
+        let prompts = read.iter().find(|column| column.field == InputTokens);
+        let format = prompts.and_then(|column| Name::new(&self.names[column.place]).format());
+        let format = format
+            .filter(|format| matches!(format, Format::Azure | Format::BurstGpt | Format::Vidur))
+            .unwrap_or(Format::Csv);
+        for column in &mut read {
+            if column.field == Timestamp {
+                let is_burstgpt = format == Format::BurstGpt && Name::new(&self.names[column.place]).is("timestamp");
+                column.unit = columns.time_unit.or(column.unit).or(is_burstgpt.then_some(TimeUnit::Seconds));
+            } else if column.field.is_duration() {
+                // One unit for three columns must not overrule what one of them says of itself.
+                column.unit = column.unit.or(columns.duration_unit);
+            }
+        }
+        Ok((format, read))
+    }
+
+    fn check_spelling(&self, read: &[Column], columns: &Columns) -> Result<()> {
+        for place in self.unread(read) {
+            if let Meaning::Misspells(field) = self.meanings[place]
+                && mapped(columns, field).is_none()
+                && read.iter().all(|column| column.field != field)
+            {
+                let problem = format!("{} looks like a misspelling of `{}`", quote(&self.names[place]), field.name());
+                return Err(Error::new(problem).remedy("correct it, or rename the column if it holds something else"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn unread(&self, read: &[Column]) -> impl Iterator<Item = usize> {
+        (0..self.names.len()).filter(|&place| read.iter().all(|column| column.place != place))
+    }
+
+    fn no_column(&self, field: Field, columns: &Columns) -> Error {
+        let names = || self.names.iter().map(String::as_str);
+        let listed: Vec<_> = names().take(12).map(quote).collect();
+        let listed = listed.join(", ") + if self.names.len() > listed.len() { ", …" } else { "" };
+        let error = match mapped(columns, field) {
+            Some(wanted) => Error::new(format!("no column is named {}; there are {listed}", quote(wanted))).remedy(
+                nearest(wanted, names())
+                    .map_or("name one of them".into(), |near| format!("did you mean {}?", quote(near))),
+            ),
+            None => Error::new(format!("no column is known to hold `{}`; there are {listed}", field.name()))
+                .remedy(format!("the table needs a header; to name the column, {}", mapping(field.name(), &["NAME"]))),
+        };
+        error.line(self.line)
+    }
+}
+
+pub fn mapped(columns: &Columns, field: Field) -> Option<&str> {
+    columns.named().find(|(named, _)| *named == field).map(|(_, name)| name)
+}
+
+pub fn is_none(name: &str) -> bool {
+    name.eq_ignore_ascii_case("none")
+}
