@@ -119,7 +119,9 @@ impl Name {
             spaced.extend(letter.to_lowercase());
             previous = letter;
         }
-        let words = spaced.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());
+        // A letter in another encoding arrives as the replacement character.
+        let is_letter = |letter: char| letter.is_alphanumeric() || letter == char::REPLACEMENT_CHARACTER;
+        let words = spaced.split(|letter| !is_letter(letter)).filter(|word| !word.is_empty());
         Self { words: words.map(String::from).collect() }
     }
 

@@ -11,6 +11,7 @@ use crate::trace::{Columns, Format, TimeUnit, json, quote};
 /// How many lines that are not blank may stand above the header.
 const MAX_TITLE_LINES: usize = 50;
 const MAX_HEADER_BYTES: usize = 1 << 16;
+const MAX_COLUMNS: usize = 2000;
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
 /// A column that is read.
@@ -42,10 +43,11 @@ impl Header {
             }
             let text = &lines.text()[..lines.text().len().min(MAX_HEADER_BYTES)];
             for (separator, splitter) in &mut splitters {
-                let header = Self::new(&splitter.split(text), lines.number(), *separator);
+                let record = splitter.split(text);
+                let header = Self::new(&record, lines.number(), *separator);
                 if header.missing_lengths(columns).next().is_none() {
-                    if text.len() < lines.text().len() {
-                        let problem = "the header is longer than the limit of 64KiB";
+                    if text.len() < lines.text().len() || !record.is_blank_from(MAX_COLUMNS) {
+                        let problem = "the header is above the limit of 2,000 columns or 64KiB";
                         return Err(Error::new(problem)
                             .line(header.line)
                             .remedy("remove the columns that are not read"));
@@ -66,7 +68,9 @@ impl Header {
     }
 
     fn new(record: &Record, line: u64, separator: u8) -> Self {
-        let width = (0..record.len()).rfind(|&place| !record.cell(place).is_empty()).map_or(0, |last| last + 1);
+        let width = (0..record.len().min(MAX_COLUMNS))
+            .rfind(|&place| !record.cell(place).is_empty())
+            .map_or(0, |last| last + 1);
         let names: Vec<_> = (0..width).map(|place| String::from_utf8_lossy(record.cell(place)).into_owned()).collect();
         let meanings = names.iter().map(|name| Name::new(name).meaning()).collect();
         Self { line, separator, names, meanings }
