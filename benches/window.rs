@@ -27,23 +27,37 @@ const ONE_RUN: usize = 2_000_000;
 const LAYOUT: Layout = Layout { workloads: 1, replicas: 64, window: None };
 const END: SimTime = SimTime(3_600 * Span::SECOND.0);
 
-/// An hour of a busy fleet. Nine events in ten are a step's gaps between tokens, which grow with its batch. The rest are
-/// requests' latencies from 16 ms to 33 s, of which one in fifty is an error. Each is up to 50 ms out of order.
-fn fleet_hour(events: usize) -> Vec<TraceEvent> {
-    let event = |index: u64| {
-        let draw = |field: u64, bound: u64| xxh3_64(&(index << 3 | field).to_le_bytes()) % bound;
-        let (metric, value, weight) = if draw(0, 10) > 0 {
-            let batch = 1 + draw(1, 64);
-            (Metric::Itl, 8_000_000 + 100_000 * batch + draw(2, 500_000), batch as u32)
-        } else {
-            let metric = [Metric::Ttft, Metric::Tpot, Metric::E2e, Metric::Queue][draw(1, 4) as usize];
-            let latency = (16_000_000 + draw(2, 16_000_000)) << draw(3, 11);
-            (metric, if draw(4, 50) == 0 { TraceEvent::ERROR } else { latency }, 1)
-        };
-        let at = (END.0 / events as u64 * index).saturating_sub(draw(5, 50_000_000));
-        TraceEvent { at, value, weight, replica: draw(6, LAYOUT.replicas as u64) as u16, workload: 0, metric }
-    };
-    (0..events as u64).map(event).collect()
+/// An hour of a busy fleet. A replica reports a stretch of up to 100 decode steps at once, each a little slower than the
+/// last as its batch's context grows. Every other stretch ends a request, with latencies from 16 ms to 33 s, or, one time
+/// in fifty, with errors.
+fn fleet_hour(length: usize) -> Vec<TraceEvent> {
+    let mut events = Vec::with_capacity(length);
+    while events.len() < length {
+        let index = events.len() as u64;
+        let draw = |field: u64, bound: u64| xxh3_64(&(index << 8 | field).to_le_bytes()) % bound;
+        let now = END.0 / length as u64 * index;
+        let (replica, batch, steps) = (draw(0, LAYOUT.replicas as u64) as u16, 1 + draw(1, 16), 1 + draw(2, 100));
+        let event = |metric, at, value, weight| TraceEvent { at, value, weight, replica, workload: 0, metric };
+        let gap = 6_000_000 + 400_000 * batch + draw(3, 2_000_000);
+        events.extend((0..steps).map(|step| {
+            // One more token of Llama-3.1-8B's context takes an H100 about 46 ns to read.
+            event(Metric::Itl, now.saturating_sub((steps - step) * gap), gap + 46 * batch * step, batch as u32)
+        }));
+        if draw(4, 2) == 0 {
+            events.extend([Metric::Ttft, Metric::Tpot, Metric::E2e, Metric::Queue].map(|metric| {
+                let latency = (16_000_000 + draw(8 + metric as u64, 16_000_000)) << draw(16 + metric as u64, 11);
+                event(metric, now, if draw(5, 50) == 0 { TraceEvent::ERROR } else { latency }, 1)
+            }));
+        }
+    }
+    events.truncate(length);
+    events
+}
+
+/// The same events with their stretches broken up, as if every replica reported every step on its own.
+fn interleaved(mut events: Vec<TraceEvent>) -> Vec<TraceEvent> {
+    events.sort_by_key(|event| event.at);
+    events
 }
 
 /// The shortest of three runs, in seconds.
@@ -76,7 +90,7 @@ fn fold(events: &[TraceEvent], passes: usize) -> Windows {
 }
 
 /// Each thread has a fold of its own, as simultaneous runs do.
-fn on_cpu(events: &[TraceEvent], threads: usize) -> Outcome {
+fn on_cpu(order: &str, events: &[TraceEvent], threads: usize) -> Outcome {
     let samples = samples_in(events) * PASSES as u64;
     let seconds = best(|| {
         thread::scope(|scope| {
@@ -86,7 +100,7 @@ fn on_cpu(events: &[TraceEvent], threads: usize) -> Outcome {
         });
         Ok(())
     })?;
-    report(&format!("cpu, threads: {threads}"), EVENTS, seconds);
+    report(&format!("cpu, {order}, threads: {threads}"), EVENTS, seconds);
     Ok(())
 }
 
@@ -170,8 +184,9 @@ fn main() -> Outcome {
     if let Some(path) = env::args().skip_while(|argument| argument != "--save").nth(1) {
         return save(&events, &path);
     }
-    on_cpu(&events, 1)?;
-    on_cpu(&events, thread::available_parallelism()?.get())?;
+    on_cpu("stretches", &events, 1)?;
+    on_cpu("stretches", &events, thread::available_parallelism()?.get())?;
+    on_cpu("interleaved", &interleaved(events.clone()), 1)?;
     through_actor(Device::Cpu, &one_run, 1)?;
     through_actor(Device::Cpu, &events, PASSES)?;
 

@@ -3,7 +3,7 @@
 use servesim_sim::SimTime;
 
 use super::grid::{Cell, Entity, Grid, OpenGrid};
-use super::latency::{Latency, OpenHistogram, bin_of};
+use super::latency::{Latency, OpenHistogram, bin_of, bin_width};
 use super::layout::{Layout, METRICS, row_of};
 use crate::trace_event::{Metric, TraceEvent};
 
@@ -21,32 +21,33 @@ impl Fold {
         Self { grid: OpenGrid::new(layout), histograms }
     }
 
-    pub fn add(&mut self, events: &[TraceEvent]) {
+    pub fn add(&mut self, mut events: &[TraceEvent]) {
         let Self { grid, histograms } = self;
         let workloads = histograms.len() / METRICS;
         // Most events fall in the same window as the one before, which saves them a division.
-        let (mut window, mut start, mut width) = (0, 0, 0);
-        for event in events.iter().filter(|event| event.weight > 0) {
-            if event.at < start || event.at - start >= width {
-                window = grid.reach(SimTime(event.at));
-                width = grid.width().0;
-                start = window as u64 * width;
+        let (mut window, mut times) = (0, Interval::EMPTY);
+        while let Some(first) = events.split_off_first() {
+            if first.weight == 0 {
+                continue;
             }
-            let weight = u64::from(event.weight);
-            let row = row_of(event.workload.into(), event.metric);
+            if !times.contains(first.at) {
+                window = grid.reach(SimTime(first.at));
+                times = Interval::new(window as u64 * grid.width().0, grid.width().0);
+            }
+            let weight = u64::from(first.weight);
+            let row = row_of(first.workload.into(), first.metric);
             let histogram = &mut histograms[row];
-            let mut count = |cell| {
-                grid.add(row, window, cell);
-                if event.replica != TraceEvent::NO_REPLICA {
-                    grid.add(row_of(workloads + usize::from(event.replica), event.metric), window, cell);
-                }
-            };
-            if event.value == TraceEvent::ERROR {
-                count(Cell { events: weight, errors: weight, latency_sum: 0 });
+            let cell = if first.value == TraceEvent::ERROR {
+                Cell { events: weight, errors: weight, latency_sum: 0 }
             } else {
-                count(Cell { events: weight, errors: 0, latency_sum: u128::from(event.value) * u128::from(weight) });
-                histogram.count(bin_of(event.value), weight);
-                histogram.raise_max(event.value);
+                let Streak { length, sum, max } = Streak::take(first, &mut events, times);
+                histogram.count(bin_of(first.value), length * weight);
+                histogram.raise_max(max);
+                Cell { events: length * weight, errors: 0, latency_sum: sum * u128::from(weight) }
+            };
+            grid.add(row, window, cell);
+            if first.replica != TraceEvent::NO_REPLICA {
+                grid.add(row_of(workloads + usize::from(first.replica), first.metric), window, cell);
             }
         }
     }
@@ -58,6 +59,58 @@ impl Fold {
             histogram.finish(grid.row(Entity::Workload(row / METRICS), Metric::ALL[row % METRICS]).iter().sum())
         });
         Windows { latencies: latencies.collect(), grid }
+    }
+}
+
+/// A range that takes one comparison to test.
+#[derive(Clone, Copy)]
+struct Interval {
+    start: u64,
+    length: u64,
+}
+
+impl Interval {
+    const EMPTY: Self = Self { start: 0, length: 0 };
+
+    /// It stops short of `u64::MAX`, so it never holds [`TraceEvent::ERROR`].
+    #[inline]
+    fn new(start: u64, length: u64) -> Self {
+        Self { start, length: length.min(u64::MAX - start) }
+    }
+
+    #[inline]
+    fn contains(self, value: u64) -> bool {
+        value.wrapping_sub(self.start) < self.length
+    }
+}
+
+/// Consecutive events of one weight that share their cells and their bin. A stretch of decode steps gives dozens, each
+/// a little slower than the last, and summing them in registers is several times faster than counting each.
+struct Streak {
+    length: u64,
+    sum: u128,
+    max: u64,
+}
+
+impl Streak {
+    /// Takes from `rest` the events that continue the streak of `first`, whose window spans `times`.
+    #[inline]
+    fn take(first: &TraceEvent, rest: &mut &[TraceEvent], times: Interval) -> Self {
+        let source = |event: &TraceEvent| (event.weight, event.replica, event.workload, event.metric);
+        let bin_width = bin_width(first.value);
+        let values = Interval::new(first.value & !(bin_width - 1), bin_width);
+        let mut streak = Self { length: 1, sum: first.value.into(), max: first.value };
+        while let [next, later @ ..] = *rest
+            && values.contains(next.value)
+            && times.contains(next.at)
+            && source(next) == source(first)
+        {
+            streak.length += 1;
+            streak.sum += u128::from(next.value);
+            streak.max = streak.max.max(next.value);
+            *rest = later;
+        }
+        streak
     }
 }
 

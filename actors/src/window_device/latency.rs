@@ -15,9 +15,21 @@ pub(super) const BINS: usize = bin_of(u64::MAX) + 1;
 /// Bins are allocated this many at a time, when the first of them is hit.
 const PAGE: usize = 256;
 
+/// How many of the lowest bits of `value` its bin ignores.
+#[inline]
+const fn dropped_bits(value: u64) -> u32 {
+    (value | 1 << OCTAVE_BITS).ilog2() - OCTAVE_BITS
+}
+
+/// A power of two, of which the bin's lowest value is a multiple.
+#[inline]
+pub(super) fn bin_width(value: u64) -> u64 {
+    1 << dropped_bits(value)
+}
+
 #[inline]
 pub(super) const fn bin_of(value: u64) -> usize {
-    let shift = (value | 1 << OCTAVE_BITS).ilog2() - OCTAVE_BITS;
+    let shift = dropped_bits(value);
     ((shift as usize) << OCTAVE_BITS) + (value >> shift) as usize
 }
 

@@ -45,7 +45,8 @@ pub struct Case {
 }
 
 impl Case {
-    /// Events come roughly in time order, and replicas join as time passes.
+    /// Events come roughly in time order, and replicas join as time passes. Half of them differ from the one before
+    /// in one field only, to start and to break streaks.
     pub fn random(seed: u64, length: u64) -> Self {
         let random = &mut Random::new(seed);
         let end = random.pick(&[0, SECOND, 200 * SECOND - 1, 200 * SECOND, 3_600 * SECOND, SimTime::HORIZON.0]);
@@ -70,7 +71,23 @@ impl Case {
                 metric: random.pick(&[Metric::Itl, other]),
             }
         };
-        Self { layout, events: (0..length).map(event).collect(), end: SimTime(end) }
+        let mut events: Vec<_> = (0..length).map(event).collect();
+        for index in 1..events.len() {
+            let (before, own) = (events[index - 1], events[index]);
+            let near_copies = [
+                TraceEvent { at: own.at, ..before },
+                TraceEvent { value: before.value.saturating_add(random.below(3)), ..before },
+                TraceEvent { value: before.value.saturating_sub(random.below(5_000)), ..before },
+                TraceEvent { weight: own.weight, ..before },
+                TraceEvent { replica: own.replica, ..before },
+                TraceEvent { workload: own.workload, ..before },
+                TraceEvent { metric: own.metric, ..before },
+            ];
+            if random.below(2) == 0 {
+                events[index] = random.pick(&near_copies);
+            }
+        }
+        Self { layout, events, end: SimTime(end) }
     }
 
     pub fn on_cpu(&self) -> Windows {
