@@ -27,9 +27,9 @@ const ONE_RUN: usize = 2_000_000;
 const LAYOUT: Layout = Layout { workloads: 1, replicas: 64, window: None };
 const END: SimTime = SimTime(3_600 * Span::SECOND.0);
 
-/// An hour of a busy fleet. A replica reports a stretch of up to 100 decode steps at once, each a little slower than the
-/// last as its batch's context grows. Every other stretch ends a request, with latencies from 16 ms to 33 s, or, one time
-/// in fifty, with errors.
+/// An hour of a busy fleet. A replica reports a stretch of up to 100 decode steps at once, each a little slower than
+/// the last as its batch's context grows. Half the stretches end a request, with latencies from 16 ms to 33 s or, one
+/// time in fifty, with errors.
 fn fleet_hour(length: usize) -> Vec<TraceEvent> {
     let mut events = Vec::with_capacity(length);
     while events.len() < length {

@@ -50,7 +50,7 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn load(shape: Shape) -> Result<Self> {
-        // SAFETY: this runs the driver library's initialisers, as any use of CUDA does. Without the check, cudarc panics.
+        // SAFETY: this runs the driver's initialisers, as any use of CUDA does. Without the check, cudarc panics.
         if !unsafe { sys::is_culib_present() } {
             return Err(Error::new("--device cuda needs an NVIDIA driver, and none is installed")
                 .remedy("use --device cpu, which gives the same results"));

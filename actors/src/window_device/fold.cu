@@ -53,7 +53,7 @@ __device__ inline u32 bin_of(u64 value) {
 }
 
 // A block's partial sums. A slot belongs for good to the first counter that hashes to it. Its sum is two words because
-// shared memory adds 32 bits natively, and 64 only by a compare-and-swap loop. It fills the 48 KiB that a block may have.
+// shared memory adds 32 bits natively, and 64 only by a compare-and-swap loop. It fills a block's 48 KiB.
 constexpr u32 SLOT_BITS = 12;
 constexpr u32 SLOTS = 1 << SLOT_BITS;
 constexpr u32 VACANT = ~0u;
@@ -99,7 +99,7 @@ __device__ inline void release(Cache& cache, u64* counters, const Tally& tally) 
     raise_max(&counters[tally.row], tally.max);
 }
 
-// Any number of blocks and threads gives the same counters. An event outside `shape` is skipped, which the host notices.
+// Any number of blocks and threads gives the same counters. An event outside `shape` is skipped; the host notices.
 extern "C" __global__ void __launch_bounds__(512)
     fold(const Event* __restrict__ events, u64 count, Shape shape, u64* counters) {
     __shared__ Cache cache;

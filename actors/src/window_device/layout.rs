@@ -40,7 +40,7 @@ impl Layout {
     /// The most cells of a requested width, counting the replicas at the start.
     pub const CELL_LIMIT: u64 = 20_000_000;
 
-    /// The width of a run that ends at `time`. It never falls as `time` grows, and is a multiple of every earlier width.
+    /// The width of a run that ends at `time`. It is a multiple of the width at every earlier time.
     pub fn width_at(&self, time: SimTime) -> Span {
         let most = self.most_windows();
         let fits = |width: &Span| time.0 / width.0 < most;
