@@ -113,3 +113,47 @@ fn readback(receipt: &Receipt) -> String {
         table(&["group", "type", "elements", "size"], &[0, 1], rows),
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use servesim_sim::plan::{Catalog, Deployment, Gpu, Plan, Quantization};
+
+    use super::*;
+
+    fn explanation(blocks: Option<u64>) -> Explanation {
+        let deployment = Deployment {
+            model: "llama-3.1-70b",
+            base: "".as_ref(),
+            gpu: &Gpu::Named("a100-80gb".into()),
+            tensor_parallel_size: 2,
+            pipeline_parallel_size: 1,
+            dtype: Default::default(),
+            quantization: Some(Quantization::ModeloptFp4),
+            kv_cache_dtype: Default::default(),
+        };
+        Plan::compile(Catalog::builtin(), &deployment).unwrap().explain(16, 0.9, blocks, 6).unwrap()
+    }
+
+    #[test]
+    fn a_plan_fits_a_terminal_and_says_why_a_kernel_was_rejected() {
+        let text = render(&explanation(None));
+        assert!(text.lines().all(|line| line.chars().count() <= 120), "{text}");
+        assert_eq!(text.matches("gemm-nvfp4: the GPU lacks fp4\n").count(), 1, "{text}");
+        for part in ["llama-3.1-70b on 2 x a100-80gb", "not calibrated", "mlp_all_reduce", "sampled_token_ranks"] {
+            assert!(text.contains(part), "{part} is missing from\n{text}");
+        }
+        assert!(!text.contains("more than the GPU has"));
+    }
+
+    #[test]
+    fn an_override_beyond_the_gpu_is_pointed_out() {
+        assert!(render(&explanation(Some(1_000_000))).contains("more than the GPU has"));
+    }
+
+    #[test]
+    fn names_cannot_drive_the_terminal() {
+        let mut plan = explanation(None);
+        (plan.gpu, plan.kernels[2].provider) = ("\x1b[2J".into(), "\x1b[2J".into());
+        assert!(!render(&plan).contains('\x1b'));
+    }
+}

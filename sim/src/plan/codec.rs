@@ -20,6 +20,11 @@ pub(super) fn fingerprint_of(value: &impl Serialize) -> Fingerprint {
     Fingerprint::of(canonical(value))
 }
 
+/// For types with optional fields or free-form values, which postcard's bytes would not tell apart.
+pub(super) fn fingerprint_of_fields(value: &impl Serialize) -> Fingerprint {
+    Fingerprint::of(serde_json::to_vec(value).expect("every key is text"))
+}
+
 fn canonical(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("every list has a known length")
 }

@@ -162,7 +162,7 @@ impl Datasheet {
 
     /// Of the numbers alone, so that a GPU is the same under any name.
     pub(super) fn fingerprint(&self) -> Fingerprint {
-        super::codec::fingerprint_of(&Self { name: None, ..self.clone() })
+        super::codec::fingerprint_of_fields(&Self { name: None, ..self.clone() })
     }
 }
 

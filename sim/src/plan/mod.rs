@@ -17,6 +17,8 @@ mod memory;
 mod model;
 mod precision;
 mod readback;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 

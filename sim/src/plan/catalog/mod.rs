@@ -5,6 +5,8 @@
 mod choose;
 mod entries;
 mod names;
+#[cfg(test)]
+mod tests;
 mod validate;
 
 use std::path::Path;
@@ -13,14 +15,15 @@ use std::sync::LazyLock;
 pub use entries::Version;
 
 use super::bounded::Name;
-use super::codec::fingerprint_of;
+use super::codec::fingerprint_of_fields;
 use super::device::{Datasheet, Gpu};
 use crate::{Error, Fingerprint, Result, files};
 use entries::Entries;
 
 const FORMAT: u32 = 1;
-/// Room for the most entries of every kind at once.
+// Room for the most entries of every kind at once.
 const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_YAML_NODES: usize = 2_000_000;
 const BUILT_IN: [&str; 3] = [
     include_str!("../../../data/gpus.yaml"),
     include_str!("../../../data/models.yaml"),
@@ -70,7 +73,7 @@ impl Catalog {
 
     /// The same for the same entries, in whatever order they were written.
     pub fn fingerprint(&self) -> Fingerprint {
-        fingerprint_of(&self.0)
+        fingerprint_of_fields(&self.0)
     }
 
     pub fn gpu_names(&self) -> impl Iterator<Item = &str> {
@@ -100,10 +103,13 @@ impl Catalog {
 }
 
 fn parse(text: &str) -> Result<Entries> {
-    let entries: Entries = serde_saphyr::from_str(text).map_err(|cause| {
-        let error = Error::new(cause.without_snippet().to_string()).remedy("docs/plan.md describes the catalog file");
-        cause.location().into_iter().fold(error, |error, place| error.line(place.line()))
-    })?;
+    let budget = serde_saphyr::budget! { max_nodes: MAX_YAML_NODES, max_events: 2 * MAX_YAML_NODES };
+    let entries: Entries = serde_saphyr::from_str_with_options(text, serde_saphyr::options! { budget: budget })
+        .map_err(|cause| {
+            let error =
+                Error::new(cause.without_snippet().to_string()).remedy("docs/plan.md describes the catalog file");
+            cause.location().into_iter().fold(error, |error, place| error.line(place.line()))
+        })?;
     if entries.format != FORMAT {
         return Err(Error::new(format!("the catalog has format {}, and this servesim reads {FORMAT}", entries.format))
             .remedy(format!("write it as docs/plan.md describes, with `format: {FORMAT}`")));

@@ -1,32 +1,12 @@
-//! How a checkpoint stores its weights: its dtype, its `quantization_config`, and the modules that one leaves out.
+//! How a checkpoint stores its weights: its dtype and its `quantization_config`.
 
-use std::collections::BTreeSet;
-
-use regex_lite::Regex;
-
+use super::Shape;
+use super::exclusions::{Exclusions, Projection};
 use super::fields::Fields;
-use super::{Attention, Shape};
 use crate::plan::precision::{Dtype, Element, Encoding, KvCacheDtype, Quantization, QuantizationFormat as Format};
 use crate::{Error, Result};
 
-/// Each is tried on every projection of every layer. Plain names have no limit.
-const MAX_PATTERNS: usize = 2048;
 const MAX_GROUP: u32 = 1 << 20;
-
-/// The matrices of a layer that a checkpoint can quantize or leave alone, each as a whole.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Projection {
-    /// With grouped attention, the fused queries, keys and values.
-    Query,
-    Latent,
-    KeyValue,
-    Output,
-    MlpUp,
-    MlpDown,
-    SharedUp,
-    SharedDown,
-    Experts,
-}
 
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
@@ -173,82 +153,4 @@ fn fp8_cache(config: Fields) -> Result<bool> {
         Some(scheme) if scheme == "none" => Ok(false),
         Some(_) => Err(not_modelled(config, key, "a KV cache quantized to anything but FP8")),
     }
-}
-
-/// The modules that a checkpoint keeps in 16 bits: dotted names, globs, or regular expressions after `re:`.
-struct Exclusions<'a> {
-    names: BTreeSet<&'a str>,
-    patterns: Vec<Regex>,
-}
-
-impl<'a> Exclusions<'a> {
-    fn read(config: Fields<'a>) -> Result<Self> {
-        let key = config.spelling(&["ignore", "exclude_modules", "modules_to_not_convert", "ignored_layers"]);
-        let (patterns, names): (Vec<&str>, Vec<&str>) =
-            config.texts(key)?.into_iter().partition(|entry| entry.starts_with("re:") || entry.contains('*'));
-        let fault =
-            |problem| config.error(key, problem).remedy("list those modules by name, or with fewer, simpler patterns");
-        if patterns.len() > MAX_PATTERNS {
-            return Err(fault(format!("`{key}` has more than the limit of {MAX_PATTERNS} patterns")));
-        }
-        let compile = |pattern: &str| {
-            let expression = match pattern.strip_prefix("re:") {
-                Some(expression) => format!("^(?:{expression})"),
-                None => format!("^{}$", regex_lite::escape(pattern).replace(r"\*", ".*")),
-            };
-            let mut builder = regex_lite::RegexBuilder::new(&expression);
-            builder.size_limit(1 << 14).build().map_err(|cause| fault(format!("cannot read `{pattern}`: {cause}")))
-        };
-        Ok(Self {
-            names: names.into_iter().collect(),
-            patterns: patterns.into_iter().map(compile).collect::<Result<_>>()?,
-        })
-    }
-
-    fn by_layer(&self, shape: &Shape) -> Vec<Vec<Projection>> {
-        if self.names.is_empty() && self.patterns.is_empty() {
-            return Vec::new();
-        }
-        let layer = |layer| {
-            let excluded =
-                |(_, modules): &(Projection, &[&str])| modules.iter().any(|module| self.cover(layer, module));
-            projections(shape, layer).into_iter().filter(excluded).map(|(projection, _)| projection).collect()
-        };
-        (0..shape.layers).map(layer).collect()
-    }
-
-    fn cover(&self, layer: u32, module: &str) -> bool {
-        ["model", "language_model.model", "model.language_model", "language_model"].iter().any(|root| {
-            let path = format!("{root}.layers.{layer}.{module}");
-            // A name covers a module if it is any run of the path's dotted parts, so `gate` is not `gate_proj`.
-            let dots = || path.match_indices('.').map(|(at, _)| at);
-            let mut starts = [0].into_iter().chain(dots().map(|at| at + 1));
-            let named = starts.any(|start| {
-                dots().chain([path.len()]).any(|end| end > start && self.names.contains(&path[start..end]))
-            });
-            named || self.patterns.iter().any(|pattern| pattern.is_match(&path))
-        })
-    }
-}
-
-/// A layer's projections, each with the names that checkpoints give its first module.
-fn projections(shape: &Shape, layer: u32) -> Vec<(Projection, &'static [&'static str])> {
-    use Projection::*;
-    let attention: &[(Projection, &[&str])] = match shape.attention {
-        Attention::Grouped { .. } => &[(Query, &["self_attn.q_proj", "self_attn.qkv_proj"])],
-        Attention::Latent { .. } => &[
-            (Query, &["self_attn.q_proj", "self_attn.q_b_proj"]),
-            (Latent, &["self_attn.kv_a_proj_with_mqa"]),
-            (KeyValue, &["self_attn.kv_b_proj"]),
-        ],
-    };
-    let feed_forward: &[(Projection, &[&str])] = match shape.has_experts(layer) {
-        false => &[(MlpUp, &["mlp.up_proj", "mlp.gate_up_proj"]), (MlpDown, &["mlp.down_proj"])],
-        true => &[
-            (SharedUp, &["mlp.shared_experts.up_proj", "mlp.shared_expert.up_proj"]),
-            (SharedDown, &["mlp.shared_experts.down_proj", "mlp.shared_expert.down_proj"]),
-            (Experts, &["mlp.experts.0.up_proj", "block_sparse_moe.experts.0.w1"]),
-        ],
-    };
-    [attention, &[(Output, &["self_attn.o_proj"])], feed_forward].concat()
 }

@@ -1,13 +1,15 @@
 //! Reads a model's sizes from the keys of a Hugging Face config.json.
 
+use std::collections::BTreeSet;
+
 use super::checkpoint::Checkpoint;
-use super::family::{Family, Layers, Missing, QkNorm};
+use super::family::{Family, QkNorm};
 use super::fields::Fields;
 use super::{Attention, Experts, Model, Shape, refusals};
 use crate::Result;
 
 // Each is several times the largest published. Together they keep every width within 32 bits.
-const MAX_LAYERS: u32 = 1024;
+const MAX_LAYERS: u32 = 512;
 const MAX_HEADS: u32 = 4096;
 const MAX_HEAD_DIM: u32 = 16_384;
 const MAX_WIDTH: u32 = 1 << 20;
@@ -19,14 +21,17 @@ const MAX_SHARED_EXPERTS: u32 = 64;
 pub fn read(top: Fields, quantization_file: Option<Fields>) -> Result<Model> {
     let text = top.nested("text_config")?.unwrap_or(top);
     let family = refusals::family(text)?;
-    let max_model_len = max_model_len(text)?;
-    refusals::check_window(text, family.sliding_window, max_model_len)?;
+    let max_model_len = max_model_len(text, family)?;
+    refusals::check_window(text, family.window, max_model_len)?;
+    if let Some(key) = family.must_state.iter().find(|key| !text.mentions(key)) {
+        return Err(text.missing(key));
+    }
 
     let layers = text.required("num_hidden_layers", MAX_LAYERS)?;
     let hidden = text.required("hidden_size", MAX_WIDTH)?;
     let heads = text.required("num_attention_heads", MAX_HEADS)?;
     let attention = attention(text, family, hidden, heads)?;
-    let experts = experts(text, family, layers)?;
+    let experts = experts(text, layers)?;
     let has_dense_layers = experts.as_ref().is_none_or(|experts| experts.in_layer.contains(&false));
     let intermediate = if has_dense_layers { text.required("intermediate_size", MAX_WIDTH)? } else { 0 };
     let tied = text.flag("tie_word_embeddings")?.or(top.flag("tie_word_embeddings")?);
@@ -49,7 +54,7 @@ pub fn read(top: Fields, quantization_file: Option<Fields>) -> Result<Model> {
 }
 
 fn attention(text: Fields, family: &Family, hidden: u32, heads: u32) -> Result<Attention> {
-    if family.layers == Layers::LatentAttention || text.get("kv_lora_rank").is_some() {
+    if text.get("kv_lora_rank").is_some() {
         return Ok(Attention::Latent {
             query_rank: text.count("q_lora_rank", 0, MAX_WIDTH)?.unwrap_or(0),
             kv_rank: text.required("kv_lora_rank", MAX_HEAD_DIM)?,
@@ -58,12 +63,10 @@ fn attention(text: Fields, family: &Family, hidden: u32, heads: u32) -> Result<A
             value_dim: text.required("v_head_dim", MAX_HEAD_DIM)?,
         });
     }
-    let size = |key, most, missing, derived: Option<u32>| match (text.get(key), missing, derived) {
-        (None, Missing::Is(size), _) if !text.mentions(key) => Ok(size),
-        (None, Missing::Derived, Some(size)) => Ok(size),
-        // An explicit null asks for the derived size in every family.
-        (None, _, Some(size)) if text.mentions(key) => Ok(size),
-        _ => text.required(key, most),
+    // Null asks for the derived size even where the family has a default.
+    let size = |key, most, default: Option<u32>, derived: Option<u32>| {
+        let default = default.filter(|_| !text.mentions(key));
+        text.count(key, 1, most)?.or(default).or(derived).ok_or_else(|| text.missing(key))
     };
     let kv_heads = size("num_key_value_heads", MAX_HEADS, family.kv_heads, Some(heads))?;
     if !heads.is_multiple_of(kv_heads) {
@@ -94,12 +97,12 @@ fn attention_vectors(text: Fields, family: &Family, attention: Attention, hidden
     Ok(biases + norms)
 }
 
-fn experts(text: Fields, family: &Family, layers: u32) -> Result<Option<Experts>> {
+fn experts(text: Fields, layers: u32) -> Result<Option<Experts>> {
     let count_key = text.spelling(&["num_experts", "num_local_experts", "n_routed_experts"]);
-    let active_key = "num_experts_per_tok";
     let count = match text.count(count_key, 0, MAX_EXPERTS)? {
         Some(0) => return Ok(None),
-        None if family.layers == Layers::Dense && text.get(active_key).is_none() => return Ok(None),
+        // Any other word of experts means that their number is missing, not that the model is dense.
+        None if !text.keys().any(|key| key.contains("expert") || key.starts_with("moe_")) => return Ok(None),
         _ => text.required(count_key, MAX_EXPERTS)?,
     };
     // Mixtral and its like have no dense MLP, and give the experts' width under that name.
@@ -111,7 +114,7 @@ fn experts(text: Fields, family: &Family, layers: u32) -> Result<Option<Experts>
     let leading = text.count("first_k_dense_replace", 0, MAX_LAYERS)?.unwrap_or(0);
     let frequency = text.count("moe_layer_freq", 1, MAX_LAYERS)?.unwrap_or(1);
     let sparse_step = text.count("decoder_sparse_step", 1, MAX_LAYERS)?.unwrap_or(1);
-    let dense = text.counts("mlp_only_layers")?;
+    let dense = BTreeSet::from_iter(text.counts("mlp_only_layers")?);
     let has_experts = |layer: u32| {
         layer >= leading
             && layer.is_multiple_of(frequency)
@@ -120,7 +123,7 @@ fn experts(text: Fields, family: &Family, layers: u32) -> Result<Option<Experts>
     };
     Ok(Some(Experts {
         count,
-        active: text.required(active_key, count)?,
+        active: text.required("num_experts_per_tok", count)?,
         intermediate,
         shared_intermediate: text.count(shared_key, 0, MAX_WIDTH)?.unwrap_or(shared_experts * intermediate),
         in_layer: (0..layers).map(has_experts).collect(),
@@ -128,7 +131,7 @@ fn experts(text: Fields, family: &Family, layers: u32) -> Result<Option<Experts>
 }
 
 /// As vLLM's `_get_and_verify_max_len` derives it when no length is given.
-fn max_model_len(text: Fields) -> Result<u32> {
+fn max_model_len(text: Fields, family: &Family) -> Result<u32> {
     const KEYS: [&str; 8] = [
         "max_position_embeddings",
         "n_positions",
@@ -141,11 +144,10 @@ fn max_model_len(text: Fields) -> Result<u32> {
     ];
     /// These leave the length in the config already scaled.
     const PRESCALED: [&str; 6] = ["su", "longrope", "llama3", "yarn", "deepseek_yarn", "deepseek_llama_scaling"];
-    const UNSTATED: u32 = 2048;
 
     let length = |key| text.count(key, 1, u32::MAX);
     let lengths: Vec<Option<u32>> = KEYS.into_iter().map(length).collect::<Result<_>>()?;
-    let stated = length("model_max_length")?.or(lengths.into_iter().flatten().min()).unwrap_or(UNSTATED);
+    let stated = length("model_max_length")?.or(lengths.into_iter().flatten().min()).unwrap_or(family.positions);
     let Some(rope) = text.nested(text.spelling(&["rope_scaling", "rope_parameters"]))? else { return Ok(stated) };
     match rope.text(rope.spelling(&["rope_type", "type"]))?.unwrap_or("default") {
         "longrope" | "su" => Ok(length("original_max_position_embeddings")?.unwrap_or(stated)),

@@ -1,7 +1,7 @@
 //! The model families whose layers are known, and what a config.json leaves unsaid about each.
 //!
 //! A config gives sizes, but only the modelling code says whether an MLP has a gate or what a missing key means. So a
-//! `model_type` that is not listed here is refused, not guessed. Defaults are those of Hugging Face Transformers.
+//! `model_type` that is not listed here is refused, not guessed. Defaults are those of Transformers 5.27.
 
 #[derive(Clone, Copy, Debug)]
 pub struct Family {
@@ -10,12 +10,16 @@ pub struct Family {
     pub qk_norm: QkNorm,
     /// Biases on queries, keys and values that no key of the config announces.
     pub qkv_bias: bool,
-    // What a missing key means.
+    pub window: Window,
+    /// Keys whose default in the library is one model's figure, which would be a guess for any other.
+    pub must_state: &'static [&'static str],
+    // What other missing keys mean.
     pub tied_embeddings: bool,
-    pub kv_heads: Missing,
-    pub head_dim: Missing,
-    pub sliding_window: Option<u32>,
-    pub layers: Layers,
+    pub positions: u32,
+    /// None for as many as there are heads.
+    pub kv_heads: Option<u32>,
+    /// None for a head's share of the hidden size.
+    pub head_dim: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,80 +30,103 @@ pub enum QkNorm {
     AcrossHeads,
 }
 
+/// When the family's attention has a sliding window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Missing {
-    /// As many KV heads as heads; a head as wide as its share of the hidden size.
-    Derived,
-    Is(u32),
-    /// The library's default is one model's figure, which would be a guess for any other.
-    Refused,
+pub enum Window {
+    WhenSized,
+    /// Unless `sliding_window` is null.
+    ByDefault,
+    /// Only with `use_sliding_window`.
+    WhenSwitchedOn,
 }
 
-/// The keys that a config of this family cannot do without.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Layers {
-    Dense,
-    Experts,
-    LatentAttention,
-}
+const KV_HEADS: &str = "num_key_value_heads";
+const EXPERT_WIDTH: &str = "moe_intermediate_size";
+const ACTIVE_EXPERTS: &str = "num_experts_per_tok";
+const SHARED_EXPERTS: &str = "n_shared_experts";
+const DENSE_LAYERS: &str = "first_k_dense_replace";
 
 const LLAMA: Family = Family {
     model_type: "llama",
     mlp_matrices: 3,
     qk_norm: QkNorm::None,
     qkv_bias: false,
+    window: Window::WhenSized,
+    must_state: &[],
     tied_embeddings: false,
-    kv_heads: Missing::Derived,
-    head_dim: Missing::Derived,
-    sliding_window: None,
-    layers: Layers::Dense,
+    positions: 2048,
+    kv_heads: None,
+    head_dim: None,
 };
-const GROUPED: Family = Family { kv_heads: Missing::Refused, ..LLAMA };
-const MISTRAL: Family = Family { kv_heads: Missing::Is(8), ..LLAMA };
-const QWEN2: Family = Family { qkv_bias: true, ..GROUPED };
-const QWEN3: Family = Family { qk_norm: QkNorm::PerHead, head_dim: Missing::Is(128), ..GROUPED };
-const QWEN3_MOE: Family = Family { head_dim: Missing::Derived, layers: Layers::Experts, ..QWEN3 };
-const DEEPSEEK: Family = Family { layers: Layers::LatentAttention, ..LLAMA };
+const GROUPED: Family = Family { must_state: &[KV_HEADS], ..LLAMA };
 const UNGATED: Family = Family { mlp_matrices: 2, ..LLAMA };
+const GLM: Family = Family { positions: 131_072, head_dim: Some(128), ..GROUPED };
+const MISTRAL: Family = Family { positions: 131_072, kv_heads: Some(8), ..LLAMA };
+const MIXTRAL: Family = Family { must_state: &[ACTIVE_EXPERTS], ..MISTRAL };
+const OLMO2: Family = Family { qk_norm: QkNorm::AcrossHeads, ..LLAMA };
+const QWEN: Family = Family { window: Window::WhenSwitchedOn, positions: 32_768, ..GROUPED };
+const QWEN2: Family = Family { qkv_bias: true, ..QWEN };
+const QWEN3: Family = Family { qk_norm: QkNorm::PerHead, head_dim: Some(128), ..QWEN };
+const QWEN3_MOE: Family = Family { must_state: &[KV_HEADS, ACTIVE_EXPERTS, EXPERT_WIDTH], head_dim: None, ..QWEN3 };
+const DEEPSEEK: Family = Family {
+    must_state: &["kv_lora_rank", "q_lora_rank", ACTIVE_EXPERTS, EXPERT_WIDTH, SHARED_EXPERTS, DENSE_LAYERS],
+    positions: 4096,
+    ..LLAMA
+};
 
 pub const FAMILIES: &[Family] = &[
-    LLAMA,
-    Family { model_type: "cohere", tied_embeddings: true, ..LLAMA },
-    Family { model_type: "deepseek_v2", ..DEEPSEEK },
+    Family { model_type: "cohere", tied_embeddings: true, positions: 8192, ..LLAMA },
+    Family { model_type: "deepseek_v2", positions: 2048, ..DEEPSEEK },
     Family { model_type: "deepseek_v3", ..DEEPSEEK },
-    Family { model_type: "gemma", tied_embeddings: true, head_dim: Missing::Is(256), ..GROUPED },
-    Family { model_type: "glm", head_dim: Missing::Is(128), ..GROUPED },
-    Family { model_type: "glm4", head_dim: Missing::Is(128), ..GROUPED },
-    Family { model_type: "glm4_moe", layers: Layers::Experts, ..GROUPED },
+    Family { model_type: "gemma", tied_embeddings: true, positions: 8192, head_dim: Some(256), ..GROUPED },
+    Family { model_type: "glm", ..GLM },
+    Family { model_type: "glm4", ..GLM },
+    Family {
+        model_type: "glm4_moe",
+        must_state: &[KV_HEADS, ACTIVE_EXPERTS, EXPERT_WIDTH, SHARED_EXPERTS, DENSE_LAYERS],
+        head_dim: None,
+        ..GLM
+    },
     Family { model_type: "gpt_neox", ..UNGATED },
     Family { model_type: "granite", ..LLAMA },
-    Family { model_type: "granitemoe", layers: Layers::Experts, ..LLAMA },
+    Family { model_type: "granitemoe", must_state: &[ACTIVE_EXPERTS], ..LLAMA },
     Family { model_type: "internlm2", ..LLAMA },
     Family { model_type: "kimi_k2", ..DEEPSEEK },
+    LLAMA,
     Family { model_type: "mimo", ..QWEN2 },
-    Family { model_type: "minimax_m2", qk_norm: QkNorm::AcrossHeads, head_dim: Missing::Is(128), ..QWEN3_MOE },
-    Family { model_type: "ministral3", head_dim: Missing::Is(128), ..MISTRAL },
-    Family { model_type: "mistral", sliding_window: Some(4096), ..MISTRAL },
-    Family { model_type: "mixtral", layers: Layers::Experts, ..MISTRAL },
-    Family { model_type: "nemotron", kv_heads: Missing::Refused, ..UNGATED },
+    Family {
+        model_type: "minimax_m2",
+        qk_norm: QkNorm::AcrossHeads,
+        positions: 196_608,
+        head_dim: Some(128),
+        ..MIXTRAL
+    },
+    Family { model_type: "ministral3", positions: 262_144, head_dim: Some(128), ..MISTRAL },
+    Family { model_type: "mistral", window: Window::ByDefault, ..MISTRAL },
+    Family { model_type: "mixtral", ..MIXTRAL },
+    Family { model_type: "nemotron", positions: 4096, ..UNGATED },
     Family { model_type: "olmo", ..LLAMA },
-    Family { model_type: "olmo2", qk_norm: QkNorm::AcrossHeads, ..LLAMA },
-    Family { model_type: "olmoe", qk_norm: QkNorm::AcrossHeads, layers: Layers::Experts, ..LLAMA },
+    Family { model_type: "olmo2", ..OLMO2 },
+    Family { model_type: "olmoe", must_state: &[ACTIVE_EXPERTS], positions: 4096, ..OLMO2 },
     Family { model_type: "phi", ..UNGATED },
-    Family { model_type: "phi3", ..LLAMA },
-    Family { model_type: "phimoe", layers: Layers::Experts, ..MISTRAL },
+    Family { model_type: "phi3", positions: 4096, ..LLAMA },
+    Family { model_type: "phimoe", ..MIXTRAL },
     Family { model_type: "qwen2", ..QWEN2 },
     Family { model_type: "qwen2_5_vl", ..QWEN2 },
-    Family { model_type: "qwen2_moe", layers: Layers::Experts, ..QWEN2 },
+    Family {
+        model_type: "qwen2_moe",
+        must_state: &[KV_HEADS, ACTIVE_EXPERTS, EXPERT_WIDTH, "shared_expert_intermediate_size"],
+        ..QWEN2
+    },
     Family { model_type: "qwen2_vl", ..QWEN2 },
     Family { model_type: "qwen3", ..QWEN3 },
     Family { model_type: "qwen3_moe", ..QWEN3_MOE },
-    Family { model_type: "qwen3_vl", ..QWEN3 },
-    Family { model_type: "qwen3_vl_moe", ..QWEN3_MOE },
-    Family { model_type: "seed_oss", head_dim: Missing::Is(128), ..GROUPED },
-    Family { model_type: "smollm3", tied_embeddings: true, ..GROUPED },
-    Family { model_type: "stablelm", ..GROUPED },
-    Family { model_type: "starcoder2", tied_embeddings: true, kv_heads: Missing::Refused, ..UNGATED },
+    Family { model_type: "qwen3_vl", positions: 128_000, ..QWEN3 },
+    Family { model_type: "qwen3_vl_moe", positions: 128_000, ..QWEN3_MOE },
+    Family { model_type: "seed_oss", positions: 524_288, head_dim: Some(128), ..GROUPED },
+    Family { model_type: "smollm3", tied_embeddings: true, ..QWEN },
+    Family { model_type: "stablelm", positions: 4096, ..GROUPED },
+    Family { model_type: "starcoder2", must_state: &[KV_HEADS], tied_embeddings: true, positions: 4096, ..UNGATED },
 ];
 
 impl Family {

@@ -17,7 +17,8 @@ pub struct JsonFile {
 
 impl JsonFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let text = files::read_text(path, MAX_FILE_BYTES)?;
+        // Python writes `Infinity`, which JSON lacks, and some published configs have it.
+        let text = files::read_text(path, MAX_FILE_BYTES)?.replace("Infinity", "1e308");
         let value = serde_json::from_str(&text).map_err(|cause| {
             Error::new(format!("this is not JSON: {cause}"))
                 .file(path)
@@ -95,9 +96,11 @@ impl<'a> Fields<'a> {
 
     /// A positive count that the model cannot be sized without.
     pub fn required(&self, key: &str, most: u32) -> Result<u32> {
-        self.count(key, 1, most)?.ok_or_else(|| {
-            self.error(key, format!("`{key}` is missing")).remedy("add it from the model's published config.json")
-        })
+        self.count(key, 1, most)?.ok_or_else(|| self.missing(key))
+    }
+
+    pub fn missing(&self, key: &str) -> Error {
+        self.error(key, format!("`{key}` is missing")).remedy("add it from the model's published config.json")
     }
 
     pub fn number(&self, key: &str) -> Result<Option<f64>> {

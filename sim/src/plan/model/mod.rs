@@ -5,6 +5,7 @@
 
 mod checkpoint;
 mod config;
+mod exclusions;
 mod family;
 mod fields;
 mod refusals;
@@ -13,7 +14,8 @@ use std::path::Path;
 
 use serde::Serialize;
 
-pub use checkpoint::{Checkpoint, Projection};
+pub use checkpoint::Checkpoint;
+pub use exclusions::Projection;
 
 use super::bounded::Name;
 use super::catalog::Catalog;
@@ -70,20 +72,17 @@ impl Model {
     /// A file or folder if there is one at `name`, as in vLLM, and otherwise the catalog's model with its name there.
     pub fn find(catalog: &Catalog, name: &str, base: &Path) -> Result<(Option<Name>, Self)> {
         let path = base.join(name);
-        let config = if path.is_dir() { path.join("config.json") } else { path.clone() };
-        if !name.is_empty() && config.exists() {
+        let config = if path.is_dir() { path.join("config.json") } else { path };
+        if config.exists() && !name.is_empty() {
             return Ok((None, Self::open(&config)?));
         }
-        let is_path = path.exists() || name.ends_with(".json") || name.starts_with(['.', '/', '~']);
-        match catalog.model(name) {
-            Ok(entry) if !name.starts_with(['.', '/', '~']) => {
-                Ok((Some(entry.name.clone()), Self::from_config(&entry.config)?))
-            }
-            Err(unknown) if !is_path || name.is_empty() => Err(unknown),
-            _ => Err(Error::new(format!("there is no file {}", config.display()))
+        if name.ends_with(".json") || name.starts_with(['.', '/', '~']) {
+            return Err(Error::new(format!("there is no file {}", config.display()))
                 .key("model")
-                .remedy("give a config.json or its folder, relative to the scenario file, or a catalog name")),
+                .remedy("give a config.json or its folder, relative to the scenario file, or a catalog name"));
         }
+        let entry = catalog.model(name)?;
+        Ok((Some(entry.name.clone()), Self::from_config(&entry.config)?))
     }
 
     fn open(path: &Path) -> Result<Self> {

@@ -1,13 +1,13 @@
 //! Models whose memory or speed would come out wrong, refused by the name of what is not modelled.
 
-use super::family::{FAMILIES, Family};
+use super::family::{FAMILIES, Family, Window};
 use super::fields::Fields;
 use crate::{Error, Result};
 
 /// Parts of a key's name that give away layers other than full attention.
 const TELLTALES: &[(&[&str], &str)] = &[
-    (&["mamba", "ssm_", "hybrid_override_pattern", "conv_kernel"], "Mamba or other recurrent layers are"),
     (&["linear_attn", "linear_key_head", "linear_conv"], "linear-attention layers are"),
+    (&["mamba", "ssm_", "hybrid_override_pattern", "conv_kernel"], "Mamba or other recurrent layers are"),
     (&["attention_chunk_size"], "chunked local attention is"),
     (&["index_topk", "sparse_attention"], "sparse attention is"),
     (&["cross_attention_layers"], "cross-attention is"),
@@ -52,7 +52,7 @@ pub fn family(text: Fields) -> Result<&'static Family> {
         return Ok(family);
     }
     // A window is the more useful thing to hear of, since no change of `model_type` gets round it.
-    check_window(text, None, u32::MAX)?;
+    check_window(text, Window::WhenSized, u32::MAX)?;
     let known: Vec<&str> = FAMILIES.iter().map(|family| family.model_type).collect();
     Err(text.error(key, format!("the layers of `{name}` models are not known, so their size would be a guess")).remedy(
         format!("if they are built like those of a known family, set `model_type` to it: {}", known.join(", ")),
@@ -60,19 +60,19 @@ pub fn family(text: Fields) -> Result<&'static Family> {
 }
 
 /// Many configs name a window that is switched off, or that no sequence can outgrow. Those are full attention.
-pub fn check_window(text: Fields, default: Option<u32>, max_model_len: u32) -> Result<()> {
+pub fn check_window(text: Fields, rule: Window, max_model_len: u32) -> Result<()> {
+    const USUAL: u32 = 4096;
     let key = text.spelling(&["sliding_window", "sliding_window_size"]);
-    let window = if text.mentions(key) { text.count(key, 0, u32::MAX)? } else { default };
     let kinds = text.texts("layer_types")?;
-    let in_use = match kinds.is_empty() {
-        true => text.flag("use_sliding_window")? != Some(false),
-        false => kinds.contains(&"sliding_attention"),
+    let in_use = if kinds.is_empty() {
+        text.flag("use_sliding_window")?.unwrap_or(rule != Window::WhenSwitchedOn)
+    } else {
+        kinds.contains(&"sliding_attention")
     };
-    match window {
-        Some(window) if in_use && (1..max_model_len).contains(&window) => {
-            Err(not_modelled(text, key, &format!("a sliding window, here of {window} tokens, is")))
-        }
-        None if in_use && !kinds.is_empty() => Err(not_modelled(text, "layer_types", "a sliding window is")),
-        _ => Ok(()),
+    let unstated = (rule != Window::WhenSized || !kinds.is_empty()).then_some(USUAL);
+    let window = if text.mentions(key) { text.count(key, 0, u32::MAX)? } else { unstated };
+    match window.filter(|window| in_use && (1..max_model_len).contains(window)) {
+        Some(window) => Err(not_modelled(text, key, &format!("a sliding window, here of {window} tokens, is"))),
+        None => Ok(()),
     }
 }

@@ -1,0 +1,129 @@
+//! The plan, through its public interface.
+
+mod codec;
+mod configs;
+mod cost;
+mod gpus;
+mod memory;
+mod quantization;
+mod readback;
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+use servesim_sim::plan::{Catalog, Deployment, Dtype, Gpu, KvCacheDtype, Memory, Plan, Quantization};
+use servesim_sim::{BatchShape, Result};
+
+/// A deployment that owns its parts.
+#[derive(Clone)]
+struct Setup {
+    /// A name, or the contents of a config.json.
+    model: Value,
+    gpu: Gpu,
+    gpus: u32,
+    dtype: Dtype,
+    quantization: Option<Quantization>,
+    kv_cache_dtype: KvCacheDtype,
+}
+
+fn setup(model: impl Into<Value>, gpu: &str) -> Setup {
+    let (dtype, kv_cache_dtype) = Default::default();
+    Setup { model: model.into(), gpu: Gpu::Named(gpu.into()), gpus: 1, dtype, quantization: None, kv_cache_dtype }
+}
+
+impl Setup {
+    fn on(self, gpus: u32) -> Self {
+        Self { gpus, ..self }
+    }
+
+    fn quantized(self, quantization: Quantization) -> Self {
+        Self { quantization: Some(quantization), ..self }
+    }
+
+    fn deployment<'a>(&'a self, model: &'a str, base: &'a Path) -> Deployment<'a> {
+        let Self { gpus, dtype, quantization, kv_cache_dtype, .. } = *self;
+        let gpu = &self.gpu;
+        Deployment {
+            model,
+            base,
+            gpu,
+            tensor_parallel_size: gpus,
+            pipeline_parallel_size: 1,
+            dtype,
+            quantization,
+            kv_cache_dtype,
+        }
+    }
+
+    fn compile_with(&self, catalog: &Catalog) -> Result<Plan> {
+        let folder = tempfile::tempdir().unwrap();
+        if !self.model.is_string() {
+            std::fs::write(folder.path().join("config.json"), format!("{:#}", self.model)).unwrap();
+        }
+        Plan::compile(catalog, &self.deployment(self.model.as_str().unwrap_or("config.json"), folder.path()))
+    }
+
+    #[track_caller]
+    fn plan(&self) -> Plan {
+        self.compile_with(Catalog::builtin()).unwrap()
+    }
+
+    #[track_caller]
+    fn memory(&self) -> Memory {
+        self.plan().explain(16, 0.9, Some(2), 0).unwrap().memory
+    }
+
+    #[track_caller]
+    fn refused(&self, words: &[&str]) {
+        assert_mentions(self.compile_with(Catalog::builtin()), words);
+    }
+}
+
+#[track_caller]
+fn assert_mentions<T>(result: Result<T>, words: &[&str]) {
+    let error = result.map(drop).unwrap_err().to_string();
+    assert!(words.iter().all(|word| error.contains(word)), "{error}");
+}
+
+/// Llama 3.1 8B's config.json, with `changes` on top.
+fn llama(changes: Value) -> Value {
+    let config = json!({
+        "model_type": "llama", "num_hidden_layers": 32, "hidden_size": 4096, "intermediate_size": 14336,
+        "num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256, "max_position_embeddings": 131072,
+    });
+    merged(config, changes)
+}
+
+fn merged(mut base: Value, changes: Value) -> Value {
+    base.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    base
+}
+
+fn without(mut config: Value, key: &str) -> Value {
+    config.as_object_mut().unwrap().remove(key).unwrap();
+    config
+}
+
+/// A prefill of `chunk` tokens after `computed`, if any, beside `decodes` that each read `context` tokens.
+fn batch(computed: u32, chunk: u32, decodes: u32, context: u64) -> BatchShape {
+    let mut shape = BatchShape::default();
+    if chunk > 0 {
+        shape.add_prefill(computed, chunk);
+    }
+    shape.add_decodes(decodes, u64::from(decodes) * context);
+    shape
+}
+
+fn seconds(plan: &Plan, shape: BatchShape) -> f64 {
+    plan.cost().line(&shape).at(shape.decode_context).seconds()
+}
+
+#[track_caller]
+fn assert_close(found: f64, expected: f64, tolerance: f64) {
+    assert!((found / expected - 1.0).abs() <= tolerance, "{found} is not {expected}");
+}
+
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}
