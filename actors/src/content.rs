@@ -48,7 +48,7 @@ impl Content {
 }
 
 /// How much a log of KV events needs to know of each block. The simulation reads none of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Labelling {
     Hashes,
     HashesAndTokens,

@@ -1,6 +1,6 @@
 //! Every message that goes through the queue. Questions answered in the same instant are beside the actor asked.
 
-use servesim_sim::{Alarm, Key, Phase, Queue, SimTime, Turn};
+use servesim_sim::{Alarm, Key, Phase, Queue, SimTime, Span, Turn};
 
 use crate::engine::Role;
 use crate::job::{Handoff, Job, Load};
@@ -96,7 +96,7 @@ pub enum News {
 pub enum FleetEvent {
     Fail(ReplicaId),
     Recover(ReplicaId),
-    Resize(Role, u32),
+    Resize { role: Role, size: u32, startup: Span },
 }
 
 pub enum SchedulerMessage {
@@ -115,7 +115,7 @@ pub enum SchedulerMessage {
     /// Free the blocks kept for a handoff.
     Release(Key),
     /// Come up, with cold caches.
-    Start(Role),
+    Start,
     Fail,
 }
 

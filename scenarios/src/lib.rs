@@ -1,4 +1,19 @@
 //! Scenario files, trace readers, workload generators, and the wiring that runs them.
+//!
+//! A file is read into a [`Document`], where settings can be changed; resolved into a [`Scenario`], which is checked
+//! and complete; and simulated by the [`Runners`] into a [`Run`].
 
+pub mod calibration_file;
+mod document;
 pub mod inspect;
+mod resolve;
+mod runners;
+mod simulation;
+pub mod spec;
 pub mod trace;
+pub mod traffic;
+
+pub use document::{Axis, Document};
+pub use resolve::{EngineSettings, Pool, Scenario, Workload};
+pub use runners::{Host, Progress, Runners};
+pub use simulation::{Allowance, Run, Sensitivity};

@@ -28,6 +28,15 @@ impl Error {
         Self::new(format!("cannot {action} it: {cause}")).file(path)
     }
 
+    /// The user asked to stop.
+    pub fn interrupted() -> Self {
+        Self::new("interrupted")
+    }
+
+    pub fn is_interrupt(&self) -> bool {
+        *self == Self::interrupted()
+    }
+
     pub fn remedy(mut self, remedy: impl Into<String>) -> Self {
         self.0.remedy = Some(remedy.into());
         self

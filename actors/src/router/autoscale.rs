@@ -3,8 +3,6 @@
 //! It grows at once to what the policy asks. It shrinks only after a whole cooldown in which the policy asked for
 //! less, and then by a tenth at most: an empty queue says that there are enough replicas, not how many are spare.
 
-use std::ops::RangeInclusive;
-
 use servesim_sim::{Phase, SimTime, Span};
 
 use super::{Router, RouterPeers};
@@ -12,11 +10,18 @@ use crate::engine::Role;
 use crate::message::{Message, Post, RouterMessage};
 use crate::policy::scaling::{Demand, Scaling};
 
+#[derive(Clone, Copy, Debug)]
+pub struct ScalingLimits {
+    pub min_replicas: u32,
+    pub max_replicas: u32,
+    pub interval: Span,
+    pub cooldown: Span,
+    pub startup: Span,
+}
+
 pub struct Autoscaler {
     policy: Box<dyn Scaling>,
-    sizes: RangeInclusive<u32>,
-    interval: Span,
-    cooldown: Span,
+    limits: ScalingLimits,
     /// When the fleet last changed, or was last wanted whole.
     last_needed: SimTime,
     /// It sleeps while an idle fleet is at its smallest, so that a silent stretch of a trace costs nothing.
@@ -24,13 +29,14 @@ pub struct Autoscaler {
 }
 
 impl Autoscaler {
-    pub fn new(policy: Box<dyn Scaling>, sizes: RangeInclusive<u32>, interval: Span, cooldown: Span) -> Self {
-        Self { policy, sizes, interval, cooldown, last_needed: SimTime::ZERO, asleep: true }
+    pub fn new(policy: Box<dyn Scaling>, limits: ScalingLimits) -> Self {
+        Self { policy, limits, last_needed: SimTime::ZERO, asleep: true }
     }
 
     fn decide(&mut self, now: SimTime, working: u32, demand: Demand) -> u32 {
-        let wanted = (self.policy.replicas_for(demand).ceil() as u32).clamp(*self.sizes.start(), *self.sizes.end());
-        if wanted < working && now - self.last_needed < self.cooldown {
+        let wanted =
+            (self.policy.replicas_for(demand).ceil() as u32).clamp(self.limits.min_replicas, self.limits.max_replicas);
+        if wanted < working && now - self.last_needed < self.limits.cooldown {
             return working;
         }
         self.last_needed = now;
@@ -40,7 +46,7 @@ impl Autoscaler {
     /// It looks at multiples of its interval.
     fn look_again(&mut self, post: &mut Post) {
         self.asleep = false;
-        let next = SimTime::ZERO + self.interval * (post.now().0 / self.interval.0 + 1);
+        let next = SimTime::ZERO + self.limits.interval * (post.now().0 / self.limits.interval.0 + 1);
         post.queue.tell_at(next, Phase::Control, Message::Router(RouterMessage::Autoscale));
     }
 }
@@ -61,14 +67,14 @@ impl Router {
         let idle = demand.queued == 0 && used == 0;
 
         let autoscaler = self.settings.autoscaler.as_mut().expect("only an autoscaler sends this");
-        let size = autoscaler.decide(post.now(), working, demand);
-        if idle && size == *autoscaler.sizes.start() {
+        let (size, startup) = (autoscaler.decide(post.now(), working, demand), autoscaler.limits.startup);
+        if idle && size == autoscaler.limits.min_replicas {
             autoscaler.asleep = true;
         } else {
             autoscaler.look_again(post);
         }
         if size != working {
-            self.resize(Role::Serve, size, post);
+            self.resize(Role::Serve, size, startup, post);
         }
     }
 }

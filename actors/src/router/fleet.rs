@@ -2,7 +2,7 @@
 //!
 //! A replica is paid for from when it is asked to start until it has drained, also while it is down with a failure.
 
-use servesim_sim::{Phase, SimTime};
+use servesim_sim::{Phase, SimTime, Span};
 
 use super::Router;
 use super::view::Seen;
@@ -58,6 +58,10 @@ impl Router {
         self.gauges
     }
 
+    pub fn role_of(&self, replica: ReplicaId) -> Role {
+        self.members[replica.index()].role
+    }
+
     /// The role of every replica that there has been.
     pub fn roles(&self) -> Vec<Role> {
         self.members.iter().map(|member| member.role).collect()
@@ -72,7 +76,7 @@ impl Router {
             }
             FleetEvent::Recover(replica) if status(replica) == Status::Failed => self.bring_up(replica, post),
             FleetEvent::Fail(_) | FleetEvent::Recover(_) => post.window.ignored_events += 1,
-            FleetEvent::Resize(role, size) => {
+            FleetEvent::Resize { role, size, startup } => {
                 let failed = self.having(role, |status| status == Status::Failed);
                 // Failed replicas count towards the size, and are the first to go.
                 let working = self.working(role).min(size);
@@ -80,7 +84,7 @@ impl Router {
                 failed[kept as usize..]
                     .iter()
                     .for_each(|replica| self.set_status(*replica, Status::Stopped, post.now()));
-                self.resize(role, size - kept, post);
+                self.resize(role, size - kept, startup, post);
             }
         }
         self.wake_autoscaler(post);
@@ -93,7 +97,7 @@ impl Router {
 
     /// Makes the working replicas `size`. Those still draining are the first taken back, and those still starting the
     /// first given up.
-    pub(super) fn resize(&mut self, role: Role, size: u32, post: &mut Post) {
+    pub(super) fn resize(&mut self, role: Role, size: u32, startup: Span, post: &mut Post) {
         let (now, working) = (post.now(), self.working(role));
         let mut spare = self.having(role, |status| status == Status::Stopped);
         spare.reverse();
@@ -103,7 +107,7 @@ impl Router {
                 self.open(replica, post);
                 continue;
             }
-            let (replica, ready) = (spare.pop().unwrap_or_else(|| self.enlist(role)), now + self.settings.startup);
+            let (replica, ready) = (spare.pop().unwrap_or_else(|| self.enlist(role)), now + startup);
             self.set_status(replica, Status::Starting(ready), now);
             post.queue.tell_at(ready, Phase::Control, Message::Router(RouterMessage::Ready(replica)));
         }
@@ -131,8 +135,7 @@ impl Router {
 
     /// Puts a replica into service with cold caches.
     pub(super) fn bring_up(&mut self, replica: ReplicaId, post: &mut Post) {
-        let start = SchedulerMessage::Start(self.members[replica.index()].role);
-        post.queue.tell(Phase::Complete, Message::Scheduler(replica, start));
+        post.queue.tell(Phase::Complete, Message::Scheduler(replica, SchedulerMessage::Start));
         self.open(replica, post);
     }
 

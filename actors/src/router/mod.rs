@@ -10,7 +10,7 @@ mod view;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use autoscale::Autoscaler;
+pub use autoscale::{Autoscaler, ScalingLimits};
 pub use fleet::FleetGauges;
 use fleet::Member;
 use servesim_sim::{Actor, MinTree, Phase, SimTime, Span};
@@ -63,7 +63,6 @@ impl Group {
 pub struct RouterSettings {
     pub max_model_len: u32,
     pub view_delay: Option<Span>,
-    pub startup: Span,
     pub admission: Vec<Box<dyn Admission>>,
     pub autoscaler: Option<Autoscaler>,
 }
@@ -97,6 +96,11 @@ impl Router {
         }
         router.wake_autoscaler(post);
         router
+    }
+
+    /// Whether any request is waiting for a replica to come up.
+    pub fn holds_requests(&self) -> bool {
+        self.groups.iter().any(|group| !group.gateway.is_empty())
     }
 
     /// Whether nothing is charged to any replica or waits for one.

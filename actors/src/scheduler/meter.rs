@@ -10,6 +10,8 @@ pub struct Gauges {
     pub used_blocks: u128,
     pub running: u128,
     pub waiting: u128,
+    /// The time of the steps launched so far that held a prefill.
+    pub prefilling: u128,
 }
 
 #[derive(Debug, Default)]

@@ -187,7 +187,7 @@ impl Scheduler {
             SchedulerMessage::Loaded { seat, intact } => self.finish_load(seat, intact, peers),
             SchedulerMessage::Release(seat) => self.unpin(seat, peers),
             SchedulerMessage::Fail => self.fail(peers),
-            SchedulerMessage::Start(_) => {
+            SchedulerMessage::Start => {
                 peers.pool.ask(Flush);
                 if self.activity == Activity::Down {
                     self.activity = Activity::Idle;

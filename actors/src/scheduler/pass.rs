@@ -147,6 +147,9 @@ impl Scheduler {
 
         let time = peers.device.ask(Launch { now: peers.post.now(), shape: &shape });
         self.batches[batch].end = time.end;
+        if shape.prefill_sequences > 0 {
+            self.meter.gauges.prefilling += u128::from((time.end - time.start).0);
+        }
         if self.pace == Pace::Logged {
             self.batches[batch].log = Some(self.record(time, shape, peers.pool));
         }

@@ -1,0 +1,158 @@
+//! A scenario as it was written, before it is checked: the place to apply `--set`, variants and searches.
+
+mod node;
+mod reading;
+
+use std::path::{Path, PathBuf};
+
+use node::{Node, Origin};
+pub(crate) use node::{Value, same_name};
+pub(crate) use reading::Misread;
+use serde::de::DeserializeOwned;
+use servesim_sim::{Error, Result, files};
+
+use crate::Scenario;
+
+const SIZE_LIMIT: u64 = 4 << 20;
+/// No real key has a quarter as many parts.
+const DEEPEST_KEY: usize = 32;
+
+#[derive(Clone, Debug)]
+pub struct Document {
+    path: PathBuf,
+    root: Node,
+}
+
+/// One key of `search`, and the values to try for it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Axis {
+    pub key: String,
+    pub values: Vec<serde_json::Value>,
+}
+
+impl Document {
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::parse(&files::read_text(path.as_ref(), SIZE_LIMIT)?, path)
+    }
+
+    /// `path` is named in errors, and the scenario's own paths are relative to it. It need not exist.
+    pub fn parse(text: &str, path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref().to_owned();
+        let root = Node::parse(text).map_err(|error| error.file(&path))?;
+        if !matches!(root.value, Value::Map(_)) {
+            let error = Error::new("it holds no settings").file(&path).line(1);
+            return Err(error.remedy("write `key: value` lines; `servesim init FILE` writes a scenario to start from"));
+        }
+        Ok(Self { path, root })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The folder that the scenario's paths start from.
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    /// Applies `dotted.key=value`, where the value is YAML. `null` takes a setting away.
+    pub fn set(&mut self, setting: &str) -> Result<()> {
+        let malformed = |problem: &str| Error::new(format!("the setting `{setting}` {problem}"));
+        let (key, text) = setting
+            .split_once('=')
+            .filter(|(key, text)| !key.trim().is_empty() && !text.trim().is_empty())
+            .ok_or_else(|| malformed("needs a key and a value").remedy("write it as in cluster.replicas=8"))?;
+        let mut value = Node::parse(text).map_err(|error| malformed(&format!("is {}", error.problem())))?;
+        let origin = Origin::Setting(setting.into());
+        value.set_origin(&origin);
+        *self.root.make(shallow(key.trim())?, &origin) = value;
+        Ok(())
+    }
+
+    /// A copy with one setting changed.
+    pub fn with(&self, key: &str, value: impl Into<serde_json::Value>) -> Result<Self> {
+        let mut changed = self.clone();
+        changed.set(&format!("{key}={}", value.into()))?;
+        Ok(changed)
+    }
+
+    /// What is written at a dotted key.
+    pub fn get(&self, key: &str) -> Option<serde_json::Value> {
+        let (node, found) = self.root.nearest(key);
+        found.then(|| node.value.to_json()).filter(|value| !value.is_null())
+    }
+
+    /// Each of `variants` by name, laid over the scenario.
+    pub fn variants(&self) -> Result<Vec<(String, Self)>> {
+        let variant = |(name, changes): &(String, Node)| {
+            let mut variant = self.clone();
+            if !matches!(changes.value, Value::Map(_) | Value::Null) {
+                let error = Error::new("a variant is a mapping of the settings that it changes");
+                return Err(self
+                    .locate(error.key(format!("variants.{name}")).remedy("write it as in {cluster: {replicas: 4}}")));
+            }
+            check_depth(changes).map_err(|error| self.locate(error.key(format!("variants.{name}"))))?;
+            changes.entries().iter().for_each(|(key, change)| variant.root.make(key, &change.origin).merge(change));
+            Ok((name.clone(), variant))
+        };
+        self.section("variants").iter().map(variant).collect()
+    }
+
+    /// The keys of `search`, in the order written. A single value counts as a list of one.
+    pub fn search(&self) -> Result<Vec<Axis>> {
+        let axis = |(key, node): &(String, Node)| {
+            let values = match node.value.to_json() {
+                serde_json::Value::Array(values) => values,
+                serde_json::Value::Object(_) => Vec::new(),
+                value => vec![value],
+            };
+            if values.is_empty() {
+                let error = Error::new("there are no values to try").key(format!("search.{key}"));
+                return Err(
+                    self.locate(error.remedy("write a dotted key and a list, as in engine.max_num_seqs: [64, 256]"))
+                );
+            }
+            Ok(Axis { key: key.clone(), values })
+        };
+        self.section("search").iter().filter(|(_, node)| !matches!(node.value, Value::Null)).map(axis).collect()
+    }
+
+    /// Checks every setting, and compiles the plan.
+    pub fn resolve(&self) -> Result<Scenario> {
+        Scenario::resolve(self).map_err(|error| self.locate(error))
+    }
+
+    /// Gives an error that names no file the place where its key is written.
+    pub fn locate(&self, error: Error) -> Error {
+        if error.blamed_file().is_some() {
+            return error;
+        }
+        let origin = error.blamed_key().map(|key| &self.root.nearest(key).0.origin);
+        match origin.unwrap_or(&self.root.origin) {
+            Origin::Line(line) => error.file(&self.path).line(*line),
+            Origin::Setting(setting) => error.file(format!("{} with {setting}", self.path.display())),
+        }
+    }
+
+    pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<T> {
+        T::deserialize(&self.root.value).map_err(|misread| self.locate(misread.into_error()))
+    }
+
+    fn section(&self, key: &str) -> &[(String, Node)] {
+        match self.root.nearest(key) {
+            (node, true) => node.entries(),
+            _ => &[],
+        }
+    }
+}
+
+fn shallow(key: &str) -> Result<&str> {
+    if key.split('.').count() > DEEPEST_KEY {
+        return Err(Error::new(format!("a dotted key has more than {DEEPEST_KEY} parts")).remedy("check the key"));
+    }
+    Ok(key)
+}
+
+fn check_depth(changes: &Node) -> Result<()> {
+    changes.entries().iter().try_for_each(|(key, change)| shallow(key).and_then(|_| check_depth(change)))
+}

@@ -1,0 +1,192 @@
+//! A YAML tree that remembers where each value came from.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Number;
+use serde_saphyr::Spanned;
+use servesim_sim::{Error, Result};
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub origin: Origin,
+    pub value: Value,
+}
+
+#[derive(Clone, Debug)]
+pub enum Origin {
+    Line(u64),
+    /// Given on a command line or by a search, as this `key=value`.
+    Setting(Arc<str>),
+}
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    Null,
+    Bool(bool),
+    Number(Number),
+    Text(String),
+    List(Vec<Node>),
+    Map(Vec<(String, Node)>),
+}
+
+/// Keys and named choices match whatever their letter case, and with dashes for underscores.
+pub fn same_name(a: &str, b: &str) -> bool {
+    let plain = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_lowercase() };
+    a.bytes().map(plain).eq(b.bytes().map(plain))
+}
+
+impl Node {
+    pub fn parse(text: &str) -> Result<Self> {
+        let value = serde_saphyr::from_str(text).map_err(|cause| {
+            let problem = cause.without_snippet().to_string();
+            let error = Error::new(format!("not valid YAML for a scenario: {problem}"))
+                .remedy("check the indentation, brackets and quotes; numbers must be finite, and each key given once");
+            cause.location().into_iter().fold(error, |error, place| error.line(place.line()))
+        })?;
+        Ok(Self { origin: Origin::Line(1), value })
+    }
+
+    pub fn set_origin(&mut self, origin: &Origin) {
+        self.origin = origin.clone();
+        match &mut self.value {
+            Value::List(items) => items.iter_mut().for_each(|item| item.set_origin(origin)),
+            Value::Map(entries) => entries.iter_mut().for_each(|(_, entry)| entry.set_origin(origin)),
+            _ => {}
+        }
+    }
+
+    pub fn entries(&self) -> &[(String, Node)] {
+        if let Value::Map(entries) = &self.value { entries } else { &[] }
+    }
+
+    /// The node at a dotted key, or else the deepest one on the way; and whether it is the one asked for.
+    pub fn nearest(&self, key: &str) -> (&Node, bool) {
+        let (name, rest) = self.split(key);
+        let child = match &self.value {
+            Value::List(items) => name.parse().ok().and_then(|position: usize| items.get(position)),
+            _ => self.entries().iter().find(|(known, _)| same_name(known, name)).map(|(_, child)| child),
+        };
+        match (child, rest) {
+            (Some(child), Some(rest)) => child.nearest(rest),
+            (Some(child), None) => (child, true),
+            (None, _) => (self, false),
+        }
+    }
+
+    /// The node at a dotted key, made if need be. What stands in the way of a mapping gives way to one.
+    pub fn make(&mut self, key: &str, origin: &Origin) -> &mut Node {
+        let (name, rest) = self.split(key);
+        let position = name.parse::<usize>().ok();
+        let in_list = matches!(&self.value, Value::List(items) if position.is_some_and(|at| at < items.len()));
+        if !in_list && !matches!(self.value, Value::Map(_)) {
+            *self = Node { origin: origin.clone(), value: Value::Map(Vec::new()) };
+        }
+        let child = match (&mut self.value, position) {
+            (Value::List(items), Some(position)) => &mut items[position],
+            (Value::Map(entries), _) => {
+                let place = entries.iter().position(|(known, _)| same_name(known, name)).unwrap_or_else(|| {
+                    entries.push((name.to_owned(), Node { origin: origin.clone(), value: Value::Null }));
+                    entries.len() - 1
+                });
+                &mut entries[place].1
+            }
+            _ => unreachable!("it was just made a mapping"),
+        };
+        match rest {
+            Some(rest) => child.make(rest, origin),
+            None => child,
+        }
+    }
+
+    /// Lays `changes` over this node: mappings merge key by key, and anything else replaces what was there.
+    pub fn merge(&mut self, changes: &Node) {
+        let Value::Map(entries) = &changes.value else { return *self = changes.clone() };
+        for (key, change) in entries {
+            self.make(key, &change.origin).merge(change);
+        }
+    }
+
+    /// The first name of a dotted key, and the rest. A name that exists may itself hold dots.
+    fn split<'a>(&self, key: &'a str) -> (&'a str, Option<&'a str>) {
+        let mut cuts = key.match_indices('.').map(|(at, _)| at).chain([key.len()]);
+        let first = cuts.clone().next().expect("the end is a cut");
+        let at =
+            cuts.rfind(|at| self.entries().iter().any(|(known, _)| same_name(known, &key[..*at]))).unwrap_or(first);
+        (&key[..at], key.get(at + 1..))
+    }
+}
+
+impl Value {
+    pub fn to_json(&self) -> serde_json::Value {
+        match self {
+            Value::Null => serde_json::Value::Null,
+            Value::Bool(value) => (*value).into(),
+            Value::Number(value) => value.clone().into(),
+            Value::Text(value) => value.as_str().into(),
+            Value::List(items) => items.iter().map(|item| item.value.to_json()).collect(),
+            Value::Map(entries) => entries.iter().map(|(key, entry)| (key.clone(), entry.value.to_json())).collect(),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyValue)
+    }
+}
+
+struct AnyValue;
+
+impl<'de> Visitor<'de> for AnyValue {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a YAML value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(Value::Bool(value))
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(Value::Number(value.into()))
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(Value::Number(value.into()))
+    }
+
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Value, E> {
+        Number::from_f64(value).map(Value::Number).ok_or_else(|| E::custom(format!("{value} is not finite")))
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(Value::Text(value.to_owned()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
+        let mut items = Vec::new();
+        while let Some(item) = list.next_element::<Spanned<Value>>()? {
+            items.push(Node { origin: Origin::Line(item.referenced.line()), value: item.value });
+        }
+        Ok(Value::List(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
+        let mut entries = Vec::new();
+        while let Some((key, value)) = map.next_entry::<Spanned<String>, Value>()? {
+            entries.push((key.value, Node { origin: Origin::Line(key.referenced.line()), value }));
+        }
+        Ok(Value::Map(entries))
+    }
+}

@@ -1,0 +1,34 @@
+//! The checks that many settings share. Each blames a dotted key.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+use servesim_sim::{Error, Result};
+
+pub fn within<T: PartialOrd + Display + Copy>(key: &str, value: T, range: RangeInclusive<T>) -> Result<T> {
+    if range.contains(&value) {
+        return Ok(value);
+    }
+    let remedy = format!("use a value from {} to {}", range.start(), range.end());
+    Err(Error::new(format!("{value} is out of range")).key(key).remedy(remedy))
+}
+
+/// The same for a setting that may be left out.
+pub fn maybe_within<T: PartialOrd + Display + Copy>(
+    key: &str,
+    value: Option<T>,
+    range: RangeInclusive<T>,
+) -> Result<Option<T>> {
+    value.map(|value| within(key, value, range)).transpose()
+}
+
+pub fn require(holds: bool, key: &str, problem: impl Into<String>, remedy: impl Into<String>) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::new(problem).key(key).remedy(remedy)) }
+}
+
+/// Refuses the first of the settings under `prefix` that is given, because `reason` leaves it without effect.
+pub fn unused(prefix: &str, settings: &[(&str, bool)], reason: &str) -> Result<()> {
+    settings.iter().try_for_each(|(name, given)| {
+        require(!given, &format!("{prefix}{name}"), format!("it has no effect {reason}"), "take it out")
+    })
+}

@@ -1,0 +1,126 @@
+//! Checks the fleet's settings, and builds the policies that they name.
+
+use servesim_actors::engine::Role;
+use servesim_actors::message::{FleetEvent, ReplicaId};
+use servesim_actors::policy::admission::{Admission, Charge, QueueCap, Shedding, TokenBucket};
+use servesim_actors::policy::routing::{self, Routing};
+use servesim_actors::policy::scaling::{KvUse, QueueDepth, Scaling};
+use servesim_actors::router::{Autoscaler, ScalingLimits};
+use servesim_sim::{Error, Result, SimTime, Span, Stream};
+
+use super::check::{maybe_within, require, unused, within};
+use crate::spec::{RoutingName, RoutingSpec, STARTUP, ScalarOr, Spec, TunedRouting};
+
+/// Of each role.
+pub const MOST_REPLICAS: u32 = 16_384;
+const CACHE_WEIGHT: f64 = 2.0;
+
+pub fn routing(spec: &RoutingSpec, key: &str, stream: Stream) -> Result<Box<dyn Routing>> {
+    Ok(match spec {
+        ScalarOr::Scalar(RoutingName::RoundRobin) => Box::new(routing::RoundRobin::default()),
+        ScalarOr::Scalar(RoutingName::Random) => Box::new(routing::Random(stream)),
+        ScalarOr::Scalar(RoutingName::LeastLoaded) => Box::new(routing::LeastLoaded),
+        ScalarOr::Scalar(RoutingName::PowerOfTwo) => Box::new(routing::PowerOfTwo(stream)),
+        ScalarOr::Scalar(RoutingName::LeastKv) => Box::new(routing::LeastKv),
+        ScalarOr::Scalar(RoutingName::SessionAffinity) => Box::new(routing::SessionAffinity),
+        ScalarOr::Scalar(RoutingName::PrefixAware) => Box::new(routing::PrefixAware { cache_weight: CACHE_WEIGHT }),
+        ScalarOr::Mapping(TunedRouting::PrefixAware { cache_weight }) => {
+            let cache_weight = within(&format!("{key}.prefix_aware.cache_weight"), *cache_weight, 0.0..=1e6)?;
+            Box::new(routing::PrefixAware { cache_weight })
+        }
+    })
+}
+
+/// The buckets come last, so that a request which another policy rejects takes nothing from them.
+pub fn admission(spec: &Spec) -> Result<Vec<Box<dyn Admission>>> {
+    let admission = &spec.cluster.admission;
+    let mut policies: Vec<Box<dyn Admission>> = Vec::new();
+    if let Some(cap) = maybe_within("cluster.admission.max_queue", admission.max_queue, 1..=u32::MAX.into())? {
+        policies.push(Box::new(QueueCap(cap)));
+    }
+    for shed in &admission.shed {
+        policies.push(Box::new(Shedding { priority: shed.priority, queue: shed.queue }));
+    }
+    for (name, limit) in &admission.rate_limits {
+        let key = format!("cluster.admission.rate_limits.{name}");
+        let names = || spec.workloads.iter().map(|(name, _)| name.as_str());
+        let workload = names().position(|known| known == name).ok_or_else(|| {
+            let remedy = format!("name one of {}", names().collect::<Vec<_>>().join(", "));
+            Error::new("there is no such workload").key(&key).remedy(remedy)
+        })?;
+        let (charge, name, rate) = match (limit.requests_per_second, limit.tokens_per_second) {
+            (Some(rate), None) => (Charge::OnePerRequest, "requests_per_second", rate),
+            (None, Some(rate)) => (Charge::Tokens, "tokens_per_second", rate),
+            _ => {
+                let remedy = "give either `requests_per_second` or `tokens_per_second`";
+                return Err(Error::new("a limit has exactly one rate").key(key).remedy(remedy));
+            }
+        };
+        let rate = within(&format!("{key}.{name}"), rate, 0.0..=1e12)?;
+        let burst = within(&format!("{key}.burst"), limit.burst, 1.0..=1e15)?;
+        policies.push(Box::new(TokenBucket::new(workload as u8, charge, rate, burst)));
+    }
+    Ok(policies)
+}
+
+pub fn autoscaler(spec: &Spec) -> Result<Option<Autoscaler>> {
+    let Some(autoscale) = spec.cluster.autoscale else { return Ok(None) };
+    let policy: Box<dyn Scaling> = match (autoscale.queue_depth, autoscale.kv_use) {
+        (Some(depth), None) => Box::new(QueueDepth(within("cluster.autoscale.queue_depth", depth, 0.01..=1e9)?)),
+        (None, Some(share)) => Box::new(KvUse(within("cluster.autoscale.kv_use", share, 0.001..=1.0)?)),
+        _ => {
+            let error = Error::new("an autoscaler has exactly one target").key("cluster.autoscale");
+            return Err(error.remedy("give either `queue_depth` or `kv_use`"));
+        }
+    };
+    let min_replicas =
+        within("cluster.autoscale.min_replicas", autoscale.min_replicas.unwrap_or(1), 1..=MOST_REPLICAS)?;
+    let max_replicas = within("cluster.autoscale.max_replicas", autoscale.max_replicas, min_replicas..=MOST_REPLICAS)?;
+    let problem = format!("the fleet starts outside the autoscaler's {min_replicas} to {max_replicas} replicas");
+    let starts_within = (min_replicas..=max_replicas).contains(&spec.cluster.replicas);
+    require(starts_within, "cluster.replicas", problem, "start it within them")?;
+    let interval = autoscale.interval.unwrap_or(Span::SECOND * 15);
+    let limits = ScalingLimits {
+        min_replicas,
+        max_replicas,
+        interval: within("cluster.autoscale.interval", interval, Span::from_millis(10)..=Span::SECOND * 86_400)?,
+        cooldown: autoscale.cooldown.unwrap_or(Span::SECOND * 300),
+        startup: autoscale.startup.unwrap_or(STARTUP),
+    };
+    Ok(Some(Autoscaler::new(policy, limits)))
+}
+
+pub fn events(spec: &Spec) -> Result<Vec<(SimTime, FleetEvent)>> {
+    let (cluster, prefill_replicas) = (&spec.cluster, spec.cluster.prefill_replicas.unwrap_or(0));
+    let serving =
+        spec.events.iter().filter_map(|event| event.resize).chain(cluster.autoscale.map(|auto| auto.max_replicas));
+    let prefilling = spec.events.iter().filter_map(|event| event.resize_prefill);
+    let most = serving.fold(cluster.replicas, u32::max).min(MOST_REPLICAS)
+        + prefilling.fold(prefill_replicas, u32::max).min(MOST_REPLICAS);
+
+    let mut events = Vec::new();
+    for (position, event) in spec.events.iter().enumerate() {
+        let key = |name: &str| format!("events.{position}.{name}");
+        let replica = |name, number| within(&key(name), number, 0..=most - 1).map(|number| ReplicaId(number as u16));
+        let resize = |name, role, size| -> Result<FleetEvent> {
+            let size = within(&key(name), size, 1..=MOST_REPLICAS)?;
+            Ok(FleetEvent::Resize { role, size, startup: event.startup.unwrap_or(STARTUP) })
+        };
+        let happening = match (event.fail, event.recover, event.resize, event.resize_prefill) {
+            (Some(number), None, None, None) => FleetEvent::Fail(replica("fail", number)?),
+            (None, Some(number), None, None) => FleetEvent::Recover(replica("recover", number)?),
+            (None, None, Some(size), None) => resize("resize", Role::Serve, size)?,
+            (None, None, None, Some(size)) => resize("resize_prefill", Role::Prefill, size)?,
+            _ => {
+                let error = Error::new("an event does exactly one thing").key(format!("events.{position}"));
+                return Err(error.remedy("give one of `fail`, `recover`, `resize` and `resize_prefill`"));
+            }
+        };
+        let resizes = matches!(happening, FleetEvent::Resize { .. });
+        unused(&key(""), &[("startup", event.startup.is_some() && !resizes)], "without a resize")?;
+        let pointless = event.resize_prefill.is_some() && prefill_replicas == 0;
+        unused(&key(""), &[("resize_prefill", pointless)], "without `cluster.prefill_replicas`")?;
+        events.push((SimTime::ZERO + event.at, happening));
+    }
+    Ok(events)
+}

@@ -1,0 +1,237 @@
+//! A scenario with every setting checked, every default filled in and its plans compiled. Traces are read later.
+
+mod check;
+pub(crate) mod cluster;
+mod pool;
+mod workload;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use check::{maybe_within, require, unused, within};
+use pool::PoolSpec;
+pub use pool::{EngineSettings, Pool};
+use serde_json::json;
+use servesim_actors::engine::{Engine, Role};
+use servesim_actors::policy::routing::Routing;
+use servesim_sim::plan::Catalog;
+use servesim_sim::{Error, Fingerprint, Result, SimTime, Span, Stream};
+pub use workload::Workload;
+
+use crate::Document;
+use crate::spec::{FORMAT, RoutingName, ScalarOr, Slo, Spec};
+
+type RoutingFactory = Arc<dyn Fn() -> Box<dyn Routing> + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Scenario {
+    pub document: Document,
+    pub spec: Spec,
+    pub seed: u64,
+    /// The replicas that decode.
+    pub serve: Pool,
+    pub prefill: Option<Pool>,
+    pub workloads: Vec<Workload>,
+    own_routing: Option<(String, RoutingFactory)>,
+}
+
+impl Scenario {
+    /// The most replicas of each role.
+    pub const MOST_REPLICAS: u32 = cluster::MOST_REPLICAS;
+
+    pub(crate) fn resolve(document: &Document) -> Result<Self> {
+        let version = document.get("format").and_then(|format| format.as_u64()).unwrap_or(FORMAT.into());
+        let problem = format!("the scenario has format {version}, and this servesim reads {FORMAT}");
+        require(version == u64::from(FORMAT), "format", problem, "use the servesim that it was written for")?;
+        let (spec, folder): (Spec, _) = (document.read()?, document.folder());
+        check_whole(&spec)?;
+
+        let workloads =
+            spec.workloads.iter().map(|(name, workload)| Workload::resolve(name, workload, spec.warmup, folder));
+        let workloads = workloads.collect::<Result<_>>()?;
+        let own_catalog = spec.catalog.as_ref().map(|path| Catalog::with_file(folder.join(path))).transpose()?;
+        let (serve, prefill) = pools(&spec, own_catalog.as_ref(), document)?;
+        let seed = spec.seed.unwrap_or(1);
+        let scenario = Self { document: document.clone(), seed, serve, prefill, workloads, own_routing: None, spec };
+
+        // Building the policies checks their settings. Each run builds its own.
+        scenario.pools().try_for_each(|pool| scenario.routing(pool).map(drop))?;
+        cluster::admission(&scenario.spec)?;
+        cluster::autoscaler(&scenario.spec)?;
+        cluster::events(&scenario.spec)?;
+        Ok(scenario)
+    }
+
+    /// Routes with a policy of the caller's own, in place of `cluster.routing`. `name` stands for it in the summary.
+    pub fn with_routing<R: Routing + 'static>(
+        mut self,
+        name: &str,
+        make: impl Fn() -> R + Send + Sync + 'static,
+    ) -> Self {
+        self.own_routing = Some((name.to_owned(), Arc::new(move || Box::new(make()))));
+        self
+    }
+
+    /// The same scenario with every step `factor` times as long.
+    pub fn with_slower_steps(mut self, factor: f64) -> Self {
+        let step_scale = Some(self.spec.timing.step_scale.unwrap_or(1.0) * factor);
+        self.spec.timing.step_scale = step_scale;
+        for pool in std::iter::once(&mut self.serve).chain(&mut self.prefill) {
+            pool.engine = Arc::new(Engine { step_scale, ..Engine::clone(&pool.engine) });
+        }
+        self
+    }
+
+    /// In the order of the roles.
+    pub fn pools(&self) -> impl Iterator<Item = &Pool> {
+        std::iter::once(&self.serve).chain(&self.prefill)
+    }
+
+    /// At the start.
+    pub fn gpus(&self) -> u32 {
+        self.pools().map(Pool::gpus).sum()
+    }
+
+    /// The pool with the shortest `max_model_len`, which is the fleet's.
+    pub fn tightest_pool(&self) -> &Pool {
+        self.pools().min_by_key(|pool| pool.settings.max_model_len).expect("there is a serving pool")
+    }
+
+    /// The SLO that a workload's goodput is judged by.
+    pub fn slo_of<'a>(&'a self, workload: &'a Workload) -> Option<&'a Slo> {
+        workload.spec.slo.as_ref().or(self.spec.slo.as_ref())
+    }
+
+    /// Whether another seed would give another result.
+    pub fn is_random(&self) -> bool {
+        let draws =
+            |pool: &Pool| matches!(pool.routing, ScalarOr::Scalar(RoutingName::Random | RoutingName::PowerOfTwo));
+        self.workloads.iter().any(Workload::is_random) || self.pools().any(draws)
+    }
+
+    pub fn routing_name(&self, pool: &Pool) -> String {
+        match (&self.own_routing, &pool.routing) {
+            (Some((name, _)), _) => name.clone(),
+            (None, ScalarOr::Scalar(name)) => json!(name).as_str().expect("a name is text").to_owned(),
+            (None, ScalarOr::Mapping(_)) => "prefix_aware".to_owned(),
+        }
+    }
+
+    /// Of everything but the traces' content: no path, and nothing that only `compare`, `size` or `sweep` read.
+    pub fn fingerprint(&self) -> Fingerprint {
+        let spec = &self.spec;
+        let pools: Vec<_> = self
+            .pools()
+            .map(|pool| {
+                let plan = pool.plan.as_ref().map(|plan| plan.fingerprint().to_string());
+                json!([
+                    pool.replicas,
+                    pool.routing,
+                    self.routing_name(pool),
+                    plan,
+                    pool.settings,
+                    pool.price_per_gpu_hour
+                ])
+            })
+            .collect();
+        let rest = json!([spec.cluster, spec.cache, spec.timing, spec.slo, spec.warmup, spec.window, spec.events]);
+        Fingerprint::of(json!([self.seed, pools, spec.workloads, rest]).to_string())
+    }
+
+    /// Every file that the scenario names, and that a run of it elsewhere would need.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let (spec, folder) = (&self.spec, self.document.folder());
+        let prefill_plan = spec.cluster.prefill.as_ref().and_then(|prefill| prefill.plan.as_ref());
+        let named = [spec.catalog.as_ref(), spec.plan.as_ref(), prefill_plan, spec.timing.calibration.as_ref()];
+        let model = spec.model.iter().flat_map(|model| [folder.join(model), folder.join(model).join("config.json")]);
+        let named = named.into_iter().flatten().map(|path| folder.join(path));
+        named
+            .chain(model.filter(|path| path.is_file()))
+            .chain(self.workloads.iter().flat_map(Workload::files))
+            .collect()
+    }
+
+    pub(crate) fn routing(&self, pool: &Pool) -> Result<Box<dyn Routing>> {
+        let key = if pool.engine.role == Role::Prefill { "cluster.prefill.routing" } else { "cluster.routing" };
+        match &self.own_routing {
+            Some((_, make)) => Ok(make()),
+            None => cluster::routing(&pool.routing, key, Stream::new(self.seed, key)),
+        }
+    }
+}
+
+/// What concerns no single section.
+fn check_whole(spec: &Spec) -> Result<()> {
+    let example =
+        "add one, as in `workloads: {main: {rate: 5, requests: 1000, input_tokens: 1024, output_tokens: 256}}`";
+    require(!spec.workloads.is_empty(), "workloads", "there is no workload", example)?;
+    require(spec.workloads.len() <= usize::from(u8::MAX), "workloads", "there are more than 255", "merge some")?;
+    within("cluster.replicas", spec.cluster.replicas, 1..=cluster::MOST_REPLICAS)?;
+    maybe_within("cluster.prefill_replicas", spec.cluster.prefill_replicas, 0..=cluster::MOST_REPLICAS)?;
+    maybe_within("window", spec.window, Span::MILLISECOND..=Span(SimTime::HORIZON.0))?;
+    workload::check_slo("slo", spec.slo.as_ref())?;
+    if spec.plan.is_some() {
+        let compiled =
+            [("model", spec.model.is_some()), ("gpu", spec.gpu.is_some()), ("catalog", spec.catalog.is_some())];
+        unused("", &compiled, "beside a saved `plan`")?;
+    }
+    if spec.cluster.prefill_replicas.is_none() {
+        let apart = [("prefill", spec.cluster.prefill.is_some()), ("kv_link", spec.cluster.kv_link.is_some())];
+        unused("cluster.", &apart, "without `prefill_replicas`")?;
+    }
+    if spec.timing.linear.is_some() {
+        unused("timing.", &[("calibration", spec.timing.calibration.is_some())], "with linear timing")?;
+    }
+    Ok(())
+}
+
+fn pools(spec: &Spec, own_catalog: Option<&Catalog>, document: &Document) -> Result<(Pool, Option<Pool>)> {
+    let resolve = |own: &PoolSpec| Pool::resolve(own, spec, own_catalog, document.folder());
+    let prefill_replicas = spec.cluster.prefill_replicas.unwrap_or(0);
+    let serving = PoolSpec {
+        role: Role::Serve,
+        replicas: spec.cluster.replicas,
+        routing: &spec.cluster.routing,
+        gpu: spec.gpu.as_ref(),
+        plan: spec.plan.as_deref(),
+        engine: &spec.engine,
+        prefills: prefill_replicas == 0,
+    };
+    let serve = resolve(&serving)?;
+    if prefill_replicas == 0 {
+        return Ok((serve, None));
+    }
+
+    let own = spec.cluster.prefill.clone().unwrap_or_default();
+    let saved = own.plan.is_some() || spec.plan.is_some();
+    unused("cluster.prefill.", &[("gpu", own.gpu.is_some() && saved)], "beside a saved `plan`")?;
+    let prefilling = PoolSpec {
+        role: Role::Prefill,
+        replicas: prefill_replicas,
+        routing: own.routing.as_ref().unwrap_or(serving.routing),
+        gpu: own.gpu.as_ref().or(serving.gpu),
+        plan: own.plan.as_deref().or(serving.plan),
+        engine: &own.engine.over(&spec.engine),
+        prefills: true,
+    };
+    // The shared settings have passed already, so it is the prefill pool's own that are to blame.
+    let blame = |error: Error| match error.blamed_key().filter(|key| key.starts_with("engine.") || *key == "gpu") {
+        Some(key) => error.clone().key(format!("cluster.prefill.{key}")),
+        None => error,
+    };
+    let prefill = resolve(&prefilling).map_err(blame)?;
+    let layout = |pool: &Pool| {
+        (
+            pool.settings.block_size,
+            pool.plan.as_ref().map(|plan| (plan.model_fingerprint(), plan.dtype(), plan.kv_cache_dtype())),
+        )
+    };
+    let remedy = "give both pools one model, `block_size`, `dtype` and `kv_cache_dtype`";
+    require(
+        layout(&serve) == layout(&prefill),
+        "cluster.prefill",
+        "KV cannot pass between pools that lay it out differently",
+        remedy,
+    )?;
+    Ok((serve, Some(prefill)))
+}

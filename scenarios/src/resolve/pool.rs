@@ -1,0 +1,290 @@
+//! One kind of replica: its plan, and vLLM's settings with their defaults filled in as vLLM fills them.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use servesim_actors::engine::{Engine, Reservation, Role};
+use servesim_actors::policy::{eviction, queueing};
+use servesim_actors::timing::Timing;
+use servesim_sim::plan::{Catalog, Deployment, Gpu, Plan};
+use servesim_sim::{Error, Result};
+
+use super::check::{maybe_within, require, unused, within};
+use crate::calibration_file::CalibrationFile;
+use crate::document::same_name;
+use crate::spec::{EngineSpec, EvictionName, RoutingSpec, ScalarOr, SchedulingPolicy, Spec};
+
+const MOST_BLOCKS: u32 = 1 << 30;
+const LONGEST_SEQUENCE: u32 = 1 << 27;
+
+/// The replicas of one role.
+#[derive(Clone)]
+pub struct Pool {
+    /// At the start.
+    pub replicas: u32,
+    pub routing: RoutingSpec,
+    /// None with linear timing and no model.
+    pub plan: Option<Arc<Plan>>,
+    /// Why the calibration may not hold here.
+    pub calibration_caveat: Option<String>,
+    pub settings: EngineSettings,
+    /// Whether it is the KV pool, and not the model or the scenario, that sets `max_model_len`.
+    pub length_limited_by_pool: bool,
+    pub price_per_gpu_hour: Option<f64>,
+    pub engine: Arc<Engine>,
+}
+
+/// What the engine runs with, under vLLM's names.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EngineSettings {
+    pub tensor_parallel_size: u32,
+    pub block_size: u32,
+    /// The null block included.
+    pub num_gpu_blocks: u32,
+    pub gpu_memory_utilization: f64,
+    pub max_model_len: u32,
+    pub max_num_seqs: u32,
+    pub max_num_batched_tokens: u32,
+    pub enable_prefix_caching: bool,
+    pub enable_chunked_prefill: bool,
+    pub long_prefill_token_threshold: u32,
+    pub scheduling_policy: SchedulingPolicy,
+    pub async_scheduling: bool,
+    pub watermark: f64,
+    pub scheduler_reserve_full_isl: bool,
+    pub reserve_max_tokens: bool,
+}
+
+/// What may differ between the roles.
+pub struct PoolSpec<'a> {
+    pub role: Role,
+    pub replicas: u32,
+    pub routing: &'a RoutingSpec,
+    pub gpu: Option<&'a Gpu>,
+    pub plan: Option<&'a Path>,
+    pub engine: &'a EngineSpec,
+    /// Whether these replicas prefill, and so have a use for the host tier.
+    pub prefills: bool,
+}
+
+impl Pool {
+    pub(super) fn resolve(own: &PoolSpec, spec: &Spec, catalog: Option<&Catalog>, folder: &Path) -> Result<Self> {
+        let mut plan = plan(own, spec, catalog, folder)?;
+        let mut calibration_caveat = None;
+        if let (Some(path), Some(uncalibrated)) = (&spec.timing.calibration, &plan) {
+            let file = CalibrationFile::load(&folder.join(path))?;
+            calibration_caveat = file.check(uncalibrated)?;
+            plan = plan.map(|plan| plan.calibrated(file.multipliers));
+        }
+        let (settings, length_limited_by_pool) = EngineSettings::resolve(own.engine, plan.as_ref())?;
+        Ok(Self {
+            replicas: own.replicas,
+            routing: own.routing.clone(),
+            price_per_gpu_hour: price(spec, own.gpu, plan.as_ref())?,
+            engine: Arc::new(engine(own, spec, &settings, plan.as_ref())?),
+            plan: plan.map(Arc::new),
+            calibration_caveat,
+            settings,
+            length_limited_by_pool,
+        })
+    }
+
+    /// At the start.
+    pub fn gpus(&self) -> u32 {
+        self.replicas * self.settings.tensor_parallel_size
+    }
+}
+
+fn plan(own: &PoolSpec, spec: &Spec, catalog: Option<&Catalog>, folder: &Path) -> Result<Option<Plan>> {
+    let engine = own.engine;
+    if let Some(path) = own.plan {
+        let plan = Plan::open(&folder.join(path))?;
+        let changed = [
+            (
+                "tensor_parallel_size",
+                engine.tensor_parallel_size.is_some_and(|size| size != plan.tensor_parallel_size()),
+            ),
+            ("pipeline_parallel_size", engine.pipeline_parallel_size.is_some_and(|size| size != 1)),
+            ("dtype", engine.dtype.is_some_and(|dtype| dtype != plan.dtype())),
+            ("quantization", engine.quantization.is_some() && engine.quantization != plan.quantization()),
+            ("kv_cache_dtype", engine.kv_cache_dtype.is_some_and(|dtype| dtype != plan.kv_cache_dtype())),
+        ];
+        unused("engine.", &changed, "on a saved plan, which was compiled with another value")?;
+        return Ok(Some(plan));
+    }
+    let (Some(model), Some(gpu)) = (&spec.model, own.gpu) else {
+        let (key, example) = if spec.model.is_none() { ("model", "llama-3.1-8b") } else { ("gpu", "h100-sxm") };
+        let stands_alone = spec.model.is_none() && own.gpu.is_none() && spec.timing.linear.is_some();
+        require(stands_alone, key, "it is missing", format!("add it, as in `{key}: {example}`"))?;
+        let of_a_model = [
+            ("engine.pipeline_parallel_size", engine.pipeline_parallel_size.is_some_and(|size| size != 1)),
+            ("engine.dtype", engine.dtype.is_some()),
+            ("engine.quantization", engine.quantization.is_some()),
+            ("engine.kv_cache_dtype", engine.kv_cache_dtype.is_some()),
+            ("engine.gpu_memory_utilization", engine.gpu_memory_utilization.is_some()),
+            ("cache.host_size", spec.cache.host_size.0 > 0),
+            ("cluster.kv_link.bandwidth", spec.cluster.kv_link.is_some_and(|link| link.bandwidth.is_some())),
+            ("catalog", spec.catalog.is_some()),
+        ];
+        return unused("", &of_a_model, "without a model and a GPU").map(|()| None);
+    };
+    let deployment = Deployment {
+        model,
+        base: folder,
+        gpu,
+        tensor_parallel_size: engine.tensor_parallel_size.unwrap_or(1),
+        pipeline_parallel_size: engine.pipeline_parallel_size.unwrap_or(1),
+        dtype: engine.dtype.unwrap_or_default(),
+        quantization: engine.quantization,
+        kv_cache_dtype: engine.kv_cache_dtype.unwrap_or_default(),
+    };
+    Plan::compile(catalog.unwrap_or_else(|| Catalog::builtin()), &deployment).map(Some)
+}
+
+impl EngineSettings {
+    fn resolve(spec: &EngineSpec, plan: Option<&Plan>) -> Result<(Self, bool)> {
+        let width = maybe_within("engine.tensor_parallel_size", spec.tensor_parallel_size, 1..=1024)?;
+        let block_size = within("engine.block_size", spec.block_size.unwrap_or(16), 2..=4096)?;
+        let utilization =
+            within("engine.gpu_memory_utilization", spec.gpu_memory_utilization.unwrap_or(0.92), 0.01..=1.0)?;
+        let fitting = plan.map(|plan| plan.kv_blocks(block_size, utilization)).transpose()?;
+        let blocks = maybe_within("engine.num_gpu_blocks_override", spec.num_gpu_blocks_override, 2..=MOST_BLOCKS)?
+            .or(fitting.map(|blocks| blocks.min(MOST_BLOCKS.into()) as u32))
+            .ok_or_else(|| {
+                Error::new("the size of the KV pool is unknown")
+                    .key("engine.num_gpu_blocks_override")
+                    .remedy("give it, or give a model and a GPU")
+            })?;
+
+        let pool_tokens = (u64::from(blocks - 1) * u64::from(block_size)).min(LONGEST_SEQUENCE.into()) as u32;
+        let model_tokens = plan.map_or(u32::MAX, Plan::max_model_len);
+        let max_model_len = spec.max_model_len.unwrap_or(pool_tokens.min(model_tokens));
+        let key = "engine.max_model_len";
+        within(key, max_model_len, 2..=LONGEST_SEQUENCE)?;
+        let problem = format!("{max_model_len} is more than the model's limit of {model_tokens} tokens");
+        require(max_model_len <= model_tokens, key, problem, "lower it, or give a config.json that allows more")?;
+        let problem =
+            format!("the KV pool holds only {pool_tokens} tokens, so vLLM would not start with {max_model_len}");
+        require(max_model_len <= pool_tokens, key, problem, "lower it or leave it out, or make room for more KV")?;
+
+        let chunked = spec.enable_chunked_prefill.unwrap_or(true);
+        let (max_num_seqs, max_num_batched_tokens) = batch_limits(spec, plan, max_model_len, chunked)?;
+        let threshold = spec.long_prefill_token_threshold.unwrap_or(0);
+        let reserve_max_tokens = spec.reserve_max_tokens.unwrap_or(false);
+        let moot =
+            [("scheduler_reserve_full_isl", reserve_max_tokens && spec.scheduler_reserve_full_isl == Some(false))];
+        unused("engine.", &moot, "with `reserve_max_tokens`")?;
+        let settings = Self {
+            tensor_parallel_size: plan.map_or(width.unwrap_or(1), Plan::tensor_parallel_size),
+            block_size,
+            num_gpu_blocks: blocks,
+            gpu_memory_utilization: utilization,
+            max_model_len,
+            max_num_seqs,
+            max_num_batched_tokens,
+            enable_prefix_caching: spec.enable_prefix_caching.unwrap_or(true),
+            enable_chunked_prefill: chunked,
+            long_prefill_token_threshold: within("engine.long_prefill_token_threshold", threshold, 0..=max_model_len)?,
+            scheduling_policy: spec.scheduling_policy.unwrap_or_default(),
+            async_scheduling: spec.async_scheduling.unwrap_or(true),
+            watermark: within("engine.watermark", spec.watermark.unwrap_or(0.0), 0.0..=0.999_999)?,
+            scheduler_reserve_full_isl: spec.scheduler_reserve_full_isl.unwrap_or(true),
+            reserve_max_tokens,
+        };
+        Ok((settings, spec.max_model_len.is_none() && pool_tokens < model_tokens))
+    }
+}
+
+/// `max_num_seqs` and `max_num_batched_tokens`, each of whose defaults gives way to the other.
+fn batch_limits(spec: &EngineSpec, plan: Option<&Plan>, max_model_len: u32, chunked: bool) -> Result<(u32, u32)> {
+    let (defaults, key) = (plan.map(Plan::engine_defaults).unwrap_or_default(), "engine.max_num_batched_tokens");
+    let seats = maybe_within("engine.max_num_seqs", spec.max_num_seqs, 1..=1 << 20)?;
+    let budget = maybe_within(key, spec.max_num_batched_tokens, 1..=LONGEST_SEQUENCE)?.unwrap_or_else(|| {
+        let budget = defaults.max_num_batched_tokens.max(if chunked { 0 } else { max_model_len });
+        budget.min(seats.unwrap_or(defaults.max_num_seqs).saturating_mul(max_model_len))
+    });
+    let seats = seats.unwrap_or(defaults.max_num_seqs.min(budget));
+    let problem = format!("vLLM refuses {seats} sequences with a `max_num_batched_tokens` of only {budget}");
+    require(budget >= seats, "engine.max_num_seqs", problem, "lower it, or raise `max_num_batched_tokens`")?;
+    let problem =
+        format!("without chunked prefill, vLLM refuses a budget below the `max_model_len` of {max_model_len}");
+    require(chunked || budget >= max_model_len, key, problem, "raise it, or lower `max_model_len`")?;
+    Ok((seats, budget))
+}
+
+fn engine(own: &PoolSpec, spec: &Spec, settings: &EngineSettings, plan: Option<&Plan>) -> Result<Engine> {
+    let block_bytes = plan.map_or(0, |plan| plan.kv_bytes_per_token() * u64::from(settings.block_size));
+    let of_a_cache =
+        [("host_size", spec.cache.host_size.0 > 0), ("eviction", spec.cache.eviction != EvictionName::default())];
+    if own.prefills && !settings.enable_prefix_caching {
+        unused("cache.", &of_a_cache, "without prefix caching")?;
+    }
+    let host_blocks =
+        spec.cache.host_size.0.checked_div(block_bytes * u64::from(settings.tensor_parallel_size)).unwrap_or(0);
+    require(
+        spec.cache.host_size.0 == 0 || host_blocks > 0,
+        "cache.host_size",
+        "it is less than one block",
+        "raise it",
+    )?;
+    Ok(Engine {
+        role: own.role,
+        gpus: settings.tensor_parallel_size,
+        block_size: settings.block_size,
+        blocks: settings.num_gpu_blocks,
+        host_blocks: if own.prefills { host_blocks.min(MOST_BLOCKS.into()) as u32 } else { 0 },
+        block_bytes,
+        max_num_seqs: settings.max_num_seqs,
+        max_num_batched_tokens: settings.max_num_batched_tokens,
+        long_prefill_token_threshold: Some(settings.long_prefill_token_threshold).filter(|tokens| *tokens > 0),
+        watermark_blocks: (settings.watermark * f64::from(settings.num_gpu_blocks)) as u32,
+        prefix_caching: settings.enable_prefix_caching,
+        chunked_prefill: settings.enable_chunked_prefill,
+        async_scheduling: settings.async_scheduling,
+        reservation: match (settings.reserve_max_tokens, settings.scheduler_reserve_full_isl) {
+            (true, _) => Reservation::MaxTokens,
+            (false, true) => Reservation::Prompt,
+            (false, false) => Reservation::FirstChunk,
+        },
+        queueing: match settings.scheduling_policy {
+            SchedulingPolicy::Fcfs => &queueing::Fcfs,
+            SchedulingPolicy::Priority => &queueing::Priority,
+            SchedulingPolicy::ShortestPrompt => &queueing::ShortestPrompt,
+        },
+        eviction: match spec.cache.eviction {
+            EvictionName::Lru => &eviction::Lru,
+            EvictionName::Fifo => &eviction::Fifo,
+            EvictionName::Lfu => &eviction::Lfu,
+            EvictionName::Lru2 => &eviction::Lru2,
+        },
+        timing: match spec.timing.linear {
+            Some(linear) => Timing::Linear(linear),
+            None => Timing::Plan(plan.expect("only linear timing does without a plan").cost()),
+        },
+        step_scale: maybe_within("timing.step_scale", spec.timing.step_scale, 0.001..=1000.0)?,
+        host_link: plan.map(Plan::host_link),
+    })
+}
+
+/// A table of prices may name the GPU as the scenario does, or as the catalog does.
+fn price(spec: &Spec, gpu: Option<&Gpu>, plan: Option<&Plan>) -> Result<Option<f64>> {
+    let key = "price_per_gpu_hour";
+    let price = match &spec.price_per_gpu_hour {
+        None => return Ok(None),
+        Some(ScalarOr::Scalar(price)) => price,
+        Some(ScalarOr::Mapping(prices)) => {
+            let name = plan.map_or("", Plan::gpu_name);
+            let names_it = |known: &str| {
+                same_name(known, name) || matches!(gpu, Some(Gpu::Named(given)) if same_name(known, given))
+            };
+            let missing = || {
+                Error::new(format!("there is no price for the GPU `{name}`"))
+                    .key(key)
+                    .remedy("add one, or give a single price")
+            };
+            prices.iter().find(|(known, _)| names_it(known)).ok_or_else(missing)?.1
+        }
+    };
+    within(key, *price, 0.0..=1e9).map(Some)
+}

@@ -1,0 +1,214 @@
+//! Checks a workload: that it has one source of requests and one of arrivals, an end, and no setting that does nothing.
+
+use std::path::{Path, PathBuf};
+
+use servesim_actors::request::Client;
+use servesim_sim::{Result, SimTime, Span};
+
+use super::check::{maybe_within, require, unused, within};
+use crate::spec::{Bursty, Count, Distribution, Pause, ScalarOr, Schedule, Slo, WorkloadSpec};
+use crate::trace::MAX_TOKENS;
+use crate::traffic::{MOST_REQUESTS, MOST_TURNS};
+
+const FASTEST_RATE: f64 = 1e9;
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub name: String,
+    /// With its paths joined to the scenario's folder.
+    pub spec: WorkloadSpec,
+    pub client: Client,
+}
+
+impl Workload {
+    pub(super) fn resolve(name: &str, spec: &WorkloadSpec, warmup: Span, folder: &Path) -> Result<Self> {
+        let prefix = format!("workloads.{name}.");
+        check_requests(&prefix, spec)?;
+        check_arrivals(&prefix, spec)?;
+        check_slo(&format!("{prefix}slo"), spec.slo.as_ref())?;
+        maybe_within(&format!("{prefix}max_tokens"), spec.max_tokens, 1..=MAX_TOKENS)?;
+        require(spec.timeout != Some(Span::ZERO), &format!("{prefix}timeout"), "no request could start", "raise it")?;
+        let client = Client {
+            timeout: spec.timeout,
+            retry_delay: spec.retry_delay.unwrap_or(Span::SECOND),
+            logprobs: maybe_within(&format!("{prefix}logprobs"), spec.logprobs, 0..=1 << 20)?.map_or(0, |top| top + 1),
+            closed_loop: spec.concurrency.is_some(),
+            measured_from: SimTime::ZERO + warmup,
+        };
+        let mut spec = spec.clone();
+        paths(&mut spec).for_each(|path| *path = folder.join(&path));
+        Ok(Self { name: name.to_owned(), spec, client })
+    }
+
+    /// Every file that it reads.
+    pub fn files(&self) -> Vec<PathBuf> {
+        paths(&mut self.spec.clone()).map(|path| path.clone()).collect()
+    }
+
+    /// Whether another seed would give other traffic.
+    pub fn is_random(&self) -> bool {
+        let spec = &self.spec;
+        let drawn = [&spec.input_tokens, &spec.output_tokens, &spec.turns].into_iter().flatten();
+        (spec.rate.is_some() && spec.arrivals != Some(ScalarOr::Scalar(crate::spec::Spacing::Constant)))
+            || drawn
+                .chain(spec.system_prompts.as_ref().map(|shared| &shared.tokens))
+                .any(|count| matches!(count, ScalarOr::Mapping(_)))
+            || spec.system_prompts.as_ref().is_some_and(|shared| shared.count > Some(1))
+            || matches!(spec.think_time, Some(ScalarOr::Mapping(_)))
+    }
+}
+
+fn paths(spec: &mut WorkloadSpec) -> impl Iterator<Item = &mut PathBuf> {
+    let drawn = [&mut spec.input_tokens, &mut spec.output_tokens].into_iter().filter_map(|count| match count {
+        Some(ScalarOr::Mapping(Distribution::Trace(path))) => Some(path),
+        _ => None,
+    });
+    spec.trace.as_mut().into_iter().chain(drawn)
+}
+
+pub(super) fn check_slo(key: &str, slo: Option<&Slo>) -> Result<()> {
+    maybe_within(&format!("{key}.max_failed_share"), slo.map(|slo| slo.max_failed_share), 0.0..=1.0).map(drop)
+}
+
+fn check_requests(prefix: &str, spec: &WorkloadSpec) -> Result<()> {
+    let key = |name: &str| format!("{prefix}{name}");
+    if spec.trace.is_some() {
+        maybe_within(&key("trace_block_size"), spec.trace_block_size, 1..=MAX_TOKENS)?;
+        let in_order = spec.slice.is_none_or(|slice| slice.to.is_none_or(|to| to > slice.from));
+        require(in_order, &key("slice"), "it ends before it starts", "make `to` later than `from`")?;
+        let synthetic = [
+            ("input_tokens", spec.input_tokens.is_some()),
+            ("output_tokens", spec.output_tokens.is_some()),
+            ("system_prompts", spec.system_prompts.is_some()),
+            ("turns", spec.turns.is_some()),
+            ("think_time", spec.think_time.is_some()),
+        ];
+        return unused(prefix, &synthetic, "with a `trace`, whose rows say this");
+    }
+
+    let reads_lengths = paths(&mut spec.clone()).next().is_some();
+    let of_a_trace = [
+        ("trace_block_size", spec.trace_block_size.is_some()),
+        ("columns", spec.columns.is_some() && !reads_lengths),
+        ("benchmark", spec.benchmark.is_some() && !reads_lengths),
+        ("slice", spec.slice.is_some()),
+        ("increments", spec.increments),
+    ];
+    unused(prefix, &of_a_trace, "without a `trace`")?;
+    for (name, count) in [("input_tokens", &spec.input_tokens), ("output_tokens", &spec.output_tokens)] {
+        require(
+            count.is_some(),
+            &key(name),
+            "it is missing",
+            "give both lengths, as in `input_tokens: 1024`, or a `trace`",
+        )?;
+        count.iter().try_for_each(|count| check_count(&key(name), count, MAX_TOKENS))?;
+    }
+    let others = [
+        ("turns", spec.turns.as_ref(), MOST_TURNS),
+        ("system_prompts.tokens", spec.system_prompts.as_ref().map(|shared| &shared.tokens), MAX_TOKENS),
+    ];
+    for (name, count, most) in others {
+        let from_trace = matches!(count, Some(ScalarOr::Mapping(Distribution::Trace(_))));
+        require(!from_trace, &key(name), "a trace's rows don't give this", "use a number or a distribution")?;
+        count.into_iter().try_for_each(|count| check_count(&key(name), count, most))?;
+    }
+    if let Some(shared) = &spec.system_prompts {
+        maybe_within(&key("system_prompts.count"), shared.count, 1..=1_000_000)?;
+        within(&key("system_prompts.skew"), shared.skew, 0.0..=100.0)?;
+    }
+    if let Some(ScalarOr::Mapping(Pause::Uniform { min, max })) = spec.think_time {
+        require(min <= max, &key("think_time.uniform"), "`min` is above `max`", "swap them")?;
+    }
+    unused(prefix, &[("think_time", spec.think_time.is_some() && spec.turns.is_none())], "without `turns`")
+}
+
+fn check_count(key: &str, count: &Count, most: u32) -> Result<()> {
+    let bounds = |key: String, min: Option<u32>, max: Option<u32>| {
+        let min = within(&format!("{key}.min"), min.unwrap_or(1), 1..=most)?;
+        maybe_within(&format!("{key}.max"), max, min..=most).map(drop)
+    };
+    match count {
+        ScalarOr::Scalar(fixed) => within(key, *fixed, 1..=most).map(drop),
+        ScalarOr::Mapping(Distribution::Uniform { min, max }) => {
+            bounds(format!("{key}.uniform"), Some(*min), Some(*max))
+        }
+        ScalarOr::Mapping(shape @ (Distribution::Normal(moments) | Distribution::Lognormal(moments))) => {
+            let key =
+                format!("{key}.{}", if matches!(shape, Distribution::Normal(_)) { "normal" } else { "lognormal" });
+            within(&format!("{key}.mean"), moments.mean, 1.0..=most.into())?;
+            within(&format!("{key}.std"), moments.std, 0.0..=most.into())?;
+            bounds(key, moments.min, moments.max)
+        }
+        ScalarOr::Mapping(Distribution::Trace(_)) => Ok(()),
+    }
+}
+
+fn check_arrivals(prefix: &str, spec: &WorkloadSpec) -> Result<()> {
+    let key = |name: &str| format!("{prefix}{name}");
+    let (open, closed, recorded) = (spec.rate.is_some(), spec.concurrency.is_some(), spec.trace.is_some());
+    require(
+        !(open && closed),
+        &key("concurrency"),
+        "a workload has a `rate` or a `concurrency`, not both",
+        "keep one",
+    )?;
+    let remedy = "give a `rate` in requests per second, a `concurrency`, or a `trace`";
+    require(open || closed || recorded, &key("rate"), "nothing says when requests arrive", remedy)?;
+    unused(prefix, &[("arrivals", spec.arrivals.is_some() && !open)], "without a `rate`")?;
+    unused(prefix, &[("speedup", spec.speedup.is_some() && closed)], "in a closed loop")?;
+    require(
+        open || closed || spec.duration.is_none(),
+        &key("duration"),
+        "a trace has its own times",
+        "use `slice: {to: ...}`",
+    )?;
+    let ends = recorded || spec.requests.is_some() || spec.duration.is_some();
+    require(ends, &key("requests"), "nothing says when the workload ends", "give `requests` or a `duration`")?;
+    require(spec.duration != Some(Span::ZERO), &key("duration"), "no request would arrive", "raise it")?;
+
+    maybe_within(&key("requests"), spec.requests, 1..=MOST_REQUESTS)?;
+    maybe_within(&key("concurrency"), spec.concurrency, 1..=1_000_000)?;
+    maybe_within(&key("speedup"), spec.speedup, 1e-6..=1e9)?;
+    if let Some(ScalarOr::Mapping(Bursty::Gamma { cv })) = spec.arrivals {
+        within(&key("arrivals.gamma.cv"), cv, 0.01..=100.0)?;
+    }
+    let peak = spec.rate.as_ref().map_or(Ok(0.0), |rate| check_rate(&key("rate"), rate))?;
+    let expected = peak * spec.duration.map_or(0.0, Span::seconds);
+    let problem = format!("at the peak rate that is {expected:.0} requests, and the limit is {MOST_REQUESTS}");
+    require(
+        spec.requests.is_some() || recorded || expected <= MOST_REQUESTS as f64,
+        &key("duration"),
+        problem,
+        "shorten it",
+    )
+}
+
+/// Returns the highest rate.
+fn check_rate(key: &str, rate: &ScalarOr<f64, Schedule>) -> Result<f64> {
+    let peak = match rate {
+        ScalarOr::Scalar(rate) => *rate,
+        ScalarOr::Mapping(schedule @ (Schedule::Steps(points) | Schedule::Ramp(points))) => {
+            let key = format!("{key}.{}", if matches!(schedule, Schedule::Steps(_)) { "steps" } else { "ramp" });
+            let ordered =
+                points.first().is_some_and(|first| first.at == Span::ZERO) && points.is_sorted_by(|a, b| a.at < b.at);
+            require(
+                ordered,
+                &key,
+                "the points must start at 0s and rise in time",
+                "write them as in [{at: 0s, rate: 5}, {at: 1m, rate: 20}]",
+            )?;
+            let mut rates = points
+                .iter()
+                .enumerate()
+                .map(|(at, point)| within(&format!("{key}.{at}.rate"), point.rate, 0.0..=FASTEST_RATE));
+            rates.try_fold(0.0, |peak, rate| rate.map(|rate| rate.max(peak)))?
+        }
+        ScalarOr::Mapping(Schedule::Daily { min, max, period, .. }) => {
+            within(&format!("{key}.daily.min"), *min, 0.0..=*max)?;
+            maybe_within(&format!("{key}.daily.period"), *period, Span::SECOND..=Span(SimTime::HORIZON.0))?;
+            *max
+        }
+    };
+    within(key, peak, 1e-6..=FASTEST_RATE)
+}

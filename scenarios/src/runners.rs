@@ -1,0 +1,260 @@
+//! The host actors that run simulations: a pool of runners, each working on one task at a time.
+//!
+//! A task that fails, even by a panic, fails alone. Results come back in the order of the tasks, so the number of
+//! threads changes no output.
+
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use kameo::Actor;
+use kameo::actor::{ActorRef, Spawn};
+use kameo::mailbox;
+use kameo::message::{Context, Message};
+use servesim_actors::observer::Observer;
+use servesim_actors::window_device::{Device, DeviceLink, Layout};
+use servesim_sim::{Error, Fingerprint, Result};
+use tokio::runtime::{Handle, Runtime};
+use tokio::task::JoinSet;
+
+use crate::simulation::{Simulation, combine};
+use crate::traffic::{Feed, Reading, Recordings, Stall};
+use crate::{Allowance, Run, Scenario, Sensitivity};
+
+/// How far the work has come, for a progress bar.
+#[derive(Debug, Default)]
+pub struct Progress {
+    /// Requests that have ended, over all runs.
+    pub requests: AtomicU64,
+    /// Those and the requests of the latest run to begin; 0 if that is unknown.
+    pub expected_requests: AtomicU64,
+    pub tasks: AtomicU64,
+    pub expected_tasks: AtomicU64,
+}
+
+impl Progress {
+    pub(crate) fn begin_run(&self, requests: Option<u64>) {
+        self.expected_requests.store(requests.map_or(0, |requests| self.requests.load(Relaxed) + requests), Relaxed);
+    }
+
+    pub(crate) fn advance(&self, requests: u64) {
+        self.requests.fetch_add(requests, Relaxed);
+    }
+}
+
+/// What a task has at hand on its runner.
+pub struct Host {
+    runtime: Handle,
+    device: Device,
+    interrupted: Arc<AtomicBool>,
+    progress: Progress,
+    recordings: Recordings,
+}
+
+impl Host {
+    /// Simulates a scenario, reading each trace only once for all the runs on this host. Near saturation it runs it
+    /// again with slower steps, to measure the [`Sensitivity`].
+    pub fn run(&self, scenario: &Arc<Scenario>) -> Result<Run> {
+        self.run_fully(scenario, Reading::Whole, Vec::new())
+    }
+
+    /// The same for a single run: traces are streamed where they can be, and the observers see everything once.
+    pub fn run_alone(&self, scenario: &Arc<Scenario>, observers: Vec<Box<dyn Observer>>) -> Result<Run> {
+        if !observers.is_empty() {
+            // A log cannot be taken back, so find out first which traces would make the run start again.
+            self.read_traces(scenario, Reading::Streamed)?;
+        }
+        self.run_fully(scenario, Reading::Streamed, observers)
+    }
+
+    /// Simulates just once, for a search or a fit. None if it gave up because an allowance was overdrawn.
+    pub fn attempt(
+        &self,
+        scenario: &Arc<Scenario>,
+        observers: Vec<Box<dyn Observer>>,
+        allowances: &[Allowance],
+    ) -> Result<Option<Run>> {
+        self.simulate(scenario, Reading::Whole, observers, allowances)
+    }
+
+    /// What [`Run::fingerprint`] will be.
+    pub fn fingerprint(&self, scenario: &Scenario) -> Result<Fingerprint> {
+        Ok(combine([scenario.fingerprint(), self.read_traces(scenario, Reading::Whole)?]))
+    }
+
+    pub fn recordings(&self) -> &Recordings {
+        &self.recordings
+    }
+
+    pub fn progress(&self) -> &Progress {
+        &self.progress
+    }
+
+    /// Makes every run on this host end soon with [`Error::interrupted`].
+    pub fn interrupt(&self) {
+        self.interrupted.store(true, Relaxed);
+    }
+
+    pub fn check_interrupt(&self) -> Result<()> {
+        if self.interrupted.load(Relaxed) { Err(Error::interrupted()) } else { Ok(()) }
+    }
+
+    pub(crate) fn open_device(&self, layout: Layout) -> Result<DeviceLink> {
+        DeviceLink::open(&self.runtime, self.device, layout)
+    }
+
+    fn run_fully(&self, scenario: &Arc<Scenario>, reading: Reading, observers: Vec<Box<dyn Observer>>) -> Result<Run> {
+        let whole = |run: Option<Run>| run.expect("a run without allowances never gives up");
+        let mut run = whole(self.simulate(scenario, reading, observers, &[])?);
+        if scenario.spec.timing.linear.is_none() && run.looks_saturated() {
+            let slower = Arc::new(Scenario::clone(scenario).with_slower_steps(Sensitivity::SLOWDOWN));
+            run.sensitivity =
+                Some(Sensitivity::between(&run, &whole(self.simulate(&slower, reading, Vec::new(), &[])?)));
+        }
+        Ok(run)
+    }
+
+    fn simulate(
+        &self,
+        scenario: &Arc<Scenario>,
+        reading: Reading,
+        mut observers: Vec<Box<dyn Observer>>,
+        allowances: &[Allowance],
+    ) -> Result<Option<Run>> {
+        self.retrying(scenario, || {
+            Simulation::new(scenario, self, reading, std::mem::take(&mut observers), allowances)?.run()
+        })
+    }
+
+    fn read_traces(&self, scenario: &Scenario, reading: Reading) -> Result<Fingerprint> {
+        self.retrying(scenario, || {
+            let mut facts = Vec::new();
+            for position in 0..scenario.workloads.len() {
+                facts.extend(Feed::open(scenario, position, &self.recordings, reading, None)?.read_traces()?);
+            }
+            Ok(combine(facts.iter().map(|trace| trace.fingerprint)))
+        })
+    }
+
+    /// Starts again whenever a streamed trace turns out to need reading whole.
+    fn retrying<T>(&self, scenario: &Scenario, mut work: impl FnMut() -> Result<T, Stall>) -> Result<T> {
+        loop {
+            match work() {
+                Ok(done) => return Ok(done),
+                Err(Stall::NeedsRecording(source)) => drop(self.recordings.get(&source)?),
+                Err(Stall::Failed(error)) if error.blamed_key().is_some() => {
+                    return Err(scenario.document.locate(error));
+                }
+                Err(Stall::Failed(error)) => return Err(error),
+            }
+        }
+    }
+}
+
+#[derive(Actor)]
+struct Runner {
+    host: Arc<Host>,
+}
+
+struct Task<R>(Box<dyn FnOnce(&Host) -> Result<R> + Send>);
+
+impl<R: Send + 'static> Message<Task<R>> for Runner {
+    type Reply = Result<R>;
+
+    async fn handle(&mut self, Task(work): Task<R>, _: &mut Context<Self, Self::Reply>) -> Result<R> {
+        self.host.check_interrupt()?;
+        let host = Arc::clone(&self.host);
+        let done = tokio::task::spawn_blocking(move || work(&host)).await;
+        self.host.progress.tasks.fetch_add(1, Relaxed);
+        done.map_err(|panic| {
+            Error::new(format!("servesim has a bug: {panic}")).remedy("please report it, with the scenario")
+        })?
+    }
+}
+
+pub struct Runners {
+    runners: Vec<ActorRef<Runner>>,
+    host: Arc<Host>,
+    runtime: Runtime,
+}
+
+impl Runners {
+    /// With no number of `threads`, one for each core. Call this and the methods below from outside async code.
+    pub fn new(threads: Option<NonZeroUsize>, device: Device) -> Result<Self> {
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let threads = threads.map_or(cores, NonZeroUsize::get);
+        // These threads only pass messages and fold windows; the simulations block threads of their own.
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(threads.min(cores).div_ceil(2))
+            .enable_all()
+            .build()
+            .map_err(|cause| {
+                Error::new(format!("cannot start threads: {cause}")).remedy("ask for fewer with --threads")
+            })?;
+        let interrupted = Arc::new(AtomicBool::new(false));
+        let recordings = Recordings::new(Arc::clone(&interrupted));
+        let host = Arc::new(Host {
+            runtime: runtime.handle().clone(),
+            device,
+            interrupted,
+            progress: Progress::default(),
+            recordings,
+        });
+        let runners = {
+            let _entered = runtime.enter();
+            (0..threads)
+                .map(|_| Runner::spawn_with_mailbox(Runner { host: Arc::clone(&host) }, mailbox::bounded(1)))
+                .collect()
+        };
+        Ok(Self { runners, host, runtime })
+    }
+
+    pub fn threads(&self) -> usize {
+        self.runners.len()
+    }
+
+    pub fn host(&self) -> &Arc<Host> {
+        &self.host
+    }
+
+    pub fn runtime(&self) -> &Handle {
+        self.runtime.handle()
+    }
+
+    /// Simulates one scenario: [`Host::run_alone`] on a runner.
+    pub fn run(&self, scenario: Scenario, observers: Vec<Box<dyn Observer>>) -> Result<Run> {
+        let mut runs = self
+            .map([(Arc::new(scenario), observers)], |host, (scenario, observers)| host.run_alone(&scenario, observers));
+        runs.pop().expect("one task has one result")
+    }
+
+    /// Does `work` for every item, each on the next runner to be free.
+    pub fn map<T, R, W>(&self, items: impl IntoIterator<Item = T>, work: W) -> Vec<Result<R>>
+    where
+        T: Send + 'static,
+        R: Send + 'static,
+        W: Fn(&Host, T) -> Result<R> + Send + Sync + 'static,
+    {
+        let items: Vec<_> = items.into_iter().enumerate().collect();
+        self.host.progress.expected_tasks.fetch_add(items.len() as u64, Relaxed);
+        let (items, work) = (Arc::new(Mutex::new(items.into_iter())), Arc::new(work));
+        let mut feeders = JoinSet::new();
+        for runner in self.runners.iter().cloned() {
+            let (items, work) = (Arc::clone(&items), Arc::clone(&work));
+            let next = move || items.lock().expect("taking an item cannot panic").next();
+            let feeder = async move {
+                let mut results = Vec::new();
+                while let Some((position, item)) = next() {
+                    let work = Arc::clone(&work);
+                    let reply = runner.ask(Task(Box::new(move |host| work(host, item)))).await;
+                    results.push((position, reply.map_err(|failure| failure.err().unwrap_or_else(Error::interrupted))));
+                }
+                results
+            };
+            feeders.spawn_on(feeder, self.runtime.handle());
+        }
+        let mut results: Vec<_> = self.runtime.block_on(feeders.join_all()).into_iter().flatten().collect();
+        results.sort_by_key(|(position, _)| *position);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
+}

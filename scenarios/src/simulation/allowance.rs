@@ -1,0 +1,27 @@
+//! Giving up on a run as soon as it cannot meet its target.
+
+use servesim_actors::trace_event::{Metric, TraceEvent};
+use servesim_sim::Span;
+
+/// How many bad samples a run may have.
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance {
+    /// A metric and its bound; or None for requests that are rejected or aborted.
+    pub above: Option<(Metric, Span)>,
+    /// None for all together.
+    pub workload: Option<usize>,
+    pub samples: u64,
+}
+
+impl Allowance {
+    /// Takes a batch's bad samples out of the allowance. False once it is overdrawn.
+    pub(super) fn covers(&mut self, events: &[TraceEvent]) -> bool {
+        let bad = |event: &&TraceEvent| {
+            let failed = event.value == TraceEvent::ERROR;
+            self.above.map_or(failed, |(metric, bound)| event.value > bound.0 && event.metric == metric && !failed)
+                && self.workload.is_none_or(|workload| workload == usize::from(event.workload))
+        };
+        let spent: u64 = events.iter().filter(bad).map(|event| u64::from(event.weight)).sum();
+        self.samples.checked_sub(spent).map(|left| self.samples = left).is_some()
+    }
+}

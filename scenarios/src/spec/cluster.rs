@@ -1,0 +1,172 @@
+//! `cluster` and `events`: the fleet, and the policies in front of it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use servesim_sim::plan::Gpu;
+use servesim_sim::{Bandwidth, Span};
+
+use super::{EngineSpec, ScalarOr};
+
+/// How long a new replica takes to serve, unless the scenario says.
+pub const STARTUP: Span = Span::from_millis(60_000);
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClusterSpec {
+    /// Replicas at the start. With `prefill_replicas`, those that decode.
+    pub replicas: u32,
+    pub routing: RoutingSpec,
+    /// How old the router's view of load and caches is.
+    pub view_delay: Span,
+    pub admission: AdmissionSpec,
+    /// Replicas that only prefill.
+    #[serde(skip_serializing)]
+    pub prefill_replicas: Option<u32>,
+    /// Where the prefill replicas differ from the others.
+    #[serde(skip_serializing)]
+    pub prefill: Option<PrefillSpec>,
+    pub kv_link: Option<LinkSpec>,
+    pub autoscale: Option<AutoscaleSpec>,
+}
+
+impl Default for ClusterSpec {
+    fn default() -> Self {
+        Self {
+            replicas: 1,
+            routing: RoutingSpec::default(),
+            view_delay: Span::ZERO,
+            admission: AdmissionSpec::default(),
+            prefill_replicas: None,
+            prefill: None,
+            kv_link: None,
+            autoscale: None,
+        }
+    }
+}
+
+pub type RoutingSpec = ScalarOr<RoutingName, TunedRouting>;
+
+/// Which replica gets a request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RoutingName {
+    #[default]
+    RoundRobin,
+    Random,
+    /// The fewest unfinished requests.
+    LeastLoaded,
+    /// The less loaded of two drawn at random.
+    PowerOfTwo,
+    /// The fewest KV blocks in use.
+    LeastKv,
+    /// The same replica for every turn of a conversation.
+    SessionAffinity,
+    /// Weighs cached tokens against load.
+    PrefixAware,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum TunedRouting {
+    PrefixAware {
+        /// How many tokens of load one token of saved prefill is worth. Plain `prefix_aware` has 2.
+        cache_weight: f64,
+    },
+}
+
+/// What the gateway rejects. The queue is all requests that it took and no replica has started on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AdmissionSpec {
+    /// Reject every request while the queue is this long.
+    pub max_queue: Option<u64>,
+    /// Reject less urgent requests at shorter queues.
+    pub shed: Vec<ShedSpec>,
+    /// A token bucket for each workload named.
+    pub rate_limits: BTreeMap<String, RateLimitSpec>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ShedSpec {
+    /// Applies to this priority and all larger, that is less urgent, ones.
+    pub priority: i32,
+    /// They are rejected while the queue is this long.
+    pub queue: u64,
+}
+
+/// Give one of the two rates.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RateLimitSpec {
+    pub requests_per_second: Option<f64>,
+    /// A request costs its prompt and its declared `max_tokens`.
+    pub tokens_per_second: Option<f64>,
+    /// The bucket's size, in the rate's unit.
+    pub burst: f64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct PrefillSpec {
+    pub gpu: Option<Gpu>,
+    /// A saved plan, in place of `gpu`.
+    pub plan: Option<PathBuf>,
+    /// Laid over `engine`.
+    pub engine: EngineSpec,
+    pub routing: Option<RoutingSpec>,
+}
+
+/// The link of each GPU that KV takes from a prefill to a decode replica.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct LinkSpec {
+    /// Default 400Gb/s.
+    pub bandwidth: Option<Bandwidth>,
+    pub latency: Span,
+}
+
+impl Default for LinkSpec {
+    fn default() -> Self {
+        Self { bandwidth: None, latency: Span::MILLISECOND }
+    }
+}
+
+/// Sizes `replicas` as the load changes. Give one of `queue_depth` and `kv_use`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AutoscaleSpec {
+    /// The queued requests per replica to aim for.
+    pub queue_depth: Option<f64>,
+    /// The share of KV blocks in use to aim for.
+    pub kv_use: Option<f64>,
+    /// Default 1.
+    pub min_replicas: Option<u32>,
+    pub max_replicas: u32,
+    /// How often it looks. Default 15s.
+    pub interval: Option<Span>,
+    /// For how long fewer replicas must have been enough before any is drained. Default 5m.
+    pub cooldown: Option<Span>,
+    /// From asking for a replica to its first request. Default 60s.
+    pub startup: Option<Span>,
+}
+
+/// Give `at` and one of the verbs. Replicas are numbered from 0, the prefill ones after the others.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EventSpec {
+    pub at: Span,
+    /// This replica loses its state, and its requests retry.
+    pub fail: Option<u32>,
+    /// This failed replica is back, with cold caches.
+    pub recover: Option<u32>,
+    /// The new number of `replicas`.
+    pub resize: Option<u32>,
+    /// The new number of `prefill_replicas`.
+    pub resize_prefill: Option<u32>,
+    /// With a resize: from now to a new replica's first request. Default 60s.
+    pub startup: Option<Span>,
+}

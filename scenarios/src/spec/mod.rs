@@ -1,0 +1,104 @@
+//! The scenario file's schema. These comments are also what an editor shows, through the JSON Schema.
+
+mod cluster;
+mod engine;
+mod scalar_or;
+mod slo;
+mod workload;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+pub use cluster::*;
+pub use engine::*;
+pub use scalar_or::ScalarOr;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use servesim_actors::timing::LinearTiming;
+use servesim_sim::plan::Gpu;
+use servesim_sim::{Bytes, Span};
+pub use slo::{Bound, Slo, Statistic};
+pub use workload::*;
+
+/// The version of the scenario format.
+pub const FORMAT: u32 = 1;
+
+/// A servesim scenario. A model, a GPU and one workload are enough. Paths are relative to the file.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "servesim scenario")]
+pub struct Spec {
+    /// The version of this file's format: 1.
+    pub format: Option<u32>,
+    /// Seeds every random stream. Default 1.
+    pub seed: Option<u64>,
+    /// A catalog name, or a Hugging Face config.json or its folder.
+    pub model: Option<String>,
+    pub gpu: Option<Gpu>,
+    /// A file of more GPUs, models and kernels.
+    pub catalog: Option<PathBuf>,
+    /// A file that `servesim plan --out` wrote, in place of `model` and `gpu`.
+    pub plan: Option<PathBuf>,
+    pub engine: EngineSpec,
+    pub cluster: ClusterSpec,
+    pub cache: CacheSpec,
+    pub timing: TimingSpec,
+    /// The traffic, by name.
+    #[schemars(with = "BTreeMap<String, WorkloadSpec>")]
+    #[serde(deserialize_with = "scalar_or::in_order")]
+    pub workloads: Vec<(String, WorkloadSpec)>,
+    /// Bounds on the latencies of all traffic together.
+    pub slo: Option<Slo>,
+    /// Requests that arrive before this are simulated, and left out of the statistics.
+    pub warmup: Span,
+    /// The width of the report's time windows. Unset, it suits the run's length.
+    pub window: Option<Span>,
+    /// Failures, recoveries and resizes at set times.
+    pub events: Vec<EventSpec>,
+    /// One price, or a price for each GPU by name.
+    pub price_per_gpu_hour: Option<ScalarOr<f64, BTreeMap<String, f64>>>,
+    /// For `compare` and `check`: by name, the settings that each variant changes.
+    pub variants: BTreeMap<String, serde_json::Value>,
+    /// For `size` and `sweep`: dotted keys, each with a list of values to try.
+    pub search: BTreeMap<String, serde_json::Value>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CacheSpec {
+    /// Host memory for KV, per replica.
+    pub host_size: Bytes,
+    pub eviction: EvictionName,
+}
+
+/// Which cached block a full GPU pool forgets next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum EvictionName {
+    /// The one free for longest, as in vLLM.
+    #[default]
+    Lru,
+    /// The one stored first.
+    Fifo,
+    /// The one hit least often.
+    Lfu,
+    /// The one whose use before last is oldest, which resists scans.
+    Lru2,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TimingSpec {
+    /// A file that `servesim calibrate` wrote.
+    #[serde(skip_serializing)]
+    pub calibration: Option<PathBuf>,
+    /// Replaces the plan's whole timing.
+    pub linear: Option<LinearTiming>,
+    /// A factor on every step's time: 1.1 asks what happens if steps are 10% slower.
+    pub step_scale: Option<f64>,
+}
+
+/// The JSON Schema of a scenario file.
+pub fn json_schema() -> serde_json::Value {
+    schemars::schema_for!(Spec).to_value()
+}

@@ -1,0 +1,166 @@
+//! `workloads`: recorded and synthetic traffic.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use servesim_sim::Span;
+
+use super::{ScalarOr, Slo};
+use crate::trace::Columns;
+
+/// A `trace`; or `input_tokens` and `output_tokens` with a `rate` or a `concurrency`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct WorkloadSpec {
+    /// A trace or a benchmark log.
+    #[serde(skip_serializing)]
+    pub trace: Option<PathBuf>,
+    /// Tokens per hash id. Default 512, and 16 for Bailian's traces.
+    pub trace_block_size: Option<u32>,
+    pub columns: Option<Columns>,
+    /// Which run of a GuideLLM report, from 0.
+    pub benchmark: Option<u32>,
+    pub slice: Option<Slice>,
+    /// Each row of a session holds only what its turn adds to the conversation.
+    pub increments: bool,
+
+    /// Conversations per second, or a schedule of rates. With a trace, in place of its times.
+    pub rate: Option<ScalarOr<f64, Schedule>>,
+    /// How arrivals at that rate are spaced. Default poisson.
+    pub arrivals: Option<ScalarOr<Spacing, Bursty>>,
+    /// A closed loop: this many clients, each starting a conversation when its last one ends.
+    pub concurrency: Option<u32>,
+    /// Stop after this many requests.
+    pub requests: Option<u64>,
+    /// Start no conversation after this long.
+    pub duration: Option<Span>,
+    /// Divides the arrival times.
+    pub speedup: Option<f64>,
+    /// When the workload begins.
+    pub start: Span,
+
+    /// New prompt tokens of each turn, after any system prompt and earlier turns.
+    pub input_tokens: Option<Count>,
+    pub output_tokens: Option<Count>,
+    pub system_prompts: Option<SystemPrompts>,
+    /// Requests per conversation. Each turn's prompt starts with the turns and answers before.
+    pub turns: Option<Count>,
+    /// From an answer's end to the next turn. Default 0s.
+    pub think_time: Option<ScalarOr<Span, Pause>>,
+
+    /// Smaller is more urgent. With a trace, in place of the rows' own.
+    pub priority: Option<i32>,
+    /// The output limit that clients declare. Unset, each declares its true length.
+    pub max_tokens: Option<u32>,
+    /// A client gives up this long after its request arrived.
+    pub timeout: Option<Span>,
+    /// The pause before a request whose replica failed is sent again. Default 1s.
+    pub retry_delay: Option<Span>,
+    /// Ask for this many top log probabilities with each token.
+    pub logprobs: Option<u32>,
+    /// Bounds on this workload's latencies alone.
+    pub slo: Option<Slo>,
+}
+
+/// A part of a trace, in its own time from its first arrival. `from` becomes time zero.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Slice {
+    pub from: Span,
+    pub to: Option<Span>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Schedule {
+    /// Each rate holds until the next point. The first point is at 0s.
+    Steps(Vec<RatePoint>),
+    /// The rate moves in a straight line from point to point, and holds after the last. The first is at 0s.
+    Ramp(Vec<RatePoint>),
+    /// A cosine between two rates.
+    Daily {
+        min: f64,
+        max: f64,
+        /// Default half the period.
+        peak_at: Option<Span>,
+        /// Default 24h.
+        period: Option<Span>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RatePoint {
+    pub at: Span,
+    pub rate: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Spacing {
+    #[default]
+    Poisson,
+    Constant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Bursty {
+    Gamma {
+        /// The gaps' deviation over their mean: 1 is Poisson, and more is burstier.
+        cv: f64,
+    },
+}
+
+pub type Count = ScalarOr<u32, Distribution>;
+
+/// Draws are rounded, and are at least 1.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Distribution {
+    /// Both ends included.
+    Uniform {
+        min: u32,
+        max: u32,
+    },
+    Normal(Moments),
+    Lognormal(Moments),
+    /// A random row's length. If input and output name one file, they come from one row.
+    Trace(#[serde(serialize_with = "without_path")] PathBuf),
+}
+
+/// The mean and deviation of the values themselves, before any are moved up to `min` or down to `max`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Moments {
+    pub mean: f64,
+    pub std: f64,
+    pub min: Option<u32>,
+    pub max: Option<u32>,
+}
+
+/// Each conversation starts with one of `count` shared prompts.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SystemPrompts {
+    /// Default 1.
+    pub count: Option<u32>,
+    /// Drawn once for each.
+    pub tokens: Count,
+    /// The nth most popular is chosen in proportion to 1 / n^skew. Default 0: all alike.
+    #[serde(default)]
+    pub skew: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Pause {
+    Exponential { mean: Span },
+    Uniform { min: Span, max: Span },
+}
+
+/// A fingerprint covers a trace's content, not where it lies.
+fn without_path<S: serde::Serializer>(_: &std::path::Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_unit()
+}

@@ -1,0 +1,233 @@
+//! Turns workloads into conversations and their arrival times.
+//!
+//! What a workload asks for (a trace's rows, or synthetic draws) is apart from when (the trace's own times, a rate, or
+//! a closed loop), and every kind of draw has its own random stream. So no policy and no other workload changes it.
+
+mod arrivals;
+mod recording;
+mod replay;
+mod synthetic;
+
+use arrivals::Process;
+pub use recording::{Recording, Recordings, TraceFacts, TraceSource};
+use replay::{Replay, Streamed};
+use servesim_actors::content::{Content, Labelling, Sequence, chain};
+use servesim_actors::policy::RequestView;
+use servesim_actors::request::{Conversation, Order};
+use servesim_sim::{Error, Result, SimTime, Span, Stream};
+use synthetic::Synthetic;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{Scenario, Workload};
+
+/// Of one workload.
+pub const MOST_REQUESTS: u64 = 1_000_000_000;
+/// Of a conversation whose every prompt repeats the turns before.
+pub const MOST_TURNS: u32 = 2_000;
+
+/// Why a workload cannot go on.
+#[derive(Debug)]
+pub(crate) enum Stall {
+    Failed(Error),
+    /// A trace that was being streamed is out of order or has turns that wait. It must be read whole.
+    NeedsRecording(TraceSource),
+}
+
+impl From<Error> for Stall {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// A source of conversations.
+trait Supply {
+    /// The next one, and its time in the trace if it has one.
+    fn next(&mut self, orders: &Orders) -> Result<Option<(Option<Span>, Conversation)>, Stall>;
+
+    /// What was read. A stream reads on to its end, since a later row may be broken or may belong earlier.
+    fn finish(self: Box<Self>) -> Result<Vec<TraceFacts>, Stall>;
+
+    /// The most requests that it can give, if it knows.
+    fn size(&self) -> Option<u64>;
+}
+
+/// What every request of one workload is made with.
+struct Orders {
+    workload: u8,
+    workloads: u64,
+    /// Keeps the names of this workload's content apart from every other's.
+    salt: u64,
+    priority: Option<i32>,
+    max_tokens: Option<u32>,
+    block_size: u32,
+    labelling: Option<Labelling>,
+}
+
+impl Orders {
+    fn sequence(&self) -> Sequence {
+        Sequence::new(self.block_size, self.labelling)
+    }
+
+    /// The names of the text that only the `number`th request has: its own prompt, and its answer.
+    fn own_names(&self, number: u64) -> (u64, u64) {
+        let name = chain(self.salt, number);
+        (name, !name)
+    }
+
+    /// How much of an answer the client takes.
+    fn taken(&self, output_tokens: u32) -> u32 {
+        output_tokens.min(self.max_tokens.unwrap_or(u32::MAX))
+    }
+
+    fn order(&self, number: u64, view: RequestView, output_tokens: u32, content: Content) -> Order {
+        let view = RequestView {
+            workload: self.workload,
+            max_tokens: self.max_tokens.unwrap_or(output_tokens),
+            priority: self.priority.unwrap_or(view.priority),
+            session: view.session.map(|session| session ^ self.salt),
+            ..view
+        };
+        Order { index: number * self.workloads + u64::from(self.workload), view, output_tokens, content }
+    }
+}
+
+/// One workload's traffic in one run.
+pub(crate) struct Feed {
+    key: String,
+    supply: Box<dyn Supply>,
+    orders: Orders,
+    process: Option<Box<Process>>,
+    start: SimTime,
+    speedup: Option<f64>,
+    duration: Option<Span>,
+    asked: Option<u64>,
+    given: u64,
+}
+
+/// How a run may read its traces.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reading {
+    /// Row by row, in the hope that the file allows it.
+    Streamed,
+    Whole,
+}
+
+impl Feed {
+    pub fn open(
+        scenario: &Scenario,
+        position: usize,
+        recordings: &Recordings,
+        reading: Reading,
+        labelling: Option<Labelling>,
+    ) -> Result<Self> {
+        let Workload { name, spec, .. } = &scenario.workloads[position];
+        let key = format!("workloads.{name}");
+        let stream = |purpose: &str| Stream::new(scenario.seed, &format!("{key}.{purpose}"));
+        let paced = spec.rate.is_some() || spec.concurrency.is_some();
+        let supply: Box<dyn Supply> = match TraceSource::of(spec) {
+            None => Box::new(Synthetic::new(spec, recordings, stream)?),
+            Some(source) if reading == Reading::Streamed && !spec.increments && recordings.may_stream(&source) => {
+                Box::new(Streamed::open(source, spec, &key, paced)?)
+            }
+            Some(source) => Box::new(Replay::new(recordings.get(&source)?, spec, &key, paced)?),
+        };
+        let orders = Orders {
+            workload: position as u8,
+            workloads: scenario.workloads.len() as u64,
+            salt: xxh3_64(name.as_bytes()),
+            priority: spec.priority,
+            max_tokens: spec.max_tokens,
+            block_size: scenario.serve.settings.block_size,
+            labelling,
+        };
+        Ok(Self {
+            process: spec
+                .rate
+                .as_ref()
+                .map(|rate| Box::new(Process::new(rate, spec.arrivals.as_ref(), stream("arrivals")))),
+            start: SimTime::ZERO + spec.start,
+            speedup: spec.speedup.filter(|speedup| *speedup != 1.0),
+            duration: spec.duration,
+            asked: spec.requests,
+            given: 0,
+            key,
+            supply,
+            orders,
+        })
+    }
+
+    pub fn start(&self) -> SimTime {
+        self.start
+    }
+
+    /// The most requests that will come, if that is known.
+    pub fn size(&self) -> Option<u64> {
+        self.asked.into_iter().chain(self.supply.size()).min()
+    }
+
+    /// An open loop's next conversation, and when it starts.
+    pub fn next_timed(&mut self) -> Result<Option<(SimTime, Conversation)>, Stall> {
+        let drawn = match &mut self.process {
+            Some(process) => match process.next(self.duration) {
+                None => return Ok(None),
+                time => time,
+            },
+            None => None,
+        };
+        let Some((recorded, conversation)) = self.take()? else { return Ok(None) };
+        let time = drawn.or(recorded).expect("a trace without times has a rate");
+        let time = self.speedup.map_or(time, |speedup| Span((time.0 as f64 / speedup + 0.5) as u64));
+        Ok(Some((self.start + time, conversation)))
+    }
+
+    /// A closed loop's next conversation, for a client that is free now.
+    pub fn next_now(&mut self, now: SimTime) -> Result<Option<Conversation>, Stall> {
+        if self.duration.is_some_and(|duration| now - self.start >= duration) {
+            return Ok(None);
+        }
+        Ok(self.take()?.map(|(_, conversation)| conversation))
+    }
+
+    /// Reads the workload's traces without replaying them.
+    pub fn read_traces(self) -> Result<Vec<TraceFacts>, Stall> {
+        self.supply.finish()
+    }
+
+    pub fn finish(self) -> Result<Vec<TraceFacts>, Stall> {
+        let facts = self.supply.finish()?;
+        if self.given == 0 {
+            let remedy = "check the trace's rows and any `slice`, or raise the `rate` or the `duration`";
+            return Err(Error::new("no request arrives").key(self.key).remedy(remedy).into());
+        }
+        Ok(facts)
+    }
+
+    fn take(&mut self) -> Result<Option<(Option<Span>, Conversation)>, Stall> {
+        if self.asked == Some(self.given) {
+            return Ok(None);
+        }
+        if self.given >= MOST_REQUESTS {
+            let problem = format!("it has reached the limit of {MOST_REQUESTS} requests");
+            return Err(Error::new(problem).key(&self.key).remedy("shorten it").into());
+        }
+        let Some((time, mut conversation)) = self.supply.next(&self.orders)? else {
+            return match self.asked {
+                None => Ok(None),
+                Some(asked) => Err(self.too_short(asked).into()),
+            };
+        };
+        let room = self.asked.unwrap_or(MOST_REQUESTS) - self.given - 1;
+        if conversation.later.len() as u64 > room {
+            conversation.later = conversation.later.take(room as usize).collect::<Vec<_>>().into_iter();
+        }
+        self.given += 1 + conversation.later.len() as u64;
+        Ok(Some((time, conversation)))
+    }
+
+    #[cold]
+    fn too_short(&self, asked: u64) -> Error {
+        Error::new(format!("the trace has only {} of these {asked} requests", self.given))
+            .key(format!("{}.requests", self.key))
+            .remedy("ask for fewer, or draw lengths from it with `input_tokens: {trace: FILE}`")
+    }
+}

@@ -1,0 +1,241 @@
+//! Traces read row by row, or whole and once for all the runs that share them.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashMap;
+use servesim_sim::{Error, Fingerprint, Result};
+use sha2::{Digest, Sha256};
+
+use crate::spec::WorkloadSpec;
+use crate::trace::{Measured, Options, Reader, Row};
+
+/// A file, and all that decides how its rows are read.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TraceSource {
+    pub path: PathBuf,
+    options: Options,
+    /// None where the hash ids are not used.
+    block_size: Option<Option<u32>>,
+}
+
+impl TraceSource {
+    /// The trace that a workload replays.
+    pub fn of(spec: &WorkloadSpec) -> Option<Self> {
+        Some(Self { block_size: Some(spec.trace_block_size), ..Self::for_lengths(spec.trace.as_ref()?, spec) })
+    }
+
+    pub(super) fn for_lengths(path: &Path, spec: &WorkloadSpec) -> Self {
+        let options = Options { columns: spec.columns.clone(), benchmark: spec.benchmark };
+        Self { path: path.to_owned(), options, block_size: None }
+    }
+}
+
+/// What is known of a trace once all of it is read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TraceFacts {
+    /// Of its requests, however the file spells them.
+    pub fingerprint: Fingerprint,
+    pub skipped: u64,
+    pub caveats: Vec<String>,
+}
+
+/// Reads rows, checks their hash ids, and digests them.
+pub(super) struct Scan {
+    pub source: TraceSource,
+    pub row: Row,
+    pub block_size: u32,
+    reader: Reader,
+    first_arrival: Option<i64>,
+    digest: Sha256,
+    undigested: Vec<u8>,
+}
+
+impl Scan {
+    pub fn open(source: TraceSource) -> Result<Self> {
+        let reader = Reader::open(&source.path, &source.options)?;
+        let block_size = source.block_size.flatten().unwrap_or(reader.format().block_size());
+        let digest = Sha256::new_with_prefix(block_size.to_le_bytes());
+        Ok(Self {
+            source,
+            row: Row::default(),
+            block_size,
+            reader,
+            first_arrival: None,
+            digest,
+            undigested: Vec::new(),
+        })
+    }
+
+    pub fn has_arrivals(&self) -> bool {
+        self.reader.has_arrivals()
+    }
+
+    /// Refills `row`. False at the end.
+    #[inline]
+    pub fn advance(&mut self) -> Result<bool> {
+        if !self.reader.read(&mut self.row)? {
+            return Ok(false);
+        }
+        if self.source.block_size.is_some() {
+            self.row.check_hash_ids(self.block_size).map_err(|error| error.file(&self.source.path))?;
+        }
+        self.digest_row();
+        Ok(true)
+    }
+
+    pub fn finish(self) -> TraceFacts {
+        let digest = self.digest.chain_update(self.undigested).chain_update(self.reader.skipped().to_le_bytes());
+        TraceFacts {
+            fingerprint: Fingerprint(digest.finalize().into()),
+            skipped: self.reader.skipped(),
+            caveats: self.reader.caveats(),
+        }
+    }
+
+    /// Most rows have few of the optional fields, so a mask says which follow.
+    #[inline]
+    fn digest_row(&mut self) {
+        let (row, bytes) = (&self.row, &mut self.undigested);
+        let arrival = row.arrival.map(|arrival| (arrival - *self.first_arrival.get_or_insert(arrival)) as u64);
+        let tokens = (row.input_ids.len() as u64) << 32 | row.output_ids.len() as u64;
+        let optional = [
+            arrival,
+            row.session,
+            row.delay.map(|delay| delay.0),
+            (row.priority != 0).then_some(row.priority as u64),
+            (tokens != 0).then_some(tokens),
+        ];
+        let mask = optional.iter().fold(0, |mask, field| mask << 1 | u32::from(field.is_some()));
+        for word in [row.input_tokens, row.output_tokens, (row.hash_ids.len() as u32) << optional.len() | mask] {
+            bytes.extend_from_slice(&word.to_le_bytes());
+        }
+        optional.iter().flatten().chain(&row.hash_ids).for_each(|word| bytes.extend_from_slice(&word.to_le_bytes()));
+        row.input_ids.iter().chain(&row.output_ids).for_each(|token| bytes.extend_from_slice(&token.to_le_bytes()));
+        if bytes.len() >= 1 << 14 {
+            self.digest.update(&bytes);
+            bytes.clear();
+        }
+    }
+}
+
+/// A row in as little memory as it needs: most of the longest traces hold only a time and two lengths.
+enum Stored {
+    Plain { index: u32, input_tokens: u32, output_tokens: u32, arrival: i64 },
+    Full(Box<Row>),
+}
+
+/// A whole trace.
+pub struct Recording {
+    pub(super) path: PathBuf,
+    pub(super) block_size: u32,
+    pub(super) has_arrivals: bool,
+    rows: Vec<Stored>,
+    /// For each row of a session, the positions of the turns before and after it.
+    turns: FxHashMap<u32, (Option<u32>, Option<u32>)>,
+    /// The positions of all rows, by arrival. Those without one come first, in the file's order.
+    pub(super) by_arrival: Vec<u32>,
+    facts: TraceFacts,
+}
+
+impl Recording {
+    fn load(source: &TraceSource, interrupted: &AtomicBool) -> Result<Self> {
+        let mut scan = Scan::open(source.clone())?;
+        let (mut rows, mut turns, mut latest) = (Vec::new(), FxHashMap::default(), FxHashMap::default());
+        while scan.advance()? {
+            let (row, position) = (&scan.row, rows.len() as u32);
+            if interrupted.load(Ordering::Relaxed) {
+                return Err(Error::interrupted());
+            }
+            if row.index >= super::MOST_REQUESTS {
+                let error = Error::new(format!("more than the limit of {} rows", super::MOST_REQUESTS));
+                return Err(error.file(&source.path).line(row.line).remedy("cut the file"));
+            }
+            if let Some(session) = row.session {
+                let before = latest.insert(session, position);
+                turns.insert(position, (before, None));
+                before.and_then(|before| turns.get_mut(&before)).into_iter().for_each(|links| links.1 = Some(position));
+            }
+            let &Row { index, line, arrival, input_tokens, output_tokens, .. } = row;
+            let plain = *row == Row { index, line, arrival, input_tokens, output_tokens, ..Row::default() };
+            rows.push(match plain {
+                true => {
+                    Stored::Plain { index: index as u32, input_tokens, output_tokens, arrival: arrival.unwrap_or(-1) }
+                }
+                false => Stored::Full(Box::new(row.clone())),
+            });
+        }
+        let mut by_arrival: Vec<u32> = (0..rows.len() as u32).collect();
+        by_arrival.sort_by_key(|position| match &rows[*position as usize] {
+            Stored::Plain { arrival, .. } => *arrival,
+            Stored::Full(row) => row.arrival.unwrap_or(-1),
+        });
+        let (path, block_size, has_arrivals) = (source.path.clone(), scan.block_size, scan.has_arrivals());
+        Ok(Self { path, block_size, has_arrivals, rows, turns, by_arrival, facts: scan.finish() })
+    }
+
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub fn facts(&self) -> &TraceFacts {
+        &self.facts
+    }
+
+    /// The number of each row that holds what a real server's client saw, and that.
+    pub fn measured(&self) -> impl Iterator<Item = (u64, Measured)> {
+        (0..self.len() as u32).filter_map(|position| self.with_row(position, |row| Some((row.index, row.measured?))))
+    }
+
+    #[inline]
+    pub(super) fn with_row<T>(&self, position: u32, read: impl FnOnce(&Row) -> T) -> T {
+        match self.rows[position as usize] {
+            Stored::Full(ref row) => read(row),
+            Stored::Plain { index, input_tokens, output_tokens, arrival } => {
+                let arrival = (arrival >= 0).then_some(arrival);
+                read(&Row { index: index.into(), arrival, input_tokens, output_tokens, ..Row::default() })
+            }
+        }
+    }
+
+    pub(super) fn lengths(&self, position: usize) -> [u32; 2] {
+        self.with_row(position as u32, |row| [row.input_tokens, row.output_tokens])
+    }
+
+    pub(super) fn turn_before(&self, position: u32) -> Option<u32> {
+        self.turns.get(&position)?.0
+    }
+
+    pub(super) fn turn_after(&self, position: u32) -> Option<u32> {
+        self.turns.get(&position)?.1
+    }
+}
+
+/// The traces that have been read whole.
+#[derive(Default)]
+pub struct Recordings {
+    loaded: Mutex<FxHashMap<TraceSource, Result<Arc<Recording>>>>,
+    interrupted: Arc<AtomicBool>,
+}
+
+impl Recordings {
+    pub(crate) fn new(interrupted: Arc<AtomicBool>) -> Self {
+        Self { loaded: Mutex::default(), interrupted }
+    }
+
+    /// The lock is held while a file is read, so that runners which want it together wait for one reading.
+    pub fn get(&self, source: &TraceSource) -> Result<Arc<Recording>> {
+        let mut loaded = self.loaded.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        loaded.entry(source.clone()).or_insert_with(|| Recording::load(source, &self.interrupted).map(Arc::new)).clone()
+    }
+
+    /// Not if it is here already; nor a pipe, which could not be read again.
+    pub(super) fn may_stream(&self, source: &TraceSource) -> bool {
+        source.path.is_file() && self.loaded.lock().is_ok_and(|loaded| !loaded.contains_key(source))
+    }
+}

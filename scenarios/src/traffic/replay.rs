@@ -1,0 +1,218 @@
+//! A trace's rows as conversations: straight from the file while they are in order, or else from a recording.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use servesim_actors::content::Sequence;
+use servesim_actors::policy::RequestView;
+use servesim_actors::request::{Conversation, Order};
+use servesim_sim::{Error, Result, Span};
+
+use super::recording::Scan;
+use super::{MOST_TURNS, Orders, Recording, Stall, Supply, TraceFacts, TraceSource};
+use crate::spec::{Slice, WorkloadSpec};
+use crate::trace::Row;
+
+/// Appends what a row says of its prompt, and returns how many of its tokens that leaves unnamed.
+#[inline]
+fn push_hash_ids(sequence: &mut Sequence, row: &Row, block_size: u32, orders: &Orders) -> u32 {
+    let mut left = row.input_tokens;
+    sequence.reserve(row.hash_ids.len());
+    for id in &row.hash_ids {
+        sequence.push(id ^ orders.salt, left.min(block_size));
+        left = left.saturating_sub(block_size);
+    }
+    left
+}
+
+fn view(row: &Row, prompt_tokens: u32) -> RequestView {
+    RequestView { prompt_tokens, priority: row.priority, session: row.session, ..RequestView::default() }
+}
+
+/// A row that holds its whole prompt.
+#[inline]
+fn order(row: &Row, block_size: u32, orders: &Orders) -> Order {
+    let (output, (own, _)) = (orders.taken(row.output_tokens), orders.own_names(row.index));
+    let mut sequence = orders.sequence();
+    let content = if row.input_ids.is_empty() {
+        let unnamed = push_hash_ids(&mut sequence, row, block_size, orders);
+        sequence.finish(own, unnamed + output)
+    } else if row.output_ids.is_empty() {
+        sequence.with_tokens(&row.input_ids).finish(own, output)
+    } else {
+        let mut content =
+            sequence.with_tokens(&[&row.input_ids, &row.output_ids[..output as usize]].concat()).finish(own, 0);
+        content.shares_output = true;
+        content
+    };
+    orders.order(row.index, view(row, row.input_tokens), output, content)
+}
+
+/// Which rows are replayed, and when.
+struct Window {
+    slice: Slice,
+    /// The earliest arrival.
+    origin: Option<i64>,
+}
+
+impl Window {
+    fn new(spec: &WorkloadSpec, key: &str, paced: bool, has_arrivals: bool, path: &Path) -> Result<Self> {
+        let problem = || Error::new(format!("{} holds lengths and no times", path.display()));
+        match (has_arrivals, paced, spec.slice) {
+            (false, false, _) => {
+                Err(problem().key(format!("{key}.trace")).remedy("give the workload a `rate` or a `concurrency`"))
+            }
+            (false, _, Some(_)) => {
+                Err(problem().key(format!("{key}.slice")).remedy("use `requests` to take its first rows"))
+            }
+            (.., slice) => Ok(Self { slice: slice.unwrap_or_default(), origin: None }),
+        }
+    }
+
+    /// None if the row is outside the slice. Rows must come in order of arrival.
+    #[inline]
+    fn time_of(&mut self, arrival: Option<i64>) -> Option<Option<Span>> {
+        let Some(arrival) = arrival else { return Some(None) };
+        let time = Span((arrival - *self.origin.get_or_insert(arrival)) as u64);
+        (time >= self.slice.from && self.slice.to.is_none_or(|to| time < to)).then(|| Some(time - self.slice.from))
+    }
+}
+
+pub struct Streamed {
+    scan: Scan,
+    window: Window,
+    /// Whether a rate or a closed loop sets the times, so that a session's turns must wait for each other.
+    paced: bool,
+    latest: Option<i64>,
+    ended: bool,
+}
+
+impl Streamed {
+    pub fn open(source: TraceSource, spec: &WorkloadSpec, key: &str, paced: bool) -> Result<Self> {
+        let scan = Scan::open(source)?;
+        let window = Window::new(spec, key, paced, scan.has_arrivals(), &scan.source.path)?;
+        Ok(Self { scan, window, paced, latest: None, ended: false })
+    }
+
+    #[inline]
+    fn advance(&mut self) -> Result<bool, Stall> {
+        self.ended = self.ended || !self.scan.advance()?;
+        let row = &self.scan.row;
+        if !self.ended && (row.arrival < self.latest || row.delay.is_some() || (self.paced && row.session.is_some())) {
+            return Err(Stall::NeedsRecording(self.scan.source.clone()));
+        }
+        self.latest = row.arrival;
+        Ok(!self.ended)
+    }
+}
+
+impl Supply for Streamed {
+    fn next(&mut self, orders: &Orders) -> Result<Option<(Option<Span>, Conversation)>, Stall> {
+        while self.advance()? {
+            if let Some(time) = self.window.time_of(self.scan.row.arrival) {
+                let first = order(&self.scan.row, self.scan.block_size, orders);
+                return Ok(Some((time, Conversation { first, later: Default::default() })));
+            }
+        }
+        Ok(None)
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<Vec<TraceFacts>, Stall> {
+        while self.advance()? {}
+        Ok(vec![self.scan.finish()])
+    }
+
+    fn size(&self) -> Option<u64> {
+        None
+    }
+}
+
+pub struct Replay {
+    recording: Arc<Recording>,
+    window: Window,
+    paced: bool,
+    increments: bool,
+    /// How many rows, by arrival, have been looked at.
+    seen: usize,
+}
+
+impl Replay {
+    pub fn new(recording: Arc<Recording>, spec: &WorkloadSpec, key: &str, paced: bool) -> Result<Self> {
+        let window = Window::new(spec, key, paced, recording.has_arrivals, &recording.path)?;
+        Ok(Self { recording, window, paced, increments: spec.increments, seen: 0 })
+    }
+
+    /// The pause after the turn before, if this row waits for that.
+    fn pause(&self, position: u32) -> Option<Span> {
+        self.recording.turn_before(position)?;
+        self.recording
+            .with_row(position, |row| row.delay.or((self.paced || row.arrival.is_none()).then_some(Span::ZERO)))
+    }
+
+    fn order(&self, position: u32, orders: &Orders) -> Result<Order> {
+        let recording = &self.recording;
+        if !self.increments {
+            return Ok(recording.with_row(position, |row| order(row, recording.block_size, orders)));
+        }
+        let turns: Vec<u32> = std::iter::successors(Some(position), |turn| recording.turn_before(*turn)).collect();
+        let (mut history, mut answer) = (orders.sequence(), None);
+        for turn in turns.iter().rev() {
+            recording.with_row(*turn, |row| {
+                let refused = |problem: &str| {
+                    Err(Error::new(problem)
+                        .file(&recording.path)
+                        .line(row.line)
+                        .remedy("give each row its whole prompt"))
+                };
+                if !row.input_ids.is_empty() {
+                    return refused("rows with token ids cannot be `increments`");
+                }
+                if turns.len() > MOST_TURNS as usize {
+                    return refused(&format!("with `increments`, a session has at most {MOST_TURNS} turns"));
+                }
+                let (prompt, name) = orders.own_names(row.index);
+                answer
+                    .replace((name, orders.taken(row.output_tokens)))
+                    .into_iter()
+                    .for_each(|(name, tokens)| history.push(name, tokens));
+                let unnamed = push_hash_ids(&mut history, row, recording.block_size, orders);
+                history.push(prompt, unnamed);
+                Ok(())
+            })?;
+        }
+        let ((name, output), prompt_tokens) = (answer.expect("there is a turn"), history.length());
+        let mut content = history.finish(name, output);
+        // A later turn with a time of its own may come while this answer is still being written.
+        let mut later = std::iter::successors(recording.turn_after(position), |turn| recording.turn_after(*turn));
+        content.shares_output = later.any(|turn| self.pause(turn).is_none());
+        Ok(recording.with_row(position, |row| orders.order(row.index, view(row, prompt_tokens), output, content)))
+    }
+}
+
+impl Supply for Replay {
+    fn next(&mut self, orders: &Orders) -> Result<Option<(Option<Span>, Conversation)>, Stall> {
+        while let Some(&position) = self.recording.by_arrival.get(self.seen) {
+            self.seen += 1;
+            if self.pause(position).is_some() {
+                continue;
+            }
+            let Some(time) = self.window.time_of(self.recording.with_row(position, |row| row.arrival)) else {
+                continue;
+            };
+            let turns =
+                std::iter::successors(self.recording.turn_after(position), |turn| self.recording.turn_after(*turn));
+            let waiting = turns.map_while(|turn| Some((self.pause(turn)?, turn)));
+            let later: Result<Vec<_>> = waiting.map(|(pause, turn)| Ok((pause, self.order(turn, orders)?))).collect();
+            return Ok(Some((time, Conversation { first: self.order(position, orders)?, later: later?.into_iter() })));
+        }
+        Ok(None)
+    }
+
+    fn finish(self: Box<Self>) -> Result<Vec<TraceFacts>, Stall> {
+        Ok(vec![self.recording.facts().clone()])
+    }
+
+    fn size(&self) -> Option<u64> {
+        Some(self.recording.len() as u64)
+    }
+}

@@ -1,0 +1,175 @@
+//! Conversations drawn at random: a shared system prompt, then turns that each repeat all that came before.
+
+use std::sync::Arc;
+
+use servesim_actors::content::chain;
+use servesim_actors::policy::RequestView;
+use servesim_actors::request::Conversation;
+use servesim_sim::{Error, Result, Span, Stream};
+
+use super::{MOST_TURNS, Orders, Recording, Recordings, Stall, Supply, TraceFacts, TraceSource};
+use crate::spec::{Count, Distribution, Moments, Pause, ScalarOr, SystemPrompts, WorkloadSpec};
+use crate::trace::MAX_TOKENS;
+
+/// One whole number after another.
+struct Draws {
+    count: Count,
+    most: u32,
+    stream: Stream,
+}
+
+impl Draws {
+    #[inline]
+    fn next(&mut self) -> u32 {
+        let within = |value: f64, moments: &Moments| {
+            (value.round() as u32).clamp(moments.min.unwrap_or(1), moments.max.unwrap_or(self.most))
+        };
+        match &self.count {
+            ScalarOr::Scalar(fixed) => *fixed,
+            ScalarOr::Mapping(Distribution::Uniform { min, max }) => {
+                min + self.stream.below(u64::from(max - min) + 1) as u32
+            }
+            ScalarOr::Mapping(Distribution::Normal(moments)) => {
+                within(moments.mean + moments.std * self.stream.normal(), moments)
+            }
+            ScalarOr::Mapping(Distribution::Lognormal(moments)) => {
+                let variance = libm::log1p((moments.std / moments.mean) * (moments.std / moments.mean));
+                within(moments.mean * libm::exp(variance.sqrt() * self.stream.normal() - variance / 2.0), moments)
+            }
+            ScalarOr::Mapping(Distribution::Trace(_)) => unreachable!("lengths from a trace are drawn by row"),
+        }
+    }
+}
+
+enum Lengths {
+    Drawn(Box<Draws>),
+    /// Both sides have streams of one name, so from one file they take the same rows.
+    Rows(Arc<Recording>, Box<Stream>),
+}
+
+impl Lengths {
+    /// The input and the output length, of which each side uses its own.
+    #[inline]
+    fn next(&mut self) -> [u32; 2] {
+        match self {
+            Self::Drawn(draws) => [draws.next(); 2],
+            Self::Rows(recording, stream) => recording.lengths(stream.below(recording.len() as u64) as usize),
+        }
+    }
+}
+
+struct SharedPrompts {
+    /// Each one's length, and the popularity of all up to it.
+    prompts: Vec<(u32, f64)>,
+    stream: Stream,
+}
+
+impl SharedPrompts {
+    fn new(spec: &SystemPrompts, stream: impl Fn(&str) -> Stream) -> Self {
+        let mut lengths =
+            Draws { count: spec.tokens.clone(), most: MAX_TOKENS, stream: stream("system_prompts.tokens") };
+        let prompts = (1..=spec.count.unwrap_or(1)).scan(0.0, |total, rank| {
+            *total += libm::pow(rank.into(), -spec.skew);
+            Some((lengths.next(), *total))
+        });
+        Self { prompts: prompts.collect(), stream: stream("system_prompts") }
+    }
+
+    /// A prompt's rank and its length.
+    fn next(&mut self) -> (usize, u32) {
+        let drawn = self.stream.unit() * self.prompts[self.prompts.len() - 1].1;
+        let rank = self.prompts.partition_point(|(_, total)| *total < drawn);
+        (rank, self.prompts[rank].0)
+    }
+}
+
+pub struct Synthetic {
+    input: Lengths,
+    output: Lengths,
+    shared: Option<SharedPrompts>,
+    turns: Option<Draws>,
+    think_time: (ScalarOr<Span, Pause>, Stream),
+    requests: u64,
+}
+
+impl Synthetic {
+    pub fn new(spec: &WorkloadSpec, recordings: &Recordings, stream: impl Fn(&str) -> Stream) -> Result<Self> {
+        let lengths = |count: &Option<Count>, name: &str| match count.clone().expect("the scenario has both lengths") {
+            ScalarOr::Mapping(Distribution::Trace(path)) => {
+                let recording = recordings.get(&TraceSource::for_lengths(&path, spec))?;
+                if recording.is_empty() {
+                    return Err(Error::new("it holds no request to draw lengths from")
+                        .file(path)
+                        .remedy("check its rows"));
+                }
+                Ok(Lengths::Rows(recording, Box::new(stream("rows"))))
+            }
+            count => Ok(Lengths::Drawn(Box::new(Draws { count, most: MAX_TOKENS, stream: stream(name) }))),
+        };
+        Ok(Self {
+            input: lengths(&spec.input_tokens, "input_tokens")?,
+            output: lengths(&spec.output_tokens, "output_tokens")?,
+            shared: spec.system_prompts.as_ref().map(|shared| SharedPrompts::new(shared, &stream)),
+            turns: spec.turns.clone().map(|count| Draws { count, most: MOST_TURNS, stream: stream("turns") }),
+            think_time: (spec.think_time.clone().unwrap_or_default(), stream("think_time")),
+            requests: 0,
+        })
+    }
+
+    fn pause(&mut self) -> Span {
+        let (pause, stream) = &mut self.think_time;
+        match *pause {
+            ScalarOr::Scalar(fixed) => fixed,
+            ScalarOr::Mapping(Pause::Exponential { mean }) => Span::from_seconds(mean.seconds() * stream.exponential()),
+            ScalarOr::Mapping(Pause::Uniform { min, max }) => min + Span(stream.below((max - min).0 + 1)),
+        }
+    }
+}
+
+impl Supply for Synthetic {
+    fn next(&mut self, orders: &Orders) -> Result<Option<(Option<Span>, Conversation)>, Stall> {
+        let mut history = orders.sequence();
+        if let Some((rank, tokens)) = self.shared.as_mut().map(SharedPrompts::next) {
+            history.push(chain(!orders.salt, rank as u64), tokens);
+        }
+        let turns = self.turns.as_mut().map(Draws::next);
+        let session = turns.map(|_| self.requests);
+        let mut turn = |this: &mut Self| {
+            let (number, input, output) = (this.requests, this.input.next()[0], orders.taken(this.output.next()[1]));
+            let (prompt, answer) = orders.own_names(number);
+            let view = RequestView {
+                prompt_tokens: history.length().saturating_add(input),
+                session,
+                ..RequestView::default()
+            };
+            this.requests += 1;
+            // With no turn to follow, nobody can tell the prompt from the answer, and one segment holds both.
+            let content = if turns.is_none() {
+                std::mem::replace(&mut history, orders.sequence()).finish(prompt, input + output)
+            } else {
+                history.push(prompt, input);
+                let content = history.clone().finish(answer, output);
+                history.push(answer, output);
+                content
+            };
+            orders.order(number, view, output, content)
+        };
+        let first = turn(self);
+        let later: Vec<_> = (1..turns.unwrap_or(1)).map(|_| (self.pause(), turn(self))).collect();
+        Ok(Some((None, Conversation { first, later: later.into_iter() })))
+    }
+
+    fn finish(self: Box<Self>) -> Result<Vec<TraceFacts>, Stall> {
+        let facts = [self.input, self.output].into_iter().filter_map(|lengths| match lengths {
+            Lengths::Rows(recording, _) => Some(recording.facts().clone()),
+            Lengths::Drawn(_) => None,
+        });
+        let mut facts: Vec<_> = facts.collect();
+        facts.dedup();
+        Ok(facts)
+    }
+
+    fn size(&self) -> Option<u64> {
+        None
+    }
+}
