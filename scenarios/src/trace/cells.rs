@@ -2,6 +2,7 @@
 
 use servesim_sim::{Error, Result, SimTime, Span};
 
+use super::columns::mapping;
 use super::date::{Dates, Fault};
 use super::fields::Field;
 use super::number::{self, Scaled};
@@ -23,12 +24,9 @@ impl Cell<'_> {
         Error::new(format!("{} is {value}, {problem}", quote(self.name)))
     }
 
-    /// Whether this is one of the ways in which programs write that there is no value.
+    #[inline]
     pub fn is_blank(&self) -> bool {
-        !self.text.first().is_some_and(u8::is_ascii_digit)
-            && ["", "null", "none", "nan", "na", "n/a", "<na>", "-"]
-                .iter()
-                .any(|blank| self.text.eq_ignore_ascii_case(blank.as_bytes()))
+        is_blank(self.text)
     }
 
     /// A number that stands for this text, as the id of a session or a chat.
@@ -47,6 +45,14 @@ impl Cell<'_> {
     }
 }
 
+/// Whether this is one of the ways in which programs write that there is no value.
+#[inline]
+fn is_blank(text: &[u8]) -> bool {
+    const BLANKS: [&str; 8] = ["", "null", "none", "nan", "na", "n/a", "<na>", "-"];
+    !text.first().is_some_and(u8::is_ascii_digit)
+        && BLANKS.iter().any(|blank| text.eq_ignore_ascii_case(blank.as_bytes()))
+}
+
 /// A row's cells, by field.
 #[derive(Default)]
 pub struct Cells<'a>([Option<Cell<'a>>; Field::COUNT]);
@@ -55,8 +61,8 @@ impl<'a> Cells<'a> {
     /// Something unmodelled counts only where it says anything: an empty `wait_for` waits for nothing.
     #[inline]
     pub fn set(&mut self, field: Field, cell: Cell<'a>) {
-        let is_idle = || cell.is_blank() || matches!(cell.text, b"[]" | b"0" | b"0.0" | b"false");
-        if field != Field::Unmodelled || !is_idle() {
+        let is_idle = |text| is_blank(text) || matches!(text, b"[]" | b"0" | b"0.0" | b"false");
+        if field != Field::Unmodelled || !is_idle(cell.text) {
             self.0[field as usize] = Some(cell);
         }
     }
@@ -213,12 +219,8 @@ impl Spelling {
                 cell.fault("but only some timestamps have a time zone").remedy("give all of them an offset, or none")
             }
             Fault::AmbiguousOrder => cell
-                .fault("in which day, month and year can be told apart in several ways")
-                .remedy(if self.numbers == Numbers::Json {
-                    ISO.into()
-                } else {
-                    mapping("date_order", &["dmy", "mdy", "ymd"])
-                }),
+                .fault("and the order of its day, month and year is ambiguous")
+                .remedy(if self.numbers == Numbers::Json { ISO.into() } else { mapping("date_order", "dmy|mdy|ymd") }),
         })
     }
 
@@ -240,7 +242,7 @@ impl Spelling {
             return Err(cell.fault("in an unknown unit").remedy(if self.numbers == Numbers::Json {
                 "end the key with its unit: `_s`, `_ms`, `_us` or `_ns`".into()
             } else {
-                mapping(unit_option, &["s", "ms", "us", "ns", "days"])
+                mapping(unit_option, "s|ms|us|ns|days")
             }));
         }
         if number < 0 {
@@ -281,7 +283,7 @@ impl Spelling {
                 _ => {
                     return Err(cell
                         .fault("in which the mark may start a fraction or group thousands")
-                        .remedy(mapping("decimal_mark", &["point", "comma"])));
+                        .remedy(mapping("decimal_mark", "point|comma")));
                 }
             },
         };
@@ -297,18 +299,9 @@ impl Spelling {
             None => Ok(None),
             Some(_) => Err(cell
                 .fault(&format!("which does not fit a file with a decimal {this}"))
-                .remedy(format!("correct the row, or {}", mapping("decimal_mark", &["point", "comma"])))),
+                .remedy(format!("correct the row, or {}", mapping("decimal_mark", "point|comma")))),
         }
     }
-}
-
-/// The remedy of setting a key of the column mapping, in a scenario or on the command line.
-pub fn mapping(key: &str, values: &[&str]) -> String {
-    let choices = if values.len() > 1 { format!("; the choices are {}", values.join(", ")) } else { String::new() };
-    let value = values[0];
-    format!(
-        "set `columns: {{{key}: {value}}}` in the workload, or give `inspect` the flag `--columns {key}={value}`{choices}"
-    )
 }
 
 #[cold]

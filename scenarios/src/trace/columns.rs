@@ -70,6 +70,13 @@ impl Columns {
     }
 }
 
+/// The remedy of setting one key of the mapping. It offers all the `choices`, since a wrong one misreads the file.
+pub(super) fn mapping(key: &str, choices: &str) -> String {
+    format!(
+        "set `columns: {{{key}: {choices}}}` in the workload, or give `inspect` the flag `--columns {key}={choices}`"
+    )
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum TimeUnit {
     /// As a spreadsheet stores its dates.

@@ -36,10 +36,9 @@ impl Flat {
             let has_ids = cells.named(Field::HashIds).or(cells.named(Field::InputIds)).is_some();
             let (mut clock, mut prefixes) = (None, None);
             each_member(records.text(), |name, value| match keys.look_up(name).meaning {
-                Meaning::Is(_) => {}
+                Meaning::Is(_) | Meaning::Misspells(_) => {}
                 Meaning::CacheLike => prefixes = Some(name),
                 Meaning::Unknown if !looks_like_time(unquoted(value).as_bytes()) => {}
-                Meaning::Misspells(_) => {}
                 Meaning::TimeLike | Meaning::Unknown => clock = Some(name),
             })?;
             if let Some(name) = clock.filter(|_| !has_arrivals && cells.named(Field::Text).is_none()) {

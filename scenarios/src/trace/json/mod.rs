@@ -69,7 +69,8 @@ fn each_member<'a>(object: &'a [u8], visit: impl FnMut(&'a str, &'a RawValue)) -
         }
     }
 
-    let mut parser = serde_json::Deserializer::from_slice(object);
+    let object = str::from_utf8(object).map_err(|_| Error::new("the JSON is not UTF-8").remedy("save it as UTF-8"))?;
+    let mut parser = serde_json::Deserializer::from_str(object);
     parser.deserialize_map(Members(visit)).and_then(|()| parser.end()).map_err(|cause| malformed(&cause))
 }
 

@@ -1,7 +1,7 @@
 //! A fast path for the line that most large traces consist of: Mooncake's four keys in their usual order, with plain
 //! numbers. It reports no errors: anything else is left to the general parser, to which a test holds it equal.
 //!
-//! GAIN
+//! It reads such a line five to nine times as fast; docs/traces.md has the measurement.
 
 use crate::trace::{MAX_TOKENS, Row};
 

@@ -3,7 +3,7 @@
 use servesim_sim::{Error, Result, nearest};
 
 use super::records::{Record, Splitter};
-use crate::trace::cells::mapping;
+use crate::trace::columns::mapping;
 use crate::trace::fields::{Field, Meaning, Name};
 use crate::trace::lines::Lines;
 use crate::trace::{Columns, Format, TimeUnit, json, quote};
@@ -39,7 +39,7 @@ impl Header {
             if json::starts(lines.text()) {
                 return Err(Error::new("text stands above the JSON")
                     .line(first_line)
-                    .remedy("remove it: JSON has no comments"));
+                    .remedy("remove it: JSON has no titles, comments or code fences"));
             }
             let text = &lines.text()[..lines.text().len().min(MAX_HEADER_BYTES)];
             for (separator, splitter) in &mut splitters {
@@ -189,7 +189,7 @@ impl Header {
                     .map_or("name one of them".into(), |near| format!("did you mean {}?", quote(near))),
             ),
             None => Error::new(format!("no column is known to hold `{}`; there are {listed}", field.name()))
-                .remedy(format!("the table needs a header; to name the column, {}", mapping(field.name(), &["NAME"]))),
+                .remedy(format!("the table needs a header; to name the column, {}", mapping(field.name(), "NAME"))),
         };
         error.line(self.line)
     }

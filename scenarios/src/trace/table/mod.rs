@@ -7,7 +7,8 @@ use std::collections::VecDeque;
 
 use servesim_sim::{Error, Result};
 
-use super::cells::{Cell, Cells, Spelling, looks_like_time, mapping};
+use super::cells::{Cell, Cells, Spelling, looks_like_time};
+use super::columns::mapping;
 use super::fields::{Field, Meaning, Name, unread_prefixes};
 use super::lines::Lines;
 use super::{Columns, DecimalMark, Format, Row, Source, no_requests, number, quote};
@@ -105,7 +106,7 @@ impl Table {
         };
         let name = quote(&self.header.names[place]);
         Err(Error::new(format!("no column is known to hold the timestamp, but {name} may"))
-            .remedy(format!("{}; `none` for NAME reads the lengths only", mapping("timestamp", &["NAME"]))))
+            .remedy(format!("{}; `none` for NAME reads the lengths only", mapping("timestamp", "NAME"))))
     }
 
     fn may_be_clock(&self, place: usize) -> bool {
@@ -127,11 +128,15 @@ impl Table {
 
     fn fill(&mut self, row: &mut Row) -> Result<()> {
         let (record, names) = (&self.record, &self.header.names);
-        if record.len() < names.len() || !record.is_blank_from(names.len()) {
-            return Err(Error::new(format!("the header has {} cells, and this row {}", names.len(), record.len()))
-                .remedy("complete or remove the row, and put quotes around any cell that holds the separator"));
-        }
         let first = record.cell(0);
+        if record.len() < names.len() || !record.is_blank_from(names.len()) {
+            let (wanted, found) = (names.len(), record.len());
+            return Err(Error::new(format!(
+                "the header has {wanted} cells, and the row that starts {} has {found}",
+                quote(first)
+            ))
+            .remedy("complete or remove the row, and put quotes around any cell that holds the separator"));
+        }
         if ["total", "totals", "grand total", "sum", "average"]
             .iter()
             .any(|label| first.eq_ignore_ascii_case(label.as_bytes()))
