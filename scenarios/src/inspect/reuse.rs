@@ -8,6 +8,8 @@
 //! block survives in a cache of N blocks if fewer than N others were used since (Mattson's stack distance). Each block
 //! belongs to the last request that used it, so that distance is a sum over the requests since.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use servesim_sim::{Error, Result};
@@ -118,7 +120,8 @@ impl Prefixes {
         drop(children);
         visits.sort_by_key(|visit| visit.time);
         let distinct_tokens = parents.len() as u64 * block_size;
-        let sizes = if cache_tokens.is_empty() { default_sizes(distinct_tokens) } else { cache_tokens.to_vec() };
+        let sizes =
+            if cache_tokens.is_empty() { default_sizes(block_size..distinct_tokens) } else { cache_tokens.to_vec() };
         let capacities: Vec<_> = sizes.iter().map(|tokens| tokens / block_size).chain([u64::MAX]).collect();
 
         let mut hit_tokens = vec![0; capacities.len()];
@@ -162,10 +165,10 @@ struct Run {
     newer: u64,
 }
 
-/// The largest sizes in the series 100, 300, 1,000 … that are too small to hold everything.
-fn default_sizes(distinct_tokens: u64) -> Vec<u64> {
+/// The largest sizes in the series 100, 300, 1,000 … that hold something, but not everything.
+fn default_sizes(useful: Range<u64>) -> Vec<u64> {
     let series = (2..19).flat_map(|power| [10u64.pow(power), 3 * 10u64.pow(power)]);
-    let mut sizes: Vec<_> = series.take_while(|&size| size < distinct_tokens).collect();
+    let mut sizes: Vec<_> = series.filter(|size| useful.contains(size)).collect();
     sizes.split_off(sizes.len().saturating_sub(DEFAULT_SIZES))
 }
 

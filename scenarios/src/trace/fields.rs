@@ -105,6 +105,7 @@ pub enum Meaning {
 /// A column's or a key's name, reduced to lower-case words.
 pub struct Name {
     words: Vec<String>,
+    joined: String,
 }
 
 impl Name {
@@ -122,11 +123,17 @@ impl Name {
         // A letter in another encoding arrives as the replacement character.
         let is_letter = |letter: char| letter.is_alphanumeric() || letter == char::REPLACEMENT_CHARACTER;
         let words = spaced.split(|letter| !is_letter(letter)).filter(|word| !word.is_empty());
-        Self { words: words.map(String::from).collect() }
+        let words: Vec<_> = words.map(String::from).collect();
+        Self { joined: words.concat(), words }
     }
 
-    pub fn is(&self, other: &str) -> bool {
-        self.words.concat() == Self::new(other).words.concat()
+    /// `known` is in snake case.
+    pub fn is(&self, known: &str) -> bool {
+        self.joined.chars().eq(letters(known))
+    }
+
+    pub fn matches(&self, other: &Self) -> bool {
+        !self.joined.is_empty() && self.joined == other.joined
     }
 
     /// The unit that the name states, as `timestamp_ms` and `Time (s)` do.
@@ -152,19 +159,19 @@ impl Name {
     }
 
     pub fn meaning(&self) -> Meaning {
-        let whole = self.words.concat();
         let stem = self.words[..self.words.len() - usize::from(self.suffix().is_some())].concat();
         let mut misspelled = None;
         for (field, names) in NAMES {
-            let ours = if field == Field::Timestamp || field.is_duration() { &stem } else { &whole };
-            for name in names.iter().map(|name| name.replace('_', "")) {
-                if *ours == name {
+            let ours = if field == Field::Timestamp || field.is_duration() { &stem } else { &self.joined };
+            for name in names {
+                if ours.chars().eq(letters(name)) {
                     return Meaning::Is(field);
                 }
-                let slips = if name.len() < 10 { 1 } else { 2 };
+                let length = letters(name).count();
+                let slips = if length < 10 { 1 } else { 2 };
                 if field.is_missed_silently()
-                    && ours.len().abs_diff(name.len()) <= slips
-                    && strsim::osa_distance(ours, &name) <= slips
+                    && ours.len().abs_diff(length) <= slips
+                    && strsim::osa_distance(ours, &String::from_iter(letters(name))) <= slips
                 {
                     misspelled.get_or_insert(field);
                 }
@@ -196,6 +203,10 @@ impl Name {
     fn mentions(&self, beginnings: &[&str]) -> bool {
         self.words.iter().any(|word| beginnings.iter().any(|beginning| word.starts_with(beginning)))
     }
+}
+
+fn letters(snake_case: &str) -> impl Iterator<Item = char> {
+    snake_case.chars().filter(|&letter| letter != '_')
 }
 
 /// The unit that a lower-case word stands for.

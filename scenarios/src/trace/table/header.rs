@@ -110,7 +110,7 @@ impl Header {
             matching(&|name| name == wanted)
         } else {
             let wanted = Name::new(wanted);
-            matching(&|name| !name.is_empty() && wanted.is(name))
+            matching(&|name| wanted.matches(&Name::new(name)))
         }
     }
 

@@ -1,0 +1,114 @@
+//! `servesim inspect`, as a user runs it.
+
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+
+/// Two documents of 1,024 tokens, each read again in reverse order, and a failed request. Not sorted.
+const DOCUMENTS: &str = r#"{"timestamp": 30000, "input_length": 1024, "output_length": 40, "hash_ids": [1, 2]}
+{"timestamp": 0, "input_length": 1024, "output_length": 10, "hash_ids": [1, 2], "session_id": "a"}
+{"timestamp": 10000, "input_length": 1024, "output_length": 20, "hash_ids": [3, 2]}
+{"timestamp": 15000, "input_length": 1024, "output_length": 0}
+{"timestamp": 20000, "input_length": 1024, "output_length": 30, "hash_ids": [3, 2], "session_id": "a"}
+"#;
+
+fn inspect(trace: &str, flags: &[&str]) -> Output {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("trace"), trace).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_servesim"));
+    command.current_dir(&folder).args(["inspect", "trace"]).args(flags).output().unwrap()
+}
+
+fn as_json(trace: &str, flags: &[&str]) -> Value {
+    let output = inspect(trace, &[flags, &["--json"]].concat());
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+#[test]
+fn totals_and_hit_ratios_are_those_worked_by_hand() {
+    let seen = as_json(DOCUMENTS, &["--cache-tokens", "512,1024,1.536k,2M"]);
+    let wanted = json!({
+        "format": 1, "requests": 4, "skipped": 1, "sessions": 1, "input_tokens": 4096, "output_tokens": 100,
+        "span_s": 30.0, "distinct_tokens": 2048, "ideal_hit_ratio": 0.5,
+        "lru": [
+            {"cache_tokens": 512, "hit_ratio": 0.125},
+            {"cache_tokens": 1024, "hit_ratio": 0.25},
+            {"cache_tokens": 1536, "hit_ratio": 0.375},
+            {"cache_tokens": 2_000_000, "hit_ratio": 0.5},
+        ],
+    });
+    wanted.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&seen[key], value, "{key}"));
+    assert_eq!(seen["warnings"][0]["code"], "skipped");
+}
+
+#[test]
+fn the_order_of_rows_changes_nothing() {
+    let reversed: Vec<_> = DOCUMENTS.lines().rev().collect();
+    assert_eq!(as_json(&reversed.join("\n"), &[]), as_json(DOCUMENTS, &[]));
+}
+
+#[test]
+fn the_terminal_view() {
+    let output = inspect(DOCUMENTS, &[]);
+    insta::assert_snapshot!(String::from_utf8(output.stdout).unwrap(), @r"
+    Mooncake trace: 4 requests in 30.0 s, 0.133 a second
+      1 session of two turns or more
+
+    Lengths in tokens
+               mean    min    p50    p90    p95    p99    max  total
+      prompt  1,024  1,024  1,024  1,024  1,024  1,024  1,024  4,096
+      output   25.0     10     20     40     40     40     40    100
+
+    Load a second, in windows of 7.50 s
+                            mean   peak
+      requests       ████  0.133  0.133
+      prompt tokens  ████    137    137
+      output tokens  ▂▄▆█   3.33   5.33
+
+    Burstiness
+      interval  peak requests/s  peak/mean  dispersion
+           1 s             1.00      7.50x       0.931
+      Dispersion is the variance of the requests in an interval over their mean: 0 if even, 1 if Poisson.
+
+    Prefix cache
+      cache tokens  hit ratio
+             1,000      12.5%  ████████
+           endless      50.0%  ██████████████████████████████
+      The share of prompt tokens found in one LRU cache of 512-token blocks that sees every request.
+      All distinct blocks together take 2,048 tokens.
+    ");
+    assert!(String::from_utf8(output.stderr).unwrap().starts_with("warning: rows left out"));
+}
+
+#[test]
+fn a_table_is_mapped_on_the_command_line() {
+    let table = "sent,in,out\n500,10,1\n2000,30,2\n";
+    let seen =
+        as_json(table, &["--columns", "timestamp=sent,time_unit=ms", "--columns", "input_tokens=in,output_tokens=out"]);
+    assert_eq!(
+        (&seen["span_s"], &seen["input_tokens"], &seen["ideal_hit_ratio"]),
+        (&json!(1.5), &json!(40), &json!(0.0))
+    );
+    let lengths = as_json(table, &["--columns", "timestamp=none,input_tokens=in,output_tokens=out"]);
+    assert_eq!((&lengths["span_s"], &lengths["load"]), (&Value::Null, &Value::Null));
+}
+
+#[test]
+fn bad_input_exits_with_2_and_says_what_to_do() {
+    let lengths = "input_tokens,output_tokens\n5,1\n";
+    for (trace, flags, message) in [
+        (DOCUMENTS, &["--trace-block-size", "16"][..], "trace:1: 2 `hash_ids` do not fit"),
+        (DOCUMENTS, &["--benchmark", "0"], "remove `benchmark`"),
+        (DOCUMENTS, &["--cache-tokens", "1,000,000"], "commas separate sizes"),
+        (DOCUMENTS, &["--cache-tokens", "64GiB"], "number of tokens"),
+        (lengths, &["--trace-block-size", "16"], "no effect"),
+        (lengths, &["--columns", "input=a"], "unknown field `input`"),
+        (lengths, &["--columns", "input_tokens"], "KEY=VALUE"),
+        ("input_tokens,output_tokens\n5,0\n", &[], "no request"),
+    ] {
+        let output = inspect(trace, flags);
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.code() == Some(2) && output.stdout.is_empty() && said.contains(message), "{said}");
+    }
+}
