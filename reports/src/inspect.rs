@@ -77,7 +77,8 @@ fn burstiness(load: &Load) -> String {
         vec![interval, figure(peak), format!("{}x", figure(peak / load.requests_per_s)), figure(scale.dispersion)]
     });
     format!(
-        "Burstiness\n{}  Dispersion is the variance of the requests in an interval over their mean: 0 if even, 1 if Poisson.\n",
+        "Burstiness\n{}  Dispersion is the variance of the requests in an interval over their mean: \
+         0 if even, 1 if Poisson.\n",
         table(&["interval", "peak requests/s", "peak/mean", "dispersion"], &[], rows)
     )
 }
@@ -95,8 +96,8 @@ fn cache(trace: &Inspection) -> String {
     let sizes = trace.lru.iter().map(|point| row(count(point.cache_tokens), point.hit_ratio));
     let rows = sizes.chain([row("endless".into(), trace.ideal_hit_ratio)]);
     format!(
-        "Prefix cache\n{}  The share of prompt tokens found in one LRU cache of {block_size}-token blocks that sees every request.\n  \
-         All distinct blocks together take {} tokens.\n",
+        "Prefix cache\n{}  The share of prompt tokens found in one LRU cache of {block_size}-token blocks \
+         that sees every request.\n  All distinct blocks together take {} tokens.\n",
         table(&["cache tokens", "hit ratio", ""], &[2], rows),
         count(trace.distinct_tokens)
     )

@@ -125,10 +125,8 @@ impl Survey {
     fn finish(self, reader: &Reader, settings: &Settings) -> Result<Inspection> {
         let skipped = reader.skipped();
         if self.inputs.count() == 0 {
-            return Err(Error::new(format!(
-                "none of the {skipped} rows is a request with both a prompt and an output"
-            ))
-            .remedy("check the lengths, and that the requests succeeded"));
+            return Err(Error::new("no request has both a prompt and an output")
+                .remedy("check the lengths, and that the requests succeeded"));
         }
         if settings.block_size.is_some() && !self.prefixes.uses_hash_ids() {
             return Err(Error::new("`trace_block_size` has no effect, because no prompt is given by `hash_ids`")

@@ -223,13 +223,23 @@ mod tests {
         hits
     }
 
+    /// Few times and few ids, so that requests arrive together and share prefixes. Blocks hold four tokens.
+    fn row() -> impl Strategy<Value = Row> {
+        (0..20i64, prop::collection::vec(0..3u64, 1..6), 0..4u32).prop_map(|(time, hash_ids, short)| Row {
+            arrival: Some(time),
+            input_tokens: 4 * hash_ids.len() as u32 - short,
+            hash_ids,
+            ..Row::default()
+        })
+    }
+
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        })]
 
         #[test]
-        fn every_size_equals_a_plain_cache(requests in prop::collection::vec((0..20i64, prop::collection::vec(0..3u64, 1..6), 0..4u32), 1..40)) {
-            let row = |(time, hash_ids, short): (i64, Vec<u64>, u32)| Row { arrival: Some(time), input_tokens: 4 * hash_ids.len() as u32 - short, hash_ids, ..Row::default() };
-            let mut rows: Vec<_> = requests.into_iter().map(row).collect();
+        fn every_size_equals_a_plain_cache(mut rows in prop::collection::vec(row(), 1..40)) {
             let mut prefixes = Prefixes::new(4);
             rows.iter().for_each(|row| prefixes.add(row.arrival.unwrap(), row).unwrap());
             let reuse = prefixes.replay(&[0, 3, 4, 9, 20, 47, 100], 1);

@@ -117,16 +117,15 @@ impl Spelling {
     }
 
     pub fn caveat(&self) -> Option<String> {
-        self.dates.lack_seconds().then(|| {
-            "the timestamps have no seconds, so each minute's requests arrive at once; a spreadsheet may have cut them".into()
-        })
+        let caveat = "the timestamps have no seconds, perhaps cut by a spreadsheet, so requests arrive once a minute";
+        self.dates.lack_seconds().then(|| caveat.into())
     }
 
     /// Fills in everything that means the same in every format.
     pub fn fill(&mut self, cells: &Cells, row: &mut Row) -> Result<()> {
         if let Some(cell) = cells.get(Field::Unmodelled) {
             return Err(cell.fault("and that field is not modelled").remedy(
-                "state a text-only prompt's length, and chain requests with `session_id` and `delay`, or remove the field",
+                "remove it; count every token in the prompt's length, and chain turns with `session_id` and `delay`",
             ));
         }
         if let Some(cell) = cells.get(Field::Timestamp) {

@@ -79,6 +79,11 @@ trait Source: Send {
 
     fn has_arrivals(&self) -> bool;
 
+    /// Whether a session's later turn may follow the one before it in place of stating a time.
+    fn turns_may_wait(&self) -> bool {
+        false
+    }
+
     /// Fills a cleared row, its `line` included. A failed request is left without lengths.
     fn next(&mut self, row: &mut Row) -> Result<bool>;
 
@@ -96,7 +101,8 @@ pub struct Reader {
 impl Reader {
     pub fn open(path: &Path, options: &Options) -> Result<Self> {
         let source = recognise(Lines::open(path)?, options).map_err(|error| error.file(path))?;
-        Ok(Self { path: path.to_owned(), turns: Turns::new(source.has_arrivals()), source, rows: 0, skipped: 0 })
+        let turns = Turns::new(source.has_arrivals(), source.turns_may_wait());
+        Ok(Self { path: path.to_owned(), source, turns, rows: 0, skipped: 0 })
     }
 
     pub fn format(&self) -> Format {

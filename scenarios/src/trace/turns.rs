@@ -9,6 +9,7 @@ use super::Row;
 
 pub struct Turns {
     has_arrivals: bool,
+    turns_may_wait: bool,
     sessions: FxHashMap<u64, Session>,
 }
 
@@ -21,13 +22,14 @@ enum Session {
 }
 
 impl Turns {
-    pub fn new(has_arrivals: bool) -> Self {
-        Self { has_arrivals, sessions: FxHashMap::default() }
+    pub fn new(has_arrivals: bool, turns_may_wait: bool) -> Self {
+        Self { has_arrivals, turns_may_wait, sessions: FxHashMap::default() }
     }
 
     #[inline]
     pub fn admit(&mut self, row: &mut Row) -> Result<()> {
         match row.session {
+            Some(_) if !self.turns_may_wait => {}
             Some(id) => match self.sessions.insert(id, Session::Open(Span::ZERO)) {
                 Some(Session::Open(paused)) => {
                     row.delay = row.delay.map(|delay| delay + paused);
@@ -45,13 +47,13 @@ impl Turns {
         row.delay = None;
         if self.has_arrivals && row.arrival.is_none() {
             return Err(Error::new("the row has no timestamp")
-                .remedy("give it one; only a session's later turns may go without"));
+                .remedy("give it one; only a session's later turn may have a `delay` instead"));
         }
         Ok(())
     }
 
     pub fn skip(&mut self, row: &Row) {
-        if let Some(id) = row.session {
+        if let Some(id) = row.session.filter(|_| self.turns_may_wait) {
             let session = self.sessions.entry(id).or_insert(Session::Unopened(None));
             *session = match *session {
                 Session::Unopened(previous) => Session::Unopened(arrival_after(previous, row)),

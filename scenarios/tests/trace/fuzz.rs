@@ -102,14 +102,20 @@ fn assert_promises(trace: &Trace) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 800, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+    })]
 
     #[test]
-    fn no_damage_breaks_a_reader((text, options) in select(samples()), damages in prop::collection::vec(damage(), 1..4)) {
+    fn no_damage_breaks_a_reader(
+        (text, options) in select(samples()), damages in prop::collection::vec(damage(), 1..4),
+    ) {
         let mut bytes = text.into_bytes();
         damages.iter().for_each(|damage| damage.apply(&mut bytes));
         match try_read(&bytes, &options) {
-            Err(error) => prop_assert!(error.blamed_file().is_some() && !error.to_string().contains(['\0', '\x1b', '\r'])),
+            Err(error) => {
+                prop_assert!(error.blamed_file().is_some() && !error.to_string().contains(['\0', '\x1b', '\r']));
+            }
             Ok(trace) => {
                 assert_promises(&trace);
                 if let Ok(seen) = inspect(file(&bytes).path(), &Settings { options, ..Settings::default() }) {

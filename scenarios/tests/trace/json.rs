@@ -102,6 +102,9 @@ fn a_missing_timestamp_is_never_time_zero() {
         refused(second(&format!("{time}{lengths}")), &[":2:", "no timestamp"]);
     }
     refused(second(&format!(r#""timestmap": 4, {lengths}"#)), &[":2:", "`timestmap`"]);
+    refused(SESSIONS.replace(r#""delay": 2.5"#, r#""think_time": 2.5"#), &[":3:", "`think_time`"]);
+    refused(BAILIAN.replace(r#""timestamp": 3,"#, ""), &[":3:", "no timestamp"]);
+    refused(table::BURSTGPT.replace("12,c1", ",c1"), &[":5:", "no timestamp"]);
     refused(format!("{{{lengths}}}\n{MOONCAKE}"), &[":1:", "line 2"]);
     for (key, value) in
         [("time_stmp", "0"), ("ts", "0"), ("sent_at", "0"), ("zeit", "1759522419.5"), ("x", "\"2025-03-14 10:00\"")]

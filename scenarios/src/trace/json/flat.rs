@@ -82,6 +82,10 @@ impl Source for Flat {
         self.has_arrivals
     }
 
+    fn turns_may_wait(&self) -> bool {
+        self.objects.format != Format::Bailian
+    }
+
     fn next(&mut self, row: &mut Row) -> Result<bool> {
         if let Some(turn) = self.turns.pop_front() {
             *row = turn;
@@ -213,7 +217,8 @@ impl Keys {
     fn sort<'a>(&mut self, object: &'a [u8]) -> Result<(Cells<'a>, Format)> {
         let mut cells = Cells::default();
         let mut misspelled = [None; Field::COUNT];
-        let (mut twice, mut named_format, mut unit_is_implied) = (None, Some(Format::Mooncake), [false; Field::COUNT]);
+        let mut unit_is_implied = [false; Field::COUNT];
+        let (mut twice, mut time_like, mut named_format) = (None, None, Some(Format::Mooncake));
         each_member(object, |name, value| {
             let key = self.look_up(name);
             match key.meaning {
@@ -233,7 +238,8 @@ impl Keys {
                     }
                 }
                 Meaning::Misspells(field) => misspelled[field as usize] = Some((field, name)),
-                _ => {}
+                Meaning::TimeLike => time_like = Some(name),
+                Meaning::CacheLike | Meaning::Unknown => {}
             }
         })?;
         if let Some((first, second)) = twice {
@@ -243,6 +249,16 @@ impl Keys {
         if let Some((field, name)) = misspelled.into_iter().flatten().find(|(field, _)| cells.named(*field).is_none()) {
             return Err(Error::new(format!("{} looks like a misspelling of `{}`", quote(name), field.name()))
                 .remedy("correct it, or rename the key if it holds something else"));
+        }
+        if let Some(name) = time_like
+            && cells.get(Field::Session).is_some()
+            && cells.named(Field::Timestamp).or(cells.named(Field::Delay)).is_none()
+        {
+            return Err(Error::new(format!(
+                "the turn has neither `timestamp` nor `delay`, and {} may be one",
+                quote(name)
+            ))
+            .remedy("rename it, ending with its unit as in `delay_ms`, or remove it"));
         }
         let (format, unit) = match named_format {
             _ if cells.named(Field::ParentChat).is_some() => (Format::Bailian, Some(TimeUnit::Seconds)),

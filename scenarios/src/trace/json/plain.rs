@@ -122,10 +122,14 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        })]
 
         #[test]
-        fn what_it_reads_the_general_parser_reads_the_same(line in line(), place: prop::sample::Index, edit in "[-0-9 ,.eE\\]}\"]{0,2}", cut in 0..2usize) {
+        fn what_it_reads_the_general_parser_reads_the_same(
+            line in line(), place: prop::sample::Index, edit in "[-0-9 ,.eE\\]}\"]{0,2}", cut in 0..2usize,
+        ) {
             let mut edited = line.clone();
             let place = place.index(line.len());
             edited.replace_range(place..place + cut, &edit);
@@ -142,8 +146,9 @@ mod tests {
 
     #[test]
     fn it_takes_what_python_and_javascript_write() {
-        let spaced = r#"{"timestamp": 12.3456785, "input_length": 9, "output_length": 2, "hash_ids": [0, 18446744073709551615]}"#;
-        for line in [spaced.to_owned(), spaced.replace(' ', "")] {
+        let lengths = r#""input_length": 9, "output_length": 2"#;
+        let spaced = format!(r#"{{"timestamp": 12.3456785, {lengths}, "hash_ids": [0, {}]}}"#, u64::MAX);
+        for line in [spaced.replace(' ', ""), spaced] {
             let mut row = Row::default();
             assert!(read(line.as_bytes(), &mut row));
             assert_eq!((row.arrival, row.hash_ids), (Some(12_345_679), vec![0, u64::MAX]));

@@ -165,6 +165,10 @@ impl Source for Table {
         self.reads(Field::Timestamp)
     }
 
+    fn turns_may_wait(&self) -> bool {
+        self.reads(Field::Delay)
+    }
+
     fn next(&mut self, row: &mut Row) -> Result<bool> {
         if let Some(record) = self.preview.pop_front() {
             self.record = record;
