@@ -1,25 +1,83 @@
-//! The `servesim` command line.
+//! The `servesim` command line: one small file for each command.
 
+mod calibrate;
+mod check;
+mod compare;
+mod init;
 mod inspect;
+mod options;
 mod output;
+mod plan;
+mod progress;
+mod run;
+mod size;
+mod sweep;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use servesim_sim::Result;
 
+/// As a shell reports death by SIGINT.
+const INTERRUPTED: u8 = 130;
+
+/// Simulates LLM inference serving, with vLLM's scheduler, to plan GPU fleets.
 #[derive(Parser)]
-#[command(version, about)]
+#[command(
+    name = "servesim",
+    version,
+    after_help = "Start with `servesim init first.yaml`, then `servesim run first.yaml`.\n\n\
+        Exit status: 0 done; 1 a snapshot differs or is missing, or no deployment meets the target; 2 bad input."
+)]
 enum Command {
+    /// Write a commented scenario that runs as it is
+    Init(init::Args),
+    /// Simulate a scenario
+    Run(run::Args),
+    /// Run variants of a scenario on the same traffic
+    Compare(compare::Args),
+    /// Find the cheapest deployment that meets the SLO, or the most traffic that one holds
+    Size(size::Args),
+    /// Run every combination in `search`, resuming where it stopped
+    Sweep(sweep::Args),
+    /// Compare scenarios' outcomes with their saved snapshots
+    Check(check::Args),
     /// Show what a trace holds, and how much a cache could save
     Inspect(inspect::Args),
+    /// Show where the memory and the step time go, and which kernels run
+    Plan(plan::Args),
+    /// Fit the timing to a measured run
+    Calibrate(calibrate::Args),
+    /// Print the JSON Schema of scenario files, for an editor
+    Schema,
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
     let done = match Command::parse() {
+        Command::Init(args) => init::run(args),
+        Command::Run(args) => run::run(args),
+        Command::Compare(args) => compare::run(args),
+        Command::Size(args) => size::run(args),
+        Command::Sweep(args) => sweep::run(args),
+        Command::Check(args) => check::run(args),
         Command::Inspect(args) => inspect::run(args),
+        Command::Plan(args) => plan::run(args),
+        Command::Calibrate(args) => calibrate::run(args),
+        Command::Schema => print(&format!("{:#}\n", servesim_scenarios::spec::json_schema())),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "servesim", &mut script);
+            print(&String::from_utf8_lossy(&script))
+        }
     };
     done.unwrap_or_else(|error| {
         output::note(format_args!("error: {error}"));
-        ExitCode::from(2)
+        ExitCode::from(if error.is_interrupt() { INTERRUPTED } else { 2 })
     })
+}
+
+fn print(text: &str) -> Result<ExitCode> {
+    output::print(text).map(|()| ExitCode::SUCCESS)
 }

@@ -2,8 +2,10 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
+use servesim_scenarios::Scenario;
 use servesim_sim::{Error, Result};
 
 /// Prints a result as JSON, or as the text that `render` makes of it.
@@ -29,4 +31,19 @@ pub fn print(text: &str) -> Result<()> {
 pub fn note(message: impl Display) {
     // With standard error closed there is nowhere left to complain.
     let _ = writeln!(io::stderr(), "{message}");
+}
+
+/// Refuses output files that are one of the scenario's inputs, or each other.
+pub fn check_destinations<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, scenario: &Scenario) -> Result<()> {
+    let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    let mut taken: Vec<_> =
+        scenario.files().iter().map(PathBuf::as_path).chain([scenario.document.path()]).map(real).collect();
+    for path in paths.into_iter().filter(|path| path.is_file() || !path.exists()) {
+        if taken.contains(&real(path)) {
+            let error = Error::new("writing here would replace an input, or another output").file(path);
+            return Err(error.remedy("choose another name"));
+        }
+        taken.push(real(path));
+    }
+    Ok(())
 }

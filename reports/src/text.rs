@@ -1,12 +1,22 @@
 //! Numbers, tables and small charts for people to read.
 
 use comfy_table::{CellAlignment, Table, presets};
+use servesim_actors::trace_event::Metric;
 
 /// `1234567` as `1,234,567`.
 pub fn count(number: u64) -> String {
     let digits = number.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
     groups.join(",")
+}
+
+/// `1 request`, `1,200 requests`.
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+pub fn metric_label(metric: Metric) -> &'static str {
+    ["TTFT", "ITL", "TPOT", "E2E", "Queue"][metric as usize]
 }
 
 /// Three significant digits, or the whole number where it has more.
@@ -37,7 +47,7 @@ pub fn bytes(bytes: u64) -> String {
 
 /// A share as `37.4%`.
 pub fn percent(share: f64) -> String {
-    format!("{:.1}%", share * 100.0)
+    if share > 0.0 && share < 0.0005 { "<0.1%".into() } else { format!("{:.1}%", share * 100.0) }
 }
 
 /// One bar per value, scaled to the largest. Only zero is blank.
@@ -50,6 +60,19 @@ pub fn sparkline(values: &[f64]) -> String {
 /// Users' text with its control characters escaped, so that it cannot drive the terminal.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// A label, and beside it a paragraph wrapped to the width of a terminal.
+pub fn labelled(label: &str, paragraph: &str) -> String {
+    let (first, rest) = (format!("  {label:<13}"), " ".repeat(15));
+    textwrap::fill(&printable(paragraph), textwrap::Options::new(100).initial_indent(&first).subsequent_indent(&rest))
+        + "\n"
+}
+
+/// Users' text for a CSV cell, which a spreadsheet must not take for a formula.
+pub fn inert(text: &str) -> String {
+    let is_formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']) && text.parse::<f64>().is_err();
+    format!("{}{text}", if is_formula { "'" } else { "" })
 }
 
 /// An unruled table. The columns in `left` hold words; the others hold figures, and align to the right.
@@ -81,5 +104,6 @@ mod tests {
     #[test]
     fn text_cannot_drive_the_terminal() {
         assert_eq!(printable("a\x1b[2Jé"), "a\\u{1b}[2Jé");
+        assert_eq!(["=1+1", "-3", "fcfs"].map(inert), ["'=1+1", "-3", "fcfs"]);
     }
 }

@@ -156,7 +156,9 @@ struct Runner {
     host: Arc<Host>,
 }
 
-struct Task<R>(Box<dyn FnOnce(&Host) -> Result<R> + Send>);
+type Work<R> = dyn FnOnce(&Host) -> Result<R> + Send;
+
+struct Task<R>(Box<Work<R>>);
 
 impl<R: Send + 'static> Message<Task<R>> for Runner {
     type Reply = Result<R>;
@@ -239,8 +241,8 @@ impl Runners {
         self.host.progress.expected_tasks.fetch_add(items.len() as u64, Relaxed);
         let (items, work) = (Arc::new(Mutex::new(items.into_iter())), Arc::new(work));
         let mut feeders = JoinSet::new();
-        for runner in self.runners.iter().cloned() {
-            let (items, work) = (Arc::clone(&items), Arc::clone(&work));
+        for runner in &self.runners {
+            let (runner, items, work) = (runner.clone(), Arc::clone(&items), Arc::clone(&work));
             let next = move || items.lock().expect("taking an item cannot panic").next();
             let feeder = async move {
                 let mut results = Vec::new();

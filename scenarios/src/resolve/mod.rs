@@ -102,6 +102,11 @@ impl Scenario {
         workload.spec.slo.as_ref().or(self.spec.slo.as_ref())
     }
 
+    /// The most log probabilities per token that any workload asks for, the sampled one included.
+    pub fn logprobs(&self) -> u32 {
+        self.workloads.iter().map(|workload| workload.client.logprobs).max().unwrap_or(0)
+    }
+
     /// Whether another seed would give another result.
     pub fn is_random(&self) -> bool {
         let draws =

@@ -30,7 +30,7 @@ pub const MOST_TURNS: u32 = 2_000;
 pub(crate) enum Stall {
     Failed(Error),
     /// A trace that was being streamed is out of order or has turns that wait. It must be read whole.
-    NeedsRecording(TraceSource),
+    NeedsRecording(Box<TraceSource>),
 }
 
 impl From<Error> for Stall {

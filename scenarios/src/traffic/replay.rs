@@ -99,7 +99,7 @@ impl Streamed {
         self.ended = self.ended || !self.scan.advance()?;
         let row = &self.scan.row;
         if !self.ended && (row.arrival < self.latest || row.delay.is_some() || (self.paced && row.session.is_some())) {
-            return Err(Stall::NeedsRecording(self.scan.source.clone()));
+            return Err(Stall::NeedsRecording(Box::new(self.scan.source.clone())));
         }
         self.latest = row.arrival;
         Ok(!self.ended)

@@ -1,0 +1,58 @@
+//! `--steps`: a JSON line for each batch, in the order in which they end.
+
+use std::path::Path;
+
+use serde::Serialize;
+use servesim_actors::observer::{Observer, StepRecord};
+use servesim_sim::Result;
+
+use super::Sink;
+
+pub struct StepLog {
+    sink: Sink,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    replica: u16,
+    step: u64,
+    start_ms: f64,
+    end_ms: f64,
+    scheduled: &'a [(u64, u32)],
+    preempted: &'a [u64],
+    finished: &'a [u64],
+    free_blocks: u32,
+}
+
+impl StepLog {
+    pub fn create(path: &Path) -> Result<Self> {
+        Ok(Self { sink: Sink::create(path)? })
+    }
+}
+
+impl Observer for StepLog {
+    fn wants_steps(&self) -> bool {
+        true
+    }
+
+    fn step(&mut self, record: &StepRecord) {
+        self.sink.line(&Line {
+            replica: record.replica.0,
+            step: record.step,
+            start_ms: record.start.millis(),
+            end_ms: record.end.millis(),
+            scheduled: &record.scheduled,
+            preempted: &record.preempted,
+            finished: &record.finished,
+            free_blocks: record.free_blocks,
+        });
+    }
+
+    fn check(&mut self) -> Result<()> {
+        self.sink.check()
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        self.sink.finish()
+    }
+}

@@ -1,0 +1,281 @@
+//! A run's outcome in figures. It holds no wall-clock time, path, device or thread count, so equal scenarios give
+//! equal bytes. docs/metrics.md defines every key.
+
+mod diagnosis;
+mod traffic;
+mod verdict;
+mod warnings;
+
+use std::collections::BTreeMap;
+
+pub use diagnosis::{Diagnosis, SlowTail, stage_key, stage_label};
+use serde::{Deserialize, Serialize};
+use servesim_scenarios::{EngineSettings, Pool, Run, Scenario};
+pub use traffic::{LatencyStats, Requests, Throughput, Tokens, Traffic};
+pub use verdict::{BoundCheck, Verdict};
+pub use warnings::Warning;
+
+use crate::text;
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub format: u32,
+    pub fingerprint: String,
+    pub fingerprints: Fingerprints,
+    pub deployment: Deployment,
+    pub timing: TimingSource,
+    pub sensitivity: Sensitivity,
+    pub duration_s: f64,
+    pub steps: u64,
+    /// All workloads together.
+    #[serde(flatten)]
+    pub traffic: Traffic,
+    pub kv: KvUse,
+    pub cost: Cost,
+    pub readback: Option<Readback>,
+    /// None if no request completed.
+    pub diagnosis: Option<Diagnosis>,
+    pub workloads: BTreeMap<String, Traffic>,
+    pub warnings: Vec<Warning>,
+}
+
+/// The two halves of the fingerprint.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprints {
+    pub scenario: String,
+    pub traces: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Deployment {
+    pub model: Option<String>,
+    /// Of both pools, at the start.
+    pub gpus: u32,
+    #[serde(flatten)]
+    pub serve: Replicas,
+    pub prefill: Option<Replicas>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Replicas {
+    pub gpu: Option<String>,
+    pub replicas: u32,
+    pub routing: String,
+    pub engine: EngineSettings,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TimingSource {
+    pub linear: bool,
+    pub calibrated: bool,
+    pub note: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sensitivity {
+    pub near_saturation: bool,
+    /// With steps 5% slower. None where nothing was close enough to full to be worth the second run.
+    pub mean_ttft_factor: Option<f64>,
+    pub p99_ttft_factor: Option<f64>,
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KvUse {
+    #[serde(flatten)]
+    pub serve: PoolUse,
+    pub prefill: Option<PoolUse>,
+}
+
+/// Of one replica.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PoolUse {
+    /// The null block included.
+    pub blocks: u32,
+    pub tokens: u64,
+    pub host_tokens: u64,
+    pub mean_use: f64,
+    pub peak_use: f64,
+    pub mean_running: f64,
+    pub mean_waiting: f64,
+}
+
+/// Money is in the unit of `price_per_gpu_hour`, and None without it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    pub gpu_hours: f64,
+    pub mean_gpus: f64,
+    pub total: Option<f64>,
+    pub per_hour: Option<f64>,
+    /// Input and output together.
+    pub per_million_tokens: Option<f64>,
+    pub per_million_output_tokens: Option<f64>,
+}
+
+/// What a step of the mean batch size reads back, if it holds a request with the largest `logprobs`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Readback {
+    pub sequences: u32,
+    pub groups: Vec<String>,
+    pub bytes: u64,
+    pub time_ms: f64,
+    pub fingerprint: String,
+}
+
+impl Summary {
+    pub fn of(run: &Run) -> Self {
+        let scenario = &run.scenario;
+        let workloads: Vec<_> =
+            (0..scenario.workloads.len()).map(|position| Traffic::of_workload(run, position)).collect();
+        let traffic = Traffic::of_all(run, &workloads);
+        let kv = KvUse {
+            serve: PoolUse::of(run, &scenario.serve),
+            prefill: scenario.prefill.as_ref().map(|pool| PoolUse::of(run, pool)),
+        };
+        Self {
+            format: FORMAT,
+            fingerprint: run.fingerprint().to_string(),
+            fingerprints: Fingerprints {
+                scenario: scenario.fingerprint().to_string(),
+                traces: run.traces_fingerprint().to_string(),
+            },
+            deployment: Deployment::of(scenario),
+            timing: TimingSource::of(scenario),
+            sensitivity: Sensitivity::of(run),
+            duration_s: run.duration().seconds(),
+            steps: run.steps,
+            cost: Cost::of(run, &traffic.tokens),
+            readback: Readback::of(scenario, kv.serve.mean_running),
+            diagnosis: Diagnosis::of(run, &traffic),
+            workloads: scenario.workloads.iter().map(|workload| workload.name.clone()).zip(workloads).collect(),
+            warnings: warnings::of(run),
+            traffic,
+            kv,
+        }
+    }
+
+    /// As `run --json` prints it and `summary.json` holds it.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a summary is plain data") + "\n"
+    }
+}
+
+impl Deployment {
+    pub fn of(scenario: &Scenario) -> Self {
+        let replicas = |pool: &Pool| Replicas {
+            gpu: pool.plan.as_ref().map(|plan| plan.gpu_name().to_owned()),
+            replicas: pool.replicas,
+            routing: scenario.routing_name(pool),
+            engine: pool.settings.clone(),
+        };
+        Self {
+            model: scenario.serve.plan.as_ref().map(|plan| plan.model_name().to_owned()),
+            gpus: scenario.gpus(),
+            serve: replicas(&scenario.serve),
+            prefill: scenario.prefill.as_ref().map(replicas),
+        }
+    }
+
+    /// `llama-3.1-8b on 8 replicas of 1 × h100-sxm, routed by round_robin`.
+    pub fn describe(&self) -> String {
+        let pool = |pool: &Replicas, kind: &str| {
+            let gpus = pool.gpu.iter().map(|gpu| format!(" of {} × {gpu}", pool.engine.tensor_parallel_size));
+            text::counted(pool.replicas.into(), &format!("{kind}replica")) + &gpus.collect::<String>()
+        };
+        let fleet = match &self.prefill {
+            None => pool(&self.serve, ""),
+            Some(prefill) => format!("{} and {}", pool(prefill, "prefill "), pool(&self.serve, "decode ")),
+        };
+        let model: String = self.model.iter().map(|model| format!("{model} on ")).collect();
+        format!("{model}{fleet}, routed by {}", self.serve.routing)
+    }
+}
+
+impl TimingSource {
+    fn of(scenario: &Scenario) -> Self {
+        let linear = scenario.spec.timing.linear.is_some();
+        let calibrated =
+            !linear && scenario.pools().all(|pool| pool.plan.as_ref().is_some_and(|plan| plan.calibration().is_some()));
+        let caveat = scenario.pools().find_map(|pool| pool.calibration_caveat.clone());
+        let note = caveat.unwrap_or_else(|| {
+            String::from(match (linear, calibrated) {
+                (true, _) => "Step times follow the scenario's linear formula.",
+                (_, true) => "Step times are calibrated to a measured run.",
+                _ => "Step times come from the datasheet, uncalibrated; `servesim calibrate` fits them to a real run.",
+            })
+        });
+        Self { linear, calibrated, note }
+    }
+}
+
+impl Sensitivity {
+    /// Ten times the slowdown itself.
+    const STEEP: f64 = 1.5;
+
+    fn of(run: &Run) -> Self {
+        let (mean, p99) = run.sensitivity.map(|found| (found.mean_ttft_factor, found.p99_ttft_factor)).unzip();
+        let note = mean.zip(p99).filter(|(mean, p99)| mean.max(*p99) >= Self::STEEP).map(|(mean, p99)| {
+            format!(
+                "Near saturation: steps 5% slower make mean TTFT {mean:.1} times as long and its p99 {p99:.1} times. \
+                 Leave headroom, or calibrate, before relying on TTFT."
+            )
+        });
+        Self { near_saturation: note.is_some(), mean_ttft_factor: mean, p99_ttft_factor: p99, note }
+    }
+}
+
+impl PoolUse {
+    fn of(run: &Run, pool: &Pool) -> Self {
+        let (engine, usable) = (&pool.engine, f64::from(pool.engine.usable_blocks()));
+        Self {
+            blocks: engine.blocks,
+            tokens: u64::from(engine.usable_blocks()) * u64::from(engine.block_size),
+            host_tokens: u64::from(engine.host_blocks) * u64::from(engine.block_size),
+            mean_use: run.mean(pool, |gauges| gauges.used_blocks) / usable,
+            peak_use: f64::from(run.peak_blocks[engine.role as usize]) / usable,
+            mean_running: run.mean(pool, |gauges| gauges.running),
+            mean_waiting: run.mean(pool, |gauges| gauges.waiting),
+        }
+    }
+}
+
+impl Cost {
+    fn of(run: &Run, tokens: &Tokens) -> Self {
+        const HOUR: f64 = 3.6e12;
+        let gpu_hours = |pool: &Pool| {
+            let role = pool.engine.role as usize;
+            ((run.last_reading().fleet.billed[role] - run.baseline.fleet.billed[role]) * u128::from(pool.engine.gpus))
+                as f64
+                / HOUR
+        };
+        let (pools, hours) = (|| run.scenario.pools(), run.duration().0 as f64 / HOUR);
+        let total: Option<f64> = pools().map(|pool| Some(pool.price_per_gpu_hour? * gpu_hours(pool))).sum();
+        let per = |amount: f64| total.filter(|_| amount > 0.0).map(|total| total / amount);
+        let gpu_hours = pools().map(gpu_hours).sum();
+        Self {
+            gpu_hours,
+            mean_gpus: if hours > 0.0 { gpu_hours / hours } else { run.scenario.gpus().into() },
+            total,
+            per_hour: per(hours),
+            per_million_tokens: per((tokens.input + tokens.output) as f64 / 1e6),
+            per_million_output_tokens: per(tokens.output as f64 / 1e6),
+        }
+    }
+}
+
+impl Readback {
+    fn of(scenario: &Scenario, mean_running: f64) -> Option<Self> {
+        let plan = scenario.serve.plan.as_ref().filter(|_| scenario.spec.timing.linear.is_none())?;
+        let sequences = (mean_running.round() as u32).max(1);
+        let receipt = plan.receipt(sequences, scenario.logprobs());
+        Some(Self {
+            sequences,
+            groups: receipt.groups.iter().map(|group| group.resource.clone()).collect(),
+            bytes: receipt.bytes,
+            time_ms: receipt.time_ms,
+            fingerprint: receipt.fingerprint,
+        })
+    }
+}

@@ -1,0 +1,84 @@
+//! Whether the SLOs hold.
+//!
+//! The scenario's bounds are on all traffic together, and a workload's own on its requests alone. A workload with an
+//! SLO of its own answers for its failed requests; those of all others count against the scenario's share.
+
+use serde::{Deserialize, Serialize};
+use servesim_actors::trace_window::Tally;
+use servesim_scenarios::Run;
+use servesim_scenarios::spec::Slo;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub met: bool,
+    /// False if the scenario states no SLO. `met` then only says that no request failed.
+    pub declared: bool,
+    /// For all traffic together, the workloads' own checks too.
+    pub checks: Vec<BoundCheck>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BoundCheck {
+    /// As in the scenario: `ttft_p99`, or `max_failed_share`.
+    pub name: String,
+    /// Whose own SLO it belongs to.
+    pub workload: Option<String>,
+    /// Milliseconds, or a share.
+    pub limit: f64,
+    pub value: f64,
+    pub met: bool,
+}
+
+impl BoundCheck {
+    pub const FAILED_SHARE: &str = "max_failed_share";
+
+    /// `ttft_p99 1.20 s ≤ 2.00 s`.
+    pub fn describe(&self) -> String {
+        let (name, show): (_, fn(f64) -> String) = match self.name.as_str() {
+            Self::FAILED_SHARE => ("failed", crate::text::percent),
+            name => (name, crate::text::duration),
+        };
+        let owner: String = self.workload.iter().map(|workload| format!("{workload}: ")).collect();
+        format!("{owner}{name} {} {} {}", show(self.value), if self.met { "≤" } else { ">" }, show(self.limit))
+    }
+}
+
+impl Verdict {
+    pub(super) fn of_workload(run: &Run, position: usize) -> Self {
+        let slo = run.scenario.slo_of(&run.scenario.workloads[position]);
+        Self::new(slo.is_some(), checks(run, slo, Some(position), &run.tallies[position]))
+    }
+
+    pub(super) fn of_all(run: &Run) -> Self {
+        let (scenario, workloads) = (&run.scenario, || run.scenario.workloads.iter().zip(&run.tallies).enumerate());
+        let shared =
+            workloads().filter(|(_, (workload, _))| workload.spec.slo.is_none()).map(|(_, (_, tally))| tally).sum();
+        let mut all = checks(run, scenario.spec.slo.as_ref(), None, &shared);
+        for (position, (workload, tally)) in workloads().filter(|(_, (workload, _))| workload.spec.slo.is_some()) {
+            let own = checks(run, workload.spec.slo.as_ref(), Some(position), tally).into_iter();
+            all.extend(own.map(|check| BoundCheck { workload: Some(workload.name.clone()), ..check }));
+        }
+        Self::new(scenario.workloads.iter().any(|workload| scenario.slo_of(workload).is_some()), all)
+    }
+
+    /// The checks worth showing: every bound, and the failed share where any request failed.
+    pub fn notable(&self) -> impl Iterator<Item = &BoundCheck> {
+        self.checks.iter().filter(|check| check.name != BoundCheck::FAILED_SHARE || check.value > 0.0)
+    }
+
+    fn new(declared: bool, checks: Vec<BoundCheck>) -> Self {
+        Self { met: checks.iter().all(|check| check.met), declared, checks }
+    }
+}
+
+fn checks(run: &Run, slo: Option<&Slo>, workload: Option<usize>, tally: &Tally) -> Vec<BoundCheck> {
+    let check = |name: String, limit, value| BoundCheck { name, workload: None, limit, value, met: value <= limit };
+    let bounds = slo.iter().flat_map(|slo| &slo.bounds).map(|bound| {
+        check(bound.name(), bound.limit.millis(), bound.statistic.millis(&run.windows.latency(bound.metric, workload)))
+    });
+    let cut_by_pool = if run.scenario.tightest_pool().length_limited_by_pool { tally.truncated } else { 0 };
+    let failed = (tally.rejected() + tally.aborted + cut_by_pool) as f64 / tally.arrived().max(1) as f64;
+    bounds
+        .chain([check(BoundCheck::FAILED_SHARE.into(), slo.map_or(0.0, |slo| slo.max_failed_share), failed)])
+        .collect()
+}
