@@ -6,7 +6,7 @@ cluster:
   routing: prefix_aware
 workloads:
   chat:
-    rate: 25 # conversations per second
+    rate: 15 # conversations per second
     duration: 10m
     system_prompts: {count: 20, tokens: 2000, skew: 1}
     turns: {uniform: {min: 1, max: 6}}
