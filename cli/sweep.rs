@@ -1,8 +1,67 @@
 //! `servesim sweep`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> servesim_sim::Result<std::process::ExitCode> {
-    Err(servesim_sim::Error::new("sweep is not built yet"))
+use servesim_reports::sweep::{self, Shard, Survey};
+use servesim_reports::text::{count, counted};
+use servesim_sim::{Error, Result};
+
+use crate::options::{Machine, Settings};
+use crate::output;
+use crate::progress::{self, Counting};
+
+/// The results name every failure; a few on standard error are enough to show the remedies.
+const MOST_NOTED: usize = 5;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The scenario's YAML file
+    scenario: PathBuf,
+    /// Keep each cell's result here, and once all are there write results.csv, results.json and report.html
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Run only the Ith of N shares of the cells. Shards may write to one folder at once
+    #[arg(long, value_name = "I/N", default_value = "1/1")]
+    shard: Shard,
+    #[command(flatten)]
+    settings: Settings,
+    /// Print each cell's settings and summary as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    machine: Machine,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let document = args.settings.load(&args.scenario)?;
+    let runners = args.machine.start()?;
+    let survey = Survey::new(&document, &args.out, args.shard, &runners)?;
+    note_failures(survey.refusals());
+    let (pending, cells) = (count(survey.pending() as u64), counted(survey.cells() as u64, "cell"));
+    output::note(format_args!("Running {pending} of {cells}"));
+    let failures = {
+        let _progress = progress::show(&runners, Counting::Runs);
+        survey.run(&runners)
+    };
+    note_failures(&failures.inspect_err(|_| output::note("The finished cells are saved; the same command resumes"))?);
+
+    let results = survey.results().ok_or_else(|| {
+        Error::new("a cell's file was removed or changed during the sweep").file(&args.out).remedy("run it again")
+    })?;
+    if survey.publish()? {
+        output::note(format_args!("Wrote {}", args.out.join("results.csv").display()));
+    } else {
+        output::note("Other shards have cells left; the last to end writes results.csv, as does a run without --shard");
+    }
+    output::show(args.json, &results, sweep::render)?;
+    Ok(if results.failures() == 0 { ExitCode::SUCCESS } else { ExitCode::from(2) })
+}
+
+fn note_failures<'a>(errors: impl IntoIterator<Item = &'a Error>) {
+    let mut seen = HashSet::new();
+    for error in errors.into_iter().filter(|error| seen.insert(error.problem())).take(MOST_NOTED) {
+        output::note(format_args!("error: {error}"));
+    }
 }

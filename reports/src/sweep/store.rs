@@ -1,0 +1,113 @@
+//! A sweep's folder: a file for each cell under cells/, and the results gathered from them.
+//!
+//! No lock is needed. Every file appears in one step, and two processes that write one name write the same bytes.
+
+use std::fs;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use servesim_sim::{Error, Fingerprint, Result, files};
+
+use super::{BUILD, FORMAT, Outcome, Sweep, tables};
+use crate::folder;
+
+const CELLS: &str = "cells";
+const PREVIOUS: &str = "previous";
+const TABLE: &str = "results.csv";
+const RESULTS: &str = "results.json";
+const GATHERED: [&str; 2] = [TABLE, RESULTS];
+const LARGEST_CELL: u64 = 64 << 20;
+
+/// One cell's file. It names no settings, so it serves every sweep that has the same scenario in it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredCell {
+    pub format: u32,
+    pub servesim: String,
+    /// Of the resolved scenario and its traces.
+    pub fingerprint: String,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+}
+
+impl StoredCell {
+    /// Opens a cell of any servesim that wrote this format.
+    pub fn open(path: &Path) -> Result<Self> {
+        let damaged = |cause: String| Error::io("read", path, cause).remedy("run the sweep again to replace it");
+        let mut fields: serde_json::Map<String, Value> =
+            serde_json::from_slice(&files::read(path, LARGEST_CELL)?).map_err(|cause| damaged(cause.to_string()))?;
+        if fields.get("format") != Some(&json!(FORMAT)) {
+            return Err(damaged(format!("it is not a cell of format {FORMAT}")));
+        }
+        let stated = fields.shift_remove("checksum");
+        let contents = Value::Object(fields);
+        if stated != Some(checksum(&contents)) {
+            return Err(damaged("it has changed since it was written".into()));
+        }
+        serde_json::from_value(contents).map_err(|cause| damaged(cause.to_string()))
+    }
+}
+
+/// A changed digit leaves JSON valid, and would pass for a result.
+fn checksum(contents: &Value) -> Value {
+    Fingerprint::of(contents.to_string()).to_string().into()
+}
+
+#[derive(Clone)]
+pub(super) struct Store {
+    folder: PathBuf,
+}
+
+impl Store {
+    /// Refuses a folder where the results would take the place of one of the `inputs`.
+    pub fn create<'a>(folder: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
+        let outputs: Vec<_> = GATHERED.iter().filter_map(|name| folder.join(name).canonicalize().ok()).collect();
+        if let Some(input) = inputs.into_iter().find(|input| input.canonicalize().is_ok_and(|it| outputs.contains(&it)))
+        {
+            return Err(Error::new("the results would replace this input").file(input).remedy("choose another --out"));
+        }
+        files::create_folder(&folder.join(CELLS))?;
+        Ok(Self { folder: folder.to_owned() })
+    }
+
+    pub fn path(&self, fingerprint: Fingerprint) -> PathBuf {
+        self.folder.join(CELLS).join(format!("{}.json", Fingerprint::of(format!("{BUILD} {fingerprint}"))))
+    }
+
+    /// None if the file is missing, damaged, or another cell's under this name.
+    pub fn load(&self, fingerprint: Fingerprint) -> Option<Outcome> {
+        let cell = StoredCell::open(&self.path(fingerprint)).ok()?;
+        (cell.servesim == BUILD && cell.fingerprint == fingerprint.to_string()).then_some(cell.outcome)
+    }
+
+    pub fn save(&self, fingerprint: Fingerprint, outcome: Outcome) -> Result<()> {
+        let mut contents =
+            json!(StoredCell { format: FORMAT, servesim: BUILD.into(), fingerprint: fingerprint.to_string(), outcome });
+        contents["checksum"] = checksum(&contents);
+        files::write(&self.path(fingerprint), format!("{contents:#}\n"))
+    }
+
+    /// Moves earlier results to previous/, where nobody takes them for those of the sweep under way.
+    pub fn retire_results(&self) -> Result<()> {
+        let previous = self.folder.join(PREVIOUS);
+        for name in GATHERED.iter().filter(|name| self.folder.join(name).is_file()) {
+            files::create_folder(&previous)?;
+            match fs::rename(self.folder.join(name), previous.join(name)) {
+                // Another shard may have been first.
+                Err(cause) if cause.kind() != ErrorKind::NotFound => return Err(files::write_error(&previous, cause)),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn publish(&self, sweep: &Sweep) -> Result<()> {
+        let json = |out: &mut dyn Write| {
+            serde_json::to_writer_pretty(&mut *out, sweep)?;
+            writeln!(out)
+        };
+        // The table comes last, because scripts wait for it.
+        folder::write(&self.folder, &[(RESULTS, &json), (TABLE, &|out| tables::write_csv(sweep, out))])
+    }
+}
