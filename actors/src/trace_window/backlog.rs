@@ -3,6 +3,8 @@
 use servesim_sim::{SimTime, Span};
 
 const SLICES: usize = 256;
+/// Fewer than this say nothing about a trend.
+const FEWEST_REQUESTS: u64 = 16;
 
 /// The queueing time of open-loop requests, by when they arrived. The slices double in width as arrivals go on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,7 +55,7 @@ impl Backlog {
         let means =
             quarters.iter().map(|(count, wait)| wait.checked_div((*count).into()).map(|mean| Span(mean as u64)));
         let means: Vec<Span> = means.collect::<Option<_>>()?;
-        let rising = means.is_sorted_by(|earlier, later| earlier < later);
+        let rising = requests >= FEWEST_REQUESTS && means.is_sorted_by(|earlier, later| earlier < later);
         let gap = used as f64 * (1u64 << self.width_log2) as f64 / requests as f64;
         (rising && (means[3] - means[0]).0 as f64 / gap > 2.0 * (requests as f64).sqrt())
             .then_some((means[0], means[3]))

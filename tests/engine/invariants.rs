@@ -1,0 +1,123 @@
+//! What must hold of every run, tried on scenarios that draw from all policies together.
+//!
+//! That a run ends at all shows that it drains, and the engine itself then asserts that no block and no request is
+//! left on any replica.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::Value;
+use servesim_actors::kv_pool::CacheChange;
+use servesim_actors::message::Outcome as Fate;
+use servesim_actors::request::RequestRecord;
+use servesim_actors::stage::StageTimes;
+use servesim_actors::trace_event::Metric;
+use servesim_actors::window_device::{Cell, Entity};
+use servesim_sim::Span;
+
+use crate::random::{self, Dice};
+use crate::reference::assert_same;
+use crate::support::{Outcome, Watch, try_run};
+
+fn requests_are_conserved(outcome: &Outcome, scenario: &Value, rows: usize) {
+    let synthetic: u64 =
+        scenario["workloads"].as_object().unwrap().values().filter_map(|w| w["requests"].as_u64()).sum();
+    let (requests, counts) = (&outcome.logs.requests, &outcome.summary.traffic.requests);
+    assert_eq!(requests.len() as u64, rows as u64 + synthetic);
+    assert!(requests.is_sorted_by(|a, b| a.index < b.index), "a request ended twice");
+    assert_eq!(counts.completed + counts.rejected + counts.aborted + counts.warm_up, requests.len() as u64);
+
+    let grid = &outcome.run.windows.grid;
+    let ended: Cell =
+        (0..grid.workloads()).flat_map(|workload| grid.row(Entity::Workload(workload), Metric::E2e)).sum();
+    assert_eq!((ended.events, ended.errors), (counts.arrived, counts.rejected + counts.aborted));
+    assert_eq!(outcome.run.readings.len(), grid.windows() + 1);
+}
+
+fn tokens_are_conserved(outcome: &Outcome) {
+    let (traffic, measured) =
+        (&outcome.summary.traffic, || outcome.logs.requests.iter().filter(|request| request.measured));
+    let completed = measured().filter(|request| request.outcome == Fate::Completed);
+    assert_eq!(traffic.tokens.output, completed.map(|request| u64::from(request.output_tokens)).sum::<u64>());
+    assert_eq!(
+        traffic.ttft_ms.count + traffic.itl_ms.count,
+        measured().map(|request| u64::from(request.output_tokens)).sum::<u64>()
+    );
+    assert!(traffic.tokens.cached_on_host <= traffic.tokens.cached && traffic.tokens.cached <= traffic.tokens.input);
+}
+
+fn time_is_accounted_for(request: &RequestRecord) {
+    let total = |times: &StageTimes| times.0.iter().fold(Span::ZERO, |total, time| total + *time);
+    assert!(request.output_tokens <= request.view.max_tokens);
+    assert_eq!(request.first_token.is_some(), request.output_tokens > 0);
+    assert_eq!(request.ttft().unwrap_or_default(), total(&request.to_first_token));
+    if request.outcome == Fate::Completed {
+        assert_eq!(request.e2e(), total(&request.to_finish));
+    }
+}
+
+fn steps_keep_to_their_limits(outcome: &Outcome) {
+    let mut gpu_free = BTreeMap::new();
+    for step in &outcome.logs.steps {
+        let pool = outcome.run.scenario.pools().nth(outcome.run.roles[step.replica.index()] as usize).unwrap();
+        let settings = &pool.settings;
+        assert!(step.scheduled.iter().map(|(_, tokens)| tokens).sum::<u32>() <= settings.max_num_batched_tokens);
+        assert!((1..=settings.max_num_seqs as usize).contains(&step.scheduled.len()));
+        assert!(step.free_blocks < settings.num_gpu_blocks);
+        assert!(step.preempted.is_empty() || !settings.reserve_max_tokens);
+        assert!(gpu_free.insert(step.replica, step.end).is_none_or(|free| free <= step.start), "two steps overlap");
+    }
+}
+
+/// A block is removed only where it is stored, and no replica caches more than it has.
+fn caches_add_up(outcome: &Outcome) {
+    let (mut copies, mut cached) = (HashMap::new(), HashMap::new());
+    let most = outcome.run.scenario.pools().map(|pool| pool.engine.usable_blocks()).max().unwrap();
+    for (replica, change) in &outcome.logs.cache {
+        let (key, blocks, sign) = match change {
+            CacheChange::Stored { key, blocks, .. } => (key, blocks, 1),
+            CacheChange::Removed { key, blocks } => (key, blocks, -1),
+        };
+        for block in blocks.clone() {
+            for count in [copies.entry((replica, key, block)).or_insert(0), cached.entry(replica).or_insert(0)] {
+                *count += sign;
+                assert!((0..=i64::from(most)).contains(count));
+            }
+        }
+    }
+}
+
+fn shortcuts_change_nothing(fast: &Outcome, stepwise: &Outcome) {
+    assert_same("requests", &fast.logs.requests, &stepwise.logs.requests);
+    assert_same("readings", &fast.run.readings, &stepwise.run.readings);
+    assert_eq!(fast.summary, stepwise.summary);
+    assert!(fast.run.windows == stepwise.run.windows);
+}
+
+fn check_fleet(dice: &mut Dice) -> Option<Outcome> {
+    let (scenario, rows) = dice.fleet();
+    let fast = match try_run(&scenario, &rows, Watch::Requests) {
+        Err(error) if error.blamed_key() == Some("warmup") => return None,
+        done => done.unwrap_or_else(|error| panic!("{error}\n{scenario}")),
+    };
+    let stepwise = try_run(&scenario, &rows, Watch::StepsAndCaches).unwrap();
+    requests_are_conserved(&fast, &scenario, rows.len());
+    tokens_are_conserved(&fast);
+    fast.logs.requests.iter().for_each(time_is_accounted_for);
+    steps_keep_to_their_limits(&stepwise);
+    caches_add_up(&stepwise);
+    shortcuts_change_nothing(&fast, &stepwise);
+    Some(fast)
+}
+
+#[test]
+fn random_fleets_keep_every_invariant() {
+    let mut seen = [0; 5];
+    random::for_seeds(300, |dice| {
+        let Some(Outcome { summary, .. }) = check_fleet(dice) else { return };
+        let (requests, tokens) = (summary.traffic.requests, summary.traffic.tokens);
+        let counts =
+            [requests.rejected, requests.aborted, requests.retries, summary.traffic.preemptions, tokens.cached_on_host];
+        seen.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
+    });
+    assert!(!seen.contains(&0), "the scenarios are too tame to test anything: {seen:?}");
+}

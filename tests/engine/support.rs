@@ -1,0 +1,137 @@
+//! Runs a scenario given as JSON, and keeps every request and step.
+
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+use servesim_actors::content::Labelling;
+use servesim_actors::kv_pool::CacheChange;
+use servesim_actors::message::ReplicaId;
+use servesim_actors::observer::{Observer, StepRecord};
+use servesim_actors::request::RequestRecord;
+use servesim_actors::window_device::Device;
+use servesim_reports::Summary;
+use servesim_scenarios::{Document, Run, Runners};
+use servesim_sim::{Result, SimTime};
+
+/// How closely a run is watched. Anything beyond its requests makes the engine take every step singly.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Watch {
+    Requests,
+    Steps,
+    StepsAndCaches,
+}
+
+#[derive(Default)]
+pub struct Logs {
+    /// By index.
+    pub requests: Vec<RequestRecord>,
+    pub steps: Vec<StepRecord>,
+    pub cache: Vec<(ReplicaId, CacheChange)>,
+}
+
+struct Recorder(Watch, Arc<Mutex<Logs>>);
+
+impl Observer for Recorder {
+    fn wants_steps(&self) -> bool {
+        self.0 != Watch::Requests
+    }
+
+    fn wants_cache(&self) -> Option<Labelling> {
+        (self.0 == Watch::StepsAndCaches).then_some(Labelling::Hashes)
+    }
+
+    fn request(&mut self, record: &RequestRecord) {
+        self.1.lock().unwrap().requests.push(record.clone());
+    }
+
+    fn step(&mut self, record: &StepRecord) {
+        self.1.lock().unwrap().steps.push(record.clone());
+    }
+
+    fn cache(&mut self, _: SimTime, replica: ReplicaId, change: &CacheChange) {
+        self.1.lock().unwrap().cache.push((replica, change.clone()));
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        self.1.lock().unwrap().requests.sort_by_key(|request| request.index);
+        Ok(())
+    }
+}
+
+pub struct Outcome {
+    pub run: Run,
+    pub summary: Summary,
+    pub logs: Logs,
+}
+
+impl Outcome {
+    pub fn each<T>(&self, read: impl Fn(&RequestRecord) -> T) -> Vec<T> {
+        self.logs.requests.iter().map(read).collect()
+    }
+
+    pub fn arrivals_ms(&self) -> Vec<f64> {
+        self.each(|request| request.arrival.millis())
+    }
+
+    pub fn first_tokens_ms(&self) -> Vec<f64> {
+        self.each(|request| request.first_token.unwrap().millis())
+    }
+
+    pub fn finishes_ms(&self) -> Vec<f64> {
+        self.each(|request| request.finish.millis())
+    }
+
+    pub fn replicas(&self) -> Vec<u16> {
+        self.each(|request| request.replica.unwrap().0)
+    }
+
+    pub fn cached(&self) -> Vec<u32> {
+        self.each(|request| request.cached.tokens)
+    }
+
+    pub fn warnings(&self) -> Vec<&str> {
+        self.summary.warnings.iter().map(|warning| warning.code.as_str()).collect()
+    }
+}
+
+/// `rows` become `trace.jsonl`, beside the scenario.
+pub fn try_run(scenario: &Value, rows: &[Value], watch: Watch) -> Result<Outcome> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("trace.jsonl"), rows.iter().map(|row| format!("{row}\n")).collect::<String>())
+        .unwrap();
+    let scenario = Document::parse(&scenario.to_string(), folder.path().join("scenario.yaml"))?.resolve()?;
+    let logs = Arc::new(Mutex::new(Logs::default()));
+    let run = Runners::new(1.try_into().ok(), Device::Cpu)?
+        .run(scenario, vec![Box::new(Recorder(watch, Arc::clone(&logs)))])?;
+    let logs = std::mem::take(&mut *logs.lock().unwrap());
+    Ok(Outcome { summary: Summary::of(&run), run, logs })
+}
+
+/// One synchronous replica with a thousand usable blocks of 16 tokens, on which every step takes 10 ms, replaying
+/// `rows` with a hash id for every block; all as far as `changes`, which has dotted keys, doesn't say otherwise.
+#[track_caller]
+pub fn toy(changes: Value, rows: &[Value]) -> Outcome {
+    let mut scenario = json!({
+        "engine": {"num_gpu_blocks_override": 1001, "async_scheduling": false},
+        "timing": {"linear": {"step": "10ms"}},
+        "workloads": {"main": {"trace": "trace.jsonl", "trace_block_size": 16}},
+    });
+    for (key, value) in changes.as_object().unwrap() {
+        *key.split('.').fold(&mut scenario, |node, name| &mut node[name]) = value.clone();
+    }
+    try_run(&scenario, rows, Watch::Requests).unwrap_or_else(|error| panic!("{error}"))
+}
+
+pub fn row(at_ms: u64, prompt: u32, output: u32) -> Value {
+    json!({"timestamp": at_ms, "input_length": prompt, "output_length": output})
+}
+
+pub fn with(mut row: Value, key: &str, value: impl Into<Value>) -> Value {
+    row[key] = value.into();
+    row
+}
+
+/// A prompt of these blocks and one token more, so that all of the blocks can be hit.
+pub fn prompt_of(at_ms: u64, blocks: &[u64], output: u32) -> Value {
+    with(row(at_ms, blocks.len() as u32 * 16 + 1, output), "hash_ids", blocks)
+}
