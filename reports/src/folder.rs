@@ -12,7 +12,7 @@ use servesim_scenarios::Run;
 use servesim_sim::Result;
 use servesim_sim::files::{self, AtomicFile};
 
-use crate::{Summary, timeline};
+use crate::{Summary, html, timeline};
 
 /// What writes one file.
 pub type Contents<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
@@ -21,6 +21,7 @@ pub fn write_run(folder: &Path, run: &Run, summary: &Summary) -> Result<()> {
     write(
         folder,
         &[
+            ("report.html", &|out| out.write_all(html::run(run, summary).as_bytes())),
             ("summary.json", &|out| out.write_all(summary.to_json().as_bytes())),
             ("windows.csv", &|out| write_grid(run, out)),
             ("timeline.csv", &|out| write_timeline(run, out)),

@@ -1,10 +1,13 @@
 //! A run window by window, from the grid and the gauges.
 
+use std::ops::Range;
+
 use serde::Serialize;
 use servesim_actors::trace_event::Metric;
 use servesim_actors::trace_window::Reading;
 use servesim_actors::window_device::{Cell, Entity};
 use servesim_scenarios::Run;
+use servesim_sim::Span;
 
 /// The whole fleet in one window. Latencies fall in the window in which they end, and leave out the warm-up.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -31,20 +34,44 @@ pub struct Window {
 }
 
 pub fn windows(run: &Run) -> Vec<Window> {
-    let (grid, serve) = (&run.windows.grid, &run.scenario.serve);
-    let window = |(number, pair): (usize, &[Reading])| {
-        let (first, last) = (&pair[0], &pair[1]);
-        let rate = |count: u64| count as f64 / grid.width.seconds();
+    (0..run.windows.grid.windows()).map(|number| Window::over(run, number..number + 1)).collect()
+}
+
+/// The grid's windows as about `most` stretches of neighbours. The run ends somewhere within its last window, so a
+/// short remainder, which may hold no time at all, joins the stretch before it.
+pub fn stretches(run: &Run, most: usize) -> Vec<Range<usize>> {
+    let (grid, end) = (&run.windows.grid, run.last_reading().at);
+    let length = grid.windows().div_ceil(most);
+    let is_long =
+        |start: &usize| *start == 0 || end - run.readings[*start].at >= Span(grid.width.0 * length as u64 / 2);
+    let edges: Vec<_> = (0..grid.windows()).step_by(length).filter(is_long).chain([grid.windows()]).collect();
+    edges.windows(2).map(|pair| pair[0]..pair[1]).collect()
+}
+
+/// The mean latency in milliseconds of some entities during some windows, if they have a sample.
+pub fn mean_latency(
+    run: &Run,
+    entities: impl IntoIterator<Item = Entity>,
+    metric: Metric,
+    windows: &Range<usize>,
+) -> Option<f64> {
+    let cell: Cell =
+        entities.into_iter().flat_map(|entity| &run.windows.grid.row(entity, metric)[windows.clone()]).sum();
+    (cell.events > cell.errors).then(|| cell.mean().millis())
+}
+
+impl Window {
+    /// Neighbouring windows of the grid as one.
+    pub fn over(run: &Run, windows: Range<usize>) -> Self {
+        let (grid, serve) = (&run.windows.grid, &run.scenario.serve);
+        let (first, last) = (&run.readings[windows.start], &run.readings[windows.end]);
+        let rate = |count: u64| count as f64 / (grid.width * windows.len() as u64).seconds();
         let mean = |gauge: &dyn Fn(&Reading) -> u128| {
             (gauge(last) - gauge(first)) as f64 / (last.at - first.at).0.max(1) as f64
         };
-        let latency = |metric| {
-            let cell: Cell =
-                (0..grid.workloads()).map(|workload| &grid.row(Entity::Workload(workload), metric)[number]).sum();
-            (cell.events > cell.errors).then(|| cell.mean().millis())
-        };
+        let latency = |metric| mean_latency(run, (0..grid.workloads()).map(Entity::Workload), metric, &windows);
         let input = last.flow.input_tokens - first.flow.input_tokens;
-        Window {
+        Self {
             start_s: first.at.seconds(),
             arrived_per_s: rate(last.flow.arrived - first.flow.arrived),
             completed_per_s: rate(last.flow.completed - first.flow.completed),
@@ -62,6 +89,5 @@ pub fn windows(run: &Run) -> Vec<Window> {
             replicas_up: mean(&|at| at.fleet.up.iter().sum()),
             replicas_billed: mean(&|at| at.fleet.billed.iter().sum()),
         }
-    };
-    run.readings.windows(2).enumerate().map(window).collect()
+    }
 }

@@ -1,0 +1,101 @@
+//! Lines and dots between two axes.
+//!
+//! Places are percentages of the plot, and only the lines are stretched to it, so text keeps its size at any width.
+
+use askama::Template;
+
+use super::axis::Axis;
+use super::page;
+
+/// The side of the square in which lines are drawn.
+const RESOLUTION: f64 = 1000.0;
+
+#[derive(Template)]
+#[template(path = "chart.html", whitespace = "minimize")]
+pub struct Chart {
+    title: String,
+    caption: String,
+    x: Axis,
+    y: Axis,
+    lines: Vec<Line>,
+    pub limits: Vec<Limit>,
+    pub moments: Moments,
+}
+
+/// Values of y against x, with a gap where there is none.
+pub struct Series {
+    /// Empty for a line that needs no legend.
+    pub name: String,
+    pub points: Vec<(f64, Option<f64>)>,
+}
+
+struct Line {
+    name: String,
+    path: String,
+}
+
+/// A level that should not be passed: everywhere, or up to one value of x.
+pub struct Limit {
+    pub label: String,
+    pub y: f64,
+    pub until: Option<f64>,
+}
+
+/// What to mark along a time axis, in milliseconds.
+#[derive(Clone, Default)]
+pub struct Moments {
+    pub warm_up: f64,
+    /// The label is empty where it would run into its neighbour.
+    pub events: Vec<(f64, String)>,
+}
+
+impl Series {
+    pub fn values(all: &[Self]) -> impl Iterator<Item = f64> {
+        all.iter().flat_map(|series| &series.points).filter_map(|(_, y)| *y)
+    }
+}
+
+impl Chart {
+    pub fn new(title: &str, caption: &str, x: Axis, y: Axis, series: &[Series]) -> Self {
+        let line = |series: &Series| Line { name: page::name(&series.name), path: path(&series.points, &x, &y) };
+        let lines = series.iter().map(line).collect();
+        Self {
+            title: title.into(),
+            caption: caption.into(),
+            x,
+            y,
+            lines,
+            limits: Vec::new(),
+            moments: Moments::default(),
+        }
+    }
+}
+
+/// Each piece starts with a stroke of no length, so that a point between two gaps shows as a dot.
+fn path(points: &[(f64, Option<f64>)], x: &Axis, y: &Axis) -> String {
+    let scaled = |place: f64| (place * RESOLUTION).round() as i32;
+    let mut path = String::new();
+    for piece in points.split(|(_, value)| value.is_none()) {
+        let mut corners: Vec<_> = piece
+            .iter()
+            .filter_map(|(at, value)| Some((scaled(x.place(*at)), scaled(1.0 - y.place((*value)?)))))
+            .collect();
+        corners.dedup();
+        path.extend(corners.first().map(|(left, top)| format!("M{left} {top}l0 0")));
+        path.extend(corners.windows(2).map(|pair| format!(" {} {}", pair[1].0 - pair[0].0, pair[1].1 - pair[0].1)));
+    }
+    path
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::axis::Unit;
+    use super::*;
+
+    #[test]
+    fn a_line_breaks_where_there_is_no_value() {
+        let axis = Axis::from_zero(Unit::Number, [10.0]);
+        let points = [(0.0, Some(0.0)), (2.0, Some(5.0)), (4.0, None), (10.0, Some(10.0))];
+        assert_eq!(path(&points, &axis, &axis), "M0 1000l0 0 200 -500M1000 0l0 0");
+    }
+}

@@ -1,0 +1,212 @@
+//! The page of one run.
+
+use servesim_actors::trace_event::Metric;
+use servesim_scenarios::Run;
+
+use super::history::History;
+use super::page::{self, Banner, Bars, Block, Cell, Page, Section, Table, Tile, Tone};
+use super::{heat_map, tails};
+use crate::summary::{SlowTail, Summary, Traffic, Verdict, stage_label};
+use crate::terminal;
+use crate::text::{self, count, counted, duration, figure, percent};
+
+/// The most workloads that get charts of their own.
+const MOST_WORKLOADS: usize = 12;
+/// Stages with a smaller share of the time are left out.
+const LEAST_SHARE: f64 = 0.001;
+
+pub fn run(run: &Run, summary: &Summary) -> String {
+    Page {
+        command: "run",
+        subject: summary.deployment.describe(),
+        verdict: banner(summary),
+        warnings: warnings(summary).collect(),
+        tiles: tiles(summary),
+        sections: sections(run, summary),
+        footer: format!("Fingerprint {}.", summary.fingerprint),
+    }
+    .finish()
+}
+
+fn banner(summary: &Summary) -> Banner {
+    let (requests, slo) = (&summary.traffic.requests, &summary.traffic.slo);
+    let (tone, headline) = match (slo.declared, slo.met) {
+        _ if requests.completed == 0 => (Tone::Bad, "No request completed".into()),
+        (true, true) => (Tone::Good, "The SLO is met".into()),
+        (true, false) => (Tone::Bad, "The SLO is missed".into()),
+        (false, true) => {
+            (Tone::Plain, format!("{} served, with no SLO to meet", counted(requests.completed, "request")))
+        }
+        (false, false) => (Tone::Bad, "Some requests failed".into()),
+    };
+    let sentences = summary.diagnosis.iter().map(|diagnosis| diagnosis.sentence.clone()).collect();
+    // With nothing measured, a bound on latency holds only vacuously.
+    Banner { tone, headline, checks: if requests.completed > 0 { checks(slo) } else { Vec::new() }, sentences }
+}
+
+/// Those that are missed come first.
+pub fn checks(verdict: &Verdict) -> Vec<Cell> {
+    let mut checks: Vec<_> = verdict.notable().collect();
+    checks.sort_by_key(|check| check.met);
+    checks.into_iter().map(|check| Cell::toned(&check.describe(), Tone::of(check.met))).collect()
+}
+
+pub fn warnings(summary: &Summary) -> impl Iterator<Item = String> {
+    summary.sensitivity.note.iter().chain(summary.warnings.iter().map(|warning| &warning.message)).cloned()
+}
+
+/// A dash where there is no sample, since zero would read as fast.
+pub fn measured(traffic: &Traffic, metric: Metric, millis: f64) -> String {
+    if traffic.latency(metric).count > 0 { duration(millis) } else { "–".into() }
+}
+
+pub fn p99(traffic: &Traffic, metric: Metric) -> String {
+    measured(traffic, metric, traffic.latency(metric).p99)
+}
+
+pub fn slo_cell(verdict: &Verdict) -> Cell {
+    match (verdict.declared, verdict.met) {
+        (true, true) => Cell::toned("met", Tone::Good),
+        (true, false) => Cell::toned("missed", Tone::Bad),
+        (false, true) => Cell::toned("none", Tone::Plain),
+        (false, false) => Cell::toned("failures", Tone::Bad),
+    }
+}
+
+pub fn tiles(summary: &Summary) -> Vec<Tile> {
+    let (traffic, cost) = (&summary.traffic, &summary.cost);
+    let tile = |label, value, detail| Tile { label, value, detail };
+    let latency = |label, metric| {
+        tile(label, p99(traffic, metric), format!("median {}", measured(traffic, metric, traffic.latency(metric).p50)))
+    };
+    let served = format!("of {} in {}", count(traffic.requests.arrived), duration(summary.duration_s * 1e3));
+    let rates = &traffic.throughput;
+    vec![
+        tile("Requests completed", count(traffic.requests.completed), served),
+        latency("TTFT p99", Metric::Ttft),
+        latency("ITL p99", Metric::Itl),
+        tile(
+            "Output tokens/s",
+            figure(rates.output_tokens_per_s),
+            format!("{} requests/s", figure(rates.requests_per_s)),
+        ),
+        tile(
+            "Cache hits",
+            percent(traffic.hit_ratio),
+            format!("KV use peaks at {}", percent(summary.kv.serve.peak_use)),
+        ),
+        match cost.per_hour.zip(cost.per_million_tokens) {
+            Some((hourly, by_token)) => {
+                tile("Cost an hour", figure(hourly), format!("{} per M tokens", figure(by_token)))
+            }
+            None => tile("GPUs on average", figure(cost.mean_gpus), format!("{} GPU-hours", figure(cost.gpu_hours))),
+        },
+    ]
+}
+
+pub fn sections(run: &Run, summary: &Summary) -> Vec<Section> {
+    let history = History::of(run);
+    let mut sections = Vec::from_iter(latency(run, &summary.traffic));
+    sections.extend(summary.diagnosis.iter().map(|diagnosis| {
+        let bars = vec![stages("To the first token", &diagnosis.ttft), stages("To the last token", &diagnosis.e2e)];
+        let introduction = "The slowest hundredth of the completed requests, by TTFT and by E2E.";
+        Section::new("Where the slowest requests' time went", introduction, vec![Block::Bars(bars)])
+    }));
+    sections.push(history.section());
+    sections.extend(heat_map::section(run));
+    if summary.workloads.len() > 1 {
+        sections.extend(workloads(run, summary, &history));
+    }
+    sections.push(details(run, summary));
+    sections
+}
+
+fn latency(run: &Run, traffic: &Traffic) -> Option<Section> {
+    let own = match run.scenario.workloads.as_slice() {
+        [only] => only.spec.slo.as_ref(),
+        _ => None,
+    };
+    // A lone workload's own bounds are on all the traffic too.
+    let slo = run.scenario.spec.slo.iter().chain(own).cloned().reduce(|mut all, own| {
+        all.bounds.extend(own.bounds);
+        all
+    });
+    let chart = |metric| tails::chart(metric, &[("", run.windows.latency(metric, None))], slo.as_ref());
+    let metrics = tails::metrics(&[Metric::Ttft, Metric::Itl, Metric::E2e], slo.as_ref());
+    let charts: Vec<_> = metrics.into_iter().filter_map(chart).collect();
+    let rows = Metric::ALL.into_iter().filter(|metric| traffic.latency(*metric).count > 0).map(|metric| {
+        let stats = traffic.latency(metric);
+        let figures = [stats.mean, stats.p50, stats.p90, stats.p95, stats.p99, stats.max].map(duration);
+        [text::metric_label(metric).into()].into_iter().chain(figures).map(Cell::from).collect()
+    });
+    let table = Table::new(&["", "mean", "p50", "p90", "p95", "p99", "max"], 1, rows);
+    (!charts.is_empty())
+        .then(|| Section::new("Latency", tails::INTRODUCTION, vec![Block::Charts(charts), Block::Table(table)]))
+}
+
+fn stages(title: &str, tail: &SlowTail) -> Bars {
+    let parts = tail.shares().into_iter().filter(|(_, share)| *share >= LEAST_SHARE);
+    let (requests, prompt) = (counted(tail.requests, "request"), counted(tail.prompt_tokens.round() as u64, "token"));
+    Bars {
+        title: format!("{title}: {}", duration(tail.total_ms)),
+        caption: format!("mean of {requests}, with prompts of {prompt}"),
+        parts: parts.map(|(stage, share)| (stage_label(stage), share, duration(share * tail.total_ms))).collect(),
+    }
+}
+
+/// A table of them all, then a section each for as many as a reader will look at: first those that miss their SLO.
+fn workloads(run: &Run, summary: &Summary, history: &History) -> Vec<Section> {
+    let workloads = run.scenario.workloads.iter().enumerate();
+    let mut workloads: Vec<_> =
+        workloads.map(|(position, workload)| (position, workload, &summary.workloads[&workload.name])).collect();
+    workloads.sort_by_key(|(.., traffic)| traffic.slo.met);
+    let rows = workloads.iter().map(|(_, workload, traffic)| {
+        let figures = [
+            count(traffic.requests.arrived),
+            percent(traffic.requests.dropped_share()),
+            measured(traffic, Metric::Ttft, traffic.ttft_ms.p50),
+            p99(traffic, Metric::Ttft),
+            p99(traffic, Metric::Itl),
+            p99(traffic, Metric::E2e),
+            percent(traffic.hit_ratio),
+        ];
+        [workload.name.clone().into(), slo_cell(&traffic.slo)].into_iter().chain(figures.map(Cell::from)).collect()
+    });
+    let header = ["Workload", "SLO", "requests", "dropped", "TTFT p50", "TTFT p99", "ITL p99", "E2E p99", "cache hits"];
+    let mut blocks = vec![Block::Table(Table::new(&header, 2, rows))];
+    if workloads.len() > MOST_WORKLOADS {
+        blocks.push(Block::Note(format!("Charts follow for the first {MOST_WORKLOADS}.")));
+    }
+    let introduction = "Each is judged here on its requests alone: by its own SLO, or else by the scenario's.";
+    let each = workloads.iter().take(MOST_WORKLOADS).map(|(position, workload, traffic)| {
+        let slo = run.scenario.slo_of(workload);
+        let tail = |metric| tails::chart(metric, &[("", run.windows.latency(metric, Some(*position)))], slo);
+        let mut charts: Vec<_> =
+            tails::metrics(&[Metric::Ttft, Metric::Itl], slo).into_iter().filter_map(tail).collect();
+        charts.extend((traffic.ttft_ms.count > 0).then(|| history.workload_chart(*position, Metric::Ttft)));
+        let served = format!("{} of {} completed", count(traffic.requests.completed), count(traffic.requests.arrived));
+        let facts: Vec<_> =
+            [served].into_iter().chain(checks(&traffic.slo).into_iter().map(|check| check.text)).collect();
+        Section::new(format!("Workload {}", page::name(&workload.name)), facts.join("; "), vec![Block::Charts(charts)])
+    });
+    [Section::new("Workloads", introduction, blocks)].into_iter().chain(each).collect()
+}
+
+fn details(run: &Run, summary: &Summary) -> Section {
+    let shown_above = ["SLO", "Slowest 1%", "Bottleneck", "Sensitivity"];
+    let names = run.scenario.workloads.iter().map(|workload| page::name(&workload.name)).collect();
+    let mut facts = vec![("Workloads", page::abridged(names, |more| format!("and {more} more")).join(", "))];
+    facts.extend(terminal::facts(summary).into_iter().filter(|(label, _)| !shown_above.contains(label)));
+    let pools = [("Engine", Some(&summary.deployment.serve)), ("Prefill engine", summary.deployment.prefill.as_ref())];
+    facts.extend(pools.into_iter().filter_map(|(label, pool)| {
+        let settings = serde_json::to_value(&pool?.engine).expect("settings are plain data");
+        let settings = settings.as_object()?.iter().map(|(key, value)| format!("`{key}: {}`", plain(value)));
+        Some((label, settings.collect::<Vec<_>>().join(" ")))
+    }));
+    Section::new("Details", "", vec![Block::Facts(facts)])
+}
+
+/// A setting's value as a user would type it.
+pub fn plain(value: &serde_json::Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}

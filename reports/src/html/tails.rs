@@ -1,0 +1,77 @@
+//! Latency against percentile, stretched so that each further nine gets the same room.
+
+use servesim_actors::trace_event::Metric;
+use servesim_actors::window_device::Latency;
+use servesim_scenarios::spec::{Bound, Slo, Statistic};
+
+use super::axis::{Axis, Unit};
+use super::chart::{Chart, Limit, Series};
+use crate::text;
+
+pub const INTRODUCTION: &str = "Each step to the right is ten times as rare. A diamond is a bound of the SLO, which \
+                                holds if the curve passes below it.";
+
+const MOST_NINES: u32 = 4;
+const POINTS_PER_NINE: u32 = 30;
+
+pub fn title(metric: Metric) -> &'static str {
+    [
+        "Time to first token (TTFT)",
+        "Time between tokens (ITL)",
+        "Time per output token (TPOT)",
+        "End to end (E2E)",
+        "Time in queues",
+    ][metric as usize]
+}
+
+/// The usual metrics, and any other that the SLO bounds.
+pub fn metrics(usual: &[Metric], slo: Option<&Slo>) -> Vec<Metric> {
+    Metric::ALL.into_iter().filter(|metric| usual.contains(metric) || bounds(slo, *metric).next().is_some()).collect()
+}
+
+/// One curve for each named distribution. None if they are all empty.
+pub fn chart(metric: Metric, latencies: &[(&str, Latency)], slo: Option<&Slo>) -> Option<Chart> {
+    let samples = latencies.iter().map(|(_, latency)| latency.count()).max().filter(|samples| *samples > 0)?;
+    let limits: Vec<_> = bounds(slo, metric).map(limit).collect();
+    let rarest = limits.iter().filter_map(|limit| limit.until).fold(libm::log10(samples as f64), f64::max);
+    let nines = (rarest.ceil() as u32).clamp(2, MOST_NINES);
+    let series: Vec<_> = latencies
+        .iter()
+        .map(|(name, latency)| Series { name: (*name).into(), points: curve(latency, nines) })
+        .collect();
+    let y = Axis::logarithmic(Unit::Millis, Series::values(&series).chain(limits.iter().map(|limit| limit.y)));
+    let caption = if latencies.len() == 1 { text::counted(samples, "sample") } else { String::new() };
+    let mut chart = Chart::new(title(metric), &caption, Axis::nines(nines), y, &series);
+    chart.limits = limits;
+    Some(chart)
+}
+
+fn bounds(slo: Option<&Slo>, metric: Metric) -> impl Iterator<Item = &Bound> {
+    slo.into_iter().flat_map(|slo| &slo.bounds).filter(move |bound| bound.metric == metric)
+}
+
+pub fn limit(bound: &Bound) -> Limit {
+    let until = match bound.statistic {
+        Statistic::Percentile(percent) => Some(libm::log10(100.0 / (100.0 - percent))),
+        Statistic::Mean | Statistic::Max => None,
+    };
+    Limit {
+        label: format!("{} ≤ {}", bound.name(), text::duration(bound.limit.millis())),
+        y: bound.limit.millis(),
+        until: until.filter(|nines| *nines <= f64::from(MOST_NINES) + 1e-6),
+    }
+}
+
+/// The quantiles of [`Latency::quantile`], in one pass over the bins.
+fn curve(latency: &Latency, nines: u32) -> Vec<(f64, Option<f64>)> {
+    let (mut bins, mut seen, mut value) = (latency.bins(), 0, None);
+    let point = |step: u32| {
+        let nines = f64::from(step) / f64::from(POINTS_PER_NINE);
+        let rank = ((1.0 - libm::exp10(-nines)) * latency.count() as f64).ceil() as u64;
+        while let Some((edge, count)) = (seen < rank).then(|| bins.next()).flatten() {
+            (seen, value) = (seen + count, Some(edge.millis()));
+        }
+        (nines, value)
+    };
+    (1..=nines * POINTS_PER_NINE).map(point).collect()
+}
