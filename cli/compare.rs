@@ -1,8 +1,68 @@
 //! `servesim compare`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::path::PathBuf;
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> servesim_sim::Result<std::process::ExitCode> {
-    Err(servesim_sim::Error::new("compare is not built yet"))
+use servesim_reports::compare::{Comparison, Keep, Lineup, MOST_SEEDS, Vary};
+use servesim_sim::{Result, files};
+
+use crate::options::{Machine, Settings};
+use crate::output;
+use crate::progress::{self, Counting};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A scenario, to compare with its `variants`; or several, to compare with the first
+    #[arg(required = true, value_name = "SCENARIO")]
+    scenarios: Vec<PathBuf>,
+    /// Compare these values of a setting, as in --vary cluster.replicas=2,4,8. Several of these multiply
+    #[arg(long, value_name = "KEY=A,B,C")]
+    vary: Vec<Vary>,
+    #[command(flatten)]
+    settings: Settings,
+    /// Run each variant on this many seeds, to tell differences from noise
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=i64::from(MOST_SEEDS)))]
+    seeds: u16,
+    /// How to print the comparison
+    #[arg(long, value_enum, default_value_t = Format::Table, ignore_case = true)]
+    format: Format,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+    /// Write report.html, and comparison.json, .csv and .md, to this folder
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    machine: Machine,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    Csv,
+    Markdown,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let documents = args.scenarios.iter().map(|path| args.settings.load(path)).collect::<Result<_>>()?;
+    let lineup = Lineup::new(documents, &args.vary)?;
+    let runners = args.machine.start()?;
+    args.out.as_deref().map(files::create_folder).transpose()?;
+    let (comparison, _runs) = {
+        let _progress = progress::show(&runners, Counting::Runs);
+        Comparison::run(&runners, lineup, args.seeds, if args.out.is_some() { Keep::Runs } else { Keep::Summaries })?
+    };
+    if let Some(out) = &args.out {
+        comparison.write(out)?;
+        output::note(format_args!("Wrote the comparison to {}", out.display()));
+    }
+    output::print(&match if args.json { Format::Json } else { args.format } {
+        Format::Table => comparison.to_terminal(),
+        Format::Json => comparison.to_json(),
+        Format::Csv => comparison.to_csv(),
+        Format::Markdown => comparison.to_markdown(),
+    })?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,0 +1,91 @@
+//! The little that a comparison keeps of each run, so that many seeds take little memory.
+
+use std::sync::Arc;
+
+use servesim_scenarios::{Runners, Scenario};
+use servesim_sim::Result;
+
+use super::{Entrant, Figure};
+use crate::Summary;
+use crate::summary::{BoundCheck, Requests, Warning};
+
+#[derive(Clone, Debug)]
+pub(super) struct Sample {
+    seed: u64,
+    figures: [Option<f64>; Figure::ALL.len()],
+    pub requests: Requests,
+    pub output_tokens: u64,
+    pub slo_met: bool,
+    /// The largest share of its limit that any latency bound reaches.
+    pub tightest_bound: Option<f64>,
+    pub mean_gpus: f64,
+    pub cost_per_hour: Option<f64>,
+    warnings: Vec<Warning>,
+}
+
+impl Sample {
+    fn of(summary: &Summary, seed: u64) -> Self {
+        let traffic = &summary.traffic;
+        let bounds = traffic.slo.checks.iter().filter(|check| check.name != BoundCheck::FAILED_SHARE);
+        let shares = bounds.map(|check| check.value / check.limit).filter(|share| share.is_finite());
+        Self {
+            seed,
+            figures: Figure::ALL.map(|figure| figure.read(summary)),
+            requests: traffic.requests,
+            output_tokens: traffic.tokens.output,
+            slo_met: traffic.slo.met,
+            tightest_bound: shares.reduce(f64::max),
+            mean_gpus: summary.cost.mean_gpus,
+            cost_per_hour: summary.cost.per_hour,
+            warnings: summary.warnings.clone(),
+        }
+    }
+
+    pub fn figure(&self, figure: Figure) -> Option<f64> {
+        self.figures[figure as usize]
+    }
+}
+
+/// For each entrant, `seeds` samples: that of the summary it has already, and then those of the following seeds.
+pub(super) fn of_seeds<'a>(
+    runners: &Runners,
+    entrants: &[Entrant],
+    firsts: impl Iterator<Item = &'a Summary>,
+    seeds: usize,
+) -> Result<Vec<Vec<Sample>>> {
+    let random = entrants.iter().map(|entrant| &entrant.scenario).filter(|scenario| scenario.is_random());
+    let tasks = random.flat_map(|scenario| (1..seeds as u64).map(|step| (Arc::clone(scenario), step)));
+    let later = runners.map(tasks, |host, (scenario, step)| {
+        let mut scenario = Scenario::clone(&scenario);
+        scenario.seed = scenario.seed.wrapping_add(step);
+        let run = host.attempt(&Arc::new(scenario), Vec::new(), &[])?.expect("without allowances it never gives up");
+        Ok(Sample::of(&Summary::of(&run), run.scenario.seed))
+    });
+    let mut later = later.into_iter();
+    let samples = entrants.iter().zip(firsts).map(|(entrant, summary)| {
+        let first = Sample::of(summary, entrant.scenario.seed);
+        match entrant.scenario.is_random() {
+            true => [Ok(first)].into_iter().chain(later.by_ref().take(seeds - 1)).collect(),
+            false => Ok(vec![first; seeds]),
+        }
+    });
+    samples.collect()
+}
+
+/// One value for each seed, or None if any seed has none.
+pub(super) fn series(samples: &[Sample], value: impl Fn(&Sample) -> Option<f64>) -> Option<Vec<f64>> {
+    samples.iter().map(value).collect()
+}
+
+/// The first seed's warnings, and for each other code the first that any seed gave.
+pub(super) fn warnings(samples: &[Sample]) -> Vec<Warning> {
+    let mut warnings = samples[0].warnings.clone();
+    for sample in samples {
+        for Warning { code, message } in &sample.warnings {
+            if warnings.iter().all(|known| known.code != *code) {
+                warnings.push(Warning { code: code.clone(), message: format!("With seed {}: {message}", sample.seed) });
+            }
+        }
+    }
+    warnings
+}

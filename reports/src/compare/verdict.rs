@@ -1,0 +1,201 @@
+//! Which variant to choose, if any.
+//!
+//! The field narrows step by step: to those on the baseline's terms, that serve the most, that meet the SLO, that keep
+//! up, that cost least and that are fastest. Cost counts only under an SLO, for nothing else says what is fast enough.
+
+use serde::Serialize;
+
+use super::paired::{Change, Reading, mean};
+use super::sample::{Sample, series};
+use super::{Evidence, Figure, Variant};
+use crate::text::{self, percent};
+
+/// A smaller lead decides nothing, however certain it is.
+const SMALLEST_LEAD: f64 = 0.01;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Verdict {
+    /// A variant's name. None if none meets the SLO, or the best cannot be told apart.
+    pub winner: Option<String>,
+    pub sentence: String,
+    /// For each variant that could not win whatever its latencies, a sentence that says why.
+    pub set_aside: Vec<String>,
+}
+
+/// Something of which less is better.
+struct Criterion {
+    value: fn(&Sample) -> Option<f64>,
+    show: fn(f64) -> String,
+    /// Follows "it".
+    merit: &'static str,
+}
+
+const PRICE: Criterion =
+    Criterion { value: |run| run.cost_per_hour, show: text::figure, merit: "costs least per hour" };
+const GPUS: Criterion =
+    Criterion { value: |run| Some(run.mean_gpus), show: text::figure, merit: "uses the fewest GPUs on average" };
+const HEADROOM: Criterion =
+    Criterion { value: |run| run.tightest_bound, show: percent, merit: "uses the least of its tightest bound" };
+const LATENCY: Criterion =
+    Criterion { value: |run| run.figure(Figure::E2eP99), show: text::duration, merit: "has the lowest E2E p99" };
+
+impl Verdict {
+    pub(super) fn of(variants: &[Variant], evidence: Evidence) -> Self {
+        let (fair, unlike): (Vec<_>, Vec<_>) = variants.iter().partition(|variant| variant.unlike_baseline.is_empty());
+        let mut set_aside: Vec<_> = unlike.into_iter().map(not_ranked).collect();
+        if fair.len() < 2 {
+            let sentence = "No winner: no variant has the baseline's traffic and SLO, so none is ranked.".into();
+            return Self { winner: None, sentence, set_aside };
+        }
+
+        let mut field = Vec::new();
+        for variant in &fair {
+            match fair.iter().find(|other| serves_less(variant, other)) {
+                Some(other) => set_aside.push(shortfall(variant, other)),
+                None => field.push(*variant),
+            }
+        }
+        let (winner, sentence) = match choose(field, &fair) {
+            Ok((winner, reason)) => {
+                let wins = if evidence == Evidence::OneSeed { "leads on this seed" } else { "wins" };
+                (Some(winner.name.clone()), format!("`{}` {wins}: {reason}.", winner.name))
+            }
+            Err(reason) => (None, format!("No winner: {reason}.")),
+        };
+        Self { winner, sentence, set_aside }
+    }
+}
+
+/// The best of `field`, which is those of `fair` that serve the most, and why; or why there is none.
+fn choose<'a>(mut field: Vec<&'a Variant>, fair: &[&Variant]) -> Result<(&'a Variant, String), String> {
+    if field.iter().all(|variant| total(variant, |run| run.requests.completed) == 0) {
+        return Err("no request completed".into());
+    }
+    let has_slo = fair[0].slo_met_seeds.is_some();
+    let mut reason = "it serves the most requests in full".to_owned();
+    if has_slo {
+        if !field.iter().any(|variant| meets_slo(variant)) {
+            return Err(none_meets_slo(&field, fair));
+        }
+        field.retain(|variant| meets_slo(variant));
+        reason = match fair.iter().filter(|variant| meets_slo(variant)).count() {
+            1 => format!("it alone meets the SLO{}", on_every_seed(fair[0])),
+            _ => format!("of those that meet the SLO, {reason}"),
+        };
+    }
+    let among = if has_slo { "of those that meet the SLO, it" } else { "with no SLO to weigh cost by, it" };
+    if field.iter().any(|variant| is_overloaded(variant)) && !field.iter().all(|variant| is_overloaded(variant)) {
+        field.retain(|variant| !is_overloaded(variant));
+        reason = format!("{} alone keeps up with the traffic", if has_slo { among } else { "it" });
+    }
+
+    let cost = if field.iter().all(|variant| PRICE.mean(variant).is_some()) { PRICE } else { GPUS };
+    let criteria = if has_slo { vec![cost, HEADROOM, LATENCY] } else { vec![LATENCY] };
+    for criterion in criteria {
+        let Some(ranked) = criterion.rank(&field).filter(|ranked| ranked.len() > 1) else { continue };
+        let [best, next] = [0, 1].map(|place| (criterion.show)(mean(&ranked[place].1)));
+        reason = format!("{among} {}, {best} against {next} for `{}`", criterion.merit, ranked[1].0.name);
+        field = ranked.iter().filter(|(_, own)| !is_behind(own, &ranked[0].1)).map(|(variant, _)| *variant).collect();
+    }
+    match field[..] {
+        [winner] => Ok((winner, reason)),
+        _ => {
+            let meet = if has_slo { " meet the SLO, and" } else { "" };
+            let noise = if fair[0].samples.len() > 1 { "inside the noise or " } else { "" };
+            Err(format!("{}{meet} are level: what separates them is {noise}under 1%", names(&field)))
+        }
+    }
+}
+
+impl Criterion {
+    fn mean(&self, variant: &Variant) -> Option<f64> {
+        series(&variant.samples, self.value).as_deref().map(mean)
+    }
+
+    /// Each with its value on every seed, best first. None if any lacks one.
+    fn rank<'a>(&self, field: &[&'a Variant]) -> Option<Vec<(&'a Variant, Vec<f64>)>> {
+        let measured = field.iter().map(|variant| Some((*variant, series(&variant.samples, self.value)?)));
+        let mut ranked: Vec<_> = measured.collect::<Option<_>>()?;
+        ranked.sort_by(|(_, a), (_, b)| mean(a).total_cmp(&mean(b)));
+        Some(ranked)
+    }
+}
+
+fn is_behind(own: &[f64], best: &[f64]) -> bool {
+    let change = Change::between(best, own);
+    change.reading == Reading::Higher && change.relative.is_none_or(|lead| lead >= SMALLEST_LEAD)
+}
+
+fn meets_slo(variant: &Variant) -> bool {
+    variant.slo_met_seeds == Some(variant.samples.len())
+}
+
+fn is_overloaded(variant: &Variant) -> bool {
+    variant.warnings.iter().any(|warning| warning.code == "overloaded")
+}
+
+fn on_every_seed(variant: &Variant) -> &'static str {
+    if variant.samples.len() > 1 { " on every seed" } else { "" }
+}
+
+fn none_meets_slo(field: &[&Variant], fair: &[&Variant]) -> String {
+    let seeds = on_every_seed(fair[0]);
+    let shedding: Vec<_> = fair.iter().copied().filter(|variant| meets_slo(variant)).collect();
+    if !shedding.is_empty() {
+        return format!("the SLO is met{seeds} only by serving less, as in {}", names(&shedding));
+    }
+    let closest = HEADROOM.rank(field).map(|ranked| (ranked[0].0, mean(&ranked[0].1)));
+    let closest = closest.filter(|(_, share)| *share > 1.0).map(|(variant, share)| {
+        format!("; `{}` comes closest, at {} times its tightest bound", variant.name, text::figure(share))
+    });
+    format!("no variant meets the SLO{seeds}{}", closest.unwrap_or_default())
+}
+
+fn total(variant: &Variant, count: fn(&Sample) -> u64) -> u64 {
+    variant.samples.iter().map(count).sum()
+}
+
+/// The requests that were rejected, aborted or cut short, over all seeds; and their share.
+fn unserved(variant: &Variant) -> (u64, f64) {
+    let count = total(variant, |run| run.requests.rejected + run.requests.aborted + run.requests.truncated);
+    (count, count as f64 / total(variant, |run| run.requests.arrived).max(1) as f64)
+}
+
+/// It fails more requests than `other`, or cuts as many short and leaves less of them.
+fn serves_less(variant: &Variant, other: &Variant) -> bool {
+    let ((count, share), (other_count, other_share)) = (unserved(variant), unserved(other));
+    if count != other_count {
+        return count > other_count && share > other_share;
+    }
+    let output = |variant| total(variant, |run| run.output_tokens);
+    count > 0 && share == other_share && output(variant) < output(other)
+}
+
+fn shortfall(variant: &Variant, other: &Variant) -> String {
+    let [own, others] = [variant, other].map(|variant| unserved(variant));
+    let against = match own.0 == others.0 {
+        true => "and delivers fewer tokens than".to_owned(),
+        false => format!("against {} for", percent(others.1)),
+    };
+    format!(
+        "`{}` cannot win: it drops or cuts short {} of requests, {against} `{}`, and that flatters its latencies.",
+        variant.name,
+        percent(own.1),
+        other.name
+    )
+}
+
+fn not_ranked(variant: &Variant) -> String {
+    let keys = &variant.unlike_baseline;
+    let what = if keys.iter().all(|key| key.rsplit('.').next() == Some("slo")) { "SLO" } else { "traffic" };
+    format!("`{}` is not ranked: its {what} differs from the baseline's, in {}.", variant.name, keys.join(", "))
+}
+
+/// `a`, `b` and `c`.
+fn names(variants: &[&Variant]) -> String {
+    let quoted: Vec<_> = variants.iter().map(|variant| format!("`{}`", variant.name)).collect();
+    match quoted.split_last() {
+        Some((last, others @ [_, ..])) => format!("{} and {last}", others.join(", ")),
+        _ => quoted.concat(),
+    }
+}
