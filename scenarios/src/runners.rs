@@ -18,7 +18,7 @@ use tokio::runtime::{Handle, Runtime};
 use tokio::task::JoinSet;
 
 use crate::simulation::{Simulation, combine};
-use crate::traffic::{Feed, Reading, Recordings, Stall};
+use crate::traffic::{Feed, Reading, Recordings, Stall, Volume};
 use crate::{Allowance, Run, Scenario, Sensitivity};
 
 /// How far the work has come, for a progress bar.
@@ -80,6 +80,17 @@ impl Host {
     /// What [`Run::fingerprint`] will be.
     pub fn fingerprint(&self, scenario: &Scenario) -> Result<Fingerprint> {
         Ok(combine([scenario.fingerprint(), self.read_traces(scenario, Reading::Whole)?]))
+    }
+
+    /// What each workload asks for, which says how large an [`Allowance`] must be.
+    pub fn volumes(&self, scenario: &Scenario) -> Result<Vec<Option<Volume>>> {
+        self.retrying(scenario, || {
+            let volume = |(position, workload): (usize, &crate::Workload)| {
+                Feed::open(scenario, position, &self.recordings, Reading::Whole, None)?
+                    .volume(workload.client.closed_loop)
+            };
+            scenario.workloads.iter().enumerate().map(volume).collect()
+        })
     }
 
     pub fn recordings(&self) -> &Recordings {

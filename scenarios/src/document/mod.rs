@@ -134,7 +134,8 @@ impl Document {
         }
     }
 
-    pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<T> {
+    /// The settings as they are written: their names and types are checked, and nothing else.
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
         T::deserialize(&self.root.value).map_err(|misread| self.locate(misread.into_error()))
     }
 

@@ -104,6 +104,13 @@ pub(crate) struct Feed {
     given: u64,
 }
 
+/// All that a workload asks for, whatever the fleet makes of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Volume {
+    pub requests: u64,
+    pub output_tokens: u64,
+}
+
 /// How a run may read its traces.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reading {
@@ -186,6 +193,22 @@ impl Feed {
             return Ok(None);
         }
         Ok(self.take()?.map(|(_, conversation)| conversation))
+    }
+
+    /// Draws the whole workload without simulating it. None where that depends on the fleet: in a timed closed loop.
+    pub fn volume(mut self, closed_loop: bool) -> Result<Option<Volume>, Stall> {
+        if closed_loop && self.duration.is_some() {
+            return Ok(None);
+        }
+        let mut volume = Volume::default();
+        loop {
+            let next = if closed_loop { self.next_now(self.start)? } else { self.next_timed()?.map(|(_, next)| next) };
+            let Some(Conversation { first, later }) = next else { return Ok(Some(volume)) };
+            for order in std::iter::once(first).chain(later.map(|(_, order)| order)) {
+                volume.requests += 1;
+                volume.output_tokens += u64::from(order.output_tokens);
+            }
+        }
     }
 
     /// Reads the workload's traces without replaying them.

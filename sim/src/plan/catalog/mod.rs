@@ -84,6 +84,13 @@ impl Catalog {
         self.0.models.iter().map(|entry| &*entry.name)
     }
 
+    /// The Hugging Face repository of the model that answers to `name`, if an alias gives one.
+    pub fn repository(&self, name: &str) -> Option<&str> {
+        let repositories = self.model(name).ok()?.aliases.iter().filter(|alias| alias.contains('/'));
+        let best = repositories.max_by_key(|alias| (names::key(alias).contains(&names::key(name)), alias.len()));
+        best.map(|alias| &**alias)
+    }
+
     pub(super) fn device<'a>(&'a self, gpu: &'a Gpu) -> Result<(Name, &'a Datasheet)> {
         match gpu {
             Gpu::Named(name) => {

@@ -40,7 +40,7 @@ impl Named for Model {
     }
 }
 
-fn key(name: &str) -> String {
+pub fn key(name: &str) -> String {
     name.to_lowercase().split(|c: char| !c.is_alphanumeric()).filter(|word| !IGNORED.contains(word)).collect()
 }
 
