@@ -1,8 +1,55 @@
 //! `servesim size`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::path::PathBuf;
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> servesim_sim::Result<std::process::ExitCode> {
-    Err(servesim_sim::Error::new("size is not built yet"))
+use servesim_reports::folder;
+use servesim_reports::size::{self, Goal};
+use servesim_scenarios::Scenario;
+use servesim_sim::{Result, files};
+
+use crate::options::{Machine, Settings};
+use crate::output;
+use crate::progress::{self, Counting};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The scenario's YAML file, with an `slo`
+    scenario: PathBuf,
+    #[command(flatten)]
+    settings: Settings,
+    /// Find the most traffic that the scenario's own deployment holds, and leave `search` aside
+    #[arg(long)]
+    max_load: bool,
+    /// The most replicas to try
+    #[arg(long, value_name = "N", default_value_t = 1024, conflicts_with = "max_load")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(Scenario::MOST_REPLICAS)))]
+    max_replicas: u32,
+    /// Where the traffic or the routing is random, how many seeds a deployment must hold on
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=100))]
+    seeds: u32,
+    /// Print the answer and every point tried as JSON
+    #[arg(long)]
+    json: bool,
+    /// Write report.html and size.json to this folder
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    machine: Machine,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let document = args.settings.load(&args.scenario)?;
+    let goal = if args.max_load { Goal::MaxLoad } else { Goal::Cheapest { max_replicas: args.max_replicas } };
+    let runners = args.machine.start()?;
+    args.out.as_deref().map(files::create_folder).transpose()?;
+    let (sizing, _run) = {
+        let _progress = progress::show(&runners, Counting::Runs);
+        size::search(&document, goal, args.seeds, &runners)?
+    };
+    if let Some(out) = &args.out {
+        folder::write(out, &[("size.json", &|file| file.write_all(sizing.to_json().as_bytes()))])?;
+    }
+    output::show(args.json, &sizing, size::render)?;
+    Ok(if sizing.best.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

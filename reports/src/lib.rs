@@ -14,5 +14,6 @@ pub mod sweep;
 pub mod terminal;
 pub mod text;
 pub mod timeline;
+pub mod vllm;
 
 pub use summary::Summary;

@@ -1,1 +1,225 @@
-//! `servesim size`.
+//! `size`: the cheapest deployment that holds the traffic, or the most traffic that a deployment holds.
+//!
+//! Both are searches for an edge along a [`ladder`] of ever easier points. They go in rounds, and what a round tries
+//! depends only on the rounds before it, so the number of threads changes nothing. docs/size.md has the method.
+
+mod allowances;
+mod fleets;
+mod ladder;
+mod load;
+mod obstacle;
+mod space;
+mod terminal;
+mod testing;
+mod trial;
+
+use fleets::FleetSearch;
+use load::LoadSearch;
+use serde::Serialize;
+use servesim_scenarios::{Document, Run, Runners, Scenario};
+use servesim_sim::{Error, Result};
+pub use space::Skipped;
+use space::Space;
+pub use terminal::render;
+use testing::{Point, Tester};
+pub use trial::{Load, Outcome, Settings, Trial};
+
+use crate::Summary;
+use crate::vllm::Launch;
+
+pub const FORMAT: u32 = 1;
+
+/// How many times as long real steps may be as the timing model says.
+const UNCALIBRATED_ERROR: f64 = 1.10;
+const CALIBRATED_ERROR: f64 = 1.03;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Goal {
+    /// The cheapest deployment in `search`, with at most this many replicas.
+    Cheapest { max_replicas: u32 },
+    /// The most traffic that the scenario's own deployment holds.
+    MaxLoad,
+}
+
+/// The answer and its evidence. Like a summary, it holds no wall-clock time or thread count.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Sizing {
+    pub format: u32,
+    pub goal: Goal,
+    /// How many seeds a deployment had to hold on: 1 where nothing is random.
+    pub seeds: u32,
+    /// None if nothing holds.
+    pub best: Option<Trial>,
+    /// The miss next to `best`: one replica fewer, or the next heavier load. Without a `best`, the nearest of all.
+    pub closest: Option<Trial>,
+    /// Without a `best`, what stands in the way, in sentences.
+    pub obstacles: Vec<String>,
+    /// The cheapest that holds of each other combination, up to half as dear again as `best`, cheapest first.
+    pub runners_up: Vec<Trial>,
+    /// The most traffic that the cheapest deployment holds.
+    pub headroom: Option<Trial>,
+    /// None without a `best`, and with linear timing.
+    pub timing_error: Option<TimingError>,
+    /// One for each pool of `best`. Empty where the scenario names no model.
+    pub deploy: Vec<Launch>,
+    /// Of `best`, or else of `closest`.
+    pub summary: Option<Summary>,
+    /// The combinations that cannot run.
+    pub skipped: Vec<Skipped>,
+    /// Every point of the search itself: by combination and then by replicas, or by load.
+    pub tried: Vec<Trial>,
+}
+
+/// The answer again, if every step is as much slower as the timing model may be wrong.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TimingError {
+    /// 1.1 for steps 10% slower.
+    pub slowdown: f64,
+    /// Whether `best` still holds.
+    pub survives: bool,
+    /// What holds then. None if nothing does.
+    pub best: Option<Trial>,
+}
+
+/// Searches, and returns with the result the run of its `best`, or else of its `closest`.
+pub fn search(document: &Document, goal: Goal, seeds: u32, runners: &Runners) -> Result<(Sizing, Option<Run>)> {
+    let tester = Tester::new(runners, seeds);
+    let mut sizing = Sizing {
+        format: FORMAT,
+        goal,
+        seeds: 1,
+        best: None,
+        closest: None,
+        obstacles: Vec::new(),
+        runners_up: Vec::new(),
+        headroom: None,
+        timing_error: None,
+        deploy: Vec::new(),
+        summary: None,
+        skipped: Vec::new(),
+        tried: Vec::new(),
+    };
+    match goal {
+        Goal::Cheapest { max_replicas } => sizing.find_cheapest(document, max_replicas, &tester)?,
+        Goal::MaxLoad => sizing.find_max_load(document, &tester)?,
+    }
+    let run = sizing.conclude(document, &tester)?;
+    Ok((sizing, run))
+}
+
+impl Sizing {
+    /// As `size --json` prints it and `size.json` holds it.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a sizing is plain data") + "\n"
+    }
+
+    fn find_cheapest(&mut self, document: &Document, max_replicas: u32, tester: &Tester) -> Result<()> {
+        let Space { candidates, skipped } = Space::of(document, max_replicas)?;
+        candidates.iter().try_for_each(|candidate| require_slo(&candidate.scenario))?;
+        let mut fleets = FleetSearch::new(document, candidates);
+        tester.drive(&mut [&mut fleets])?;
+        self.skipped = skipped;
+
+        let mut holding = fleets.ranking().into_iter().cloned();
+        (self.best, self.runners_up) = (holding.next(), holding.collect());
+        self.closest = fleets.just_below_best().cloned();
+        self.tried = fleets.trials().cloned().collect();
+        let Some(best) = &self.best else {
+            self.closest = self.nearest_miss(document, fleets.largest(), tester)?;
+            return Ok(());
+        };
+
+        let scenario = Point::new(document, best.settings.clone()).resolve()?;
+        let mut headroom = LoadSearch::above(document, &scenario, best);
+        let Some(slowdown) = timing_error(&scenario) else {
+            tester.drive(&mut [&mut headroom])?;
+            self.headroom = headroom.heaviest().cloned();
+            return Ok(());
+        };
+        let mut slower = fleets.with_slower_steps(slowdown);
+        tester.drive(&mut [&mut headroom, &mut slower])?;
+        self.headroom = headroom.heaviest().cloned();
+        let survivors = slower.ranking();
+        let same = survivors.iter().find(|survivor| survivor.settings == best.settings);
+        let best = same.or(survivors.first()).map(|trial| Trial::clone(trial));
+        self.timing_error = Some(TimingError { slowdown, survives: same.is_some(), best });
+        Ok(())
+    }
+
+    fn find_max_load(&mut self, document: &Document, tester: &Tester) -> Result<()> {
+        let scenario = document.resolve()?;
+        require_slo(&scenario)?;
+        let mut loads = LoadSearch::new(document, &scenario, None);
+        let slowdown = timing_error(&scenario);
+        let mut slower = slowdown.map(|slowdown| LoadSearch::new(document, &scenario, Some(slowdown)));
+        match &mut slower {
+            Some(slower) => tester.drive(&mut [&mut loads, slower])?,
+            None => tester.drive(&mut [&mut loads])?,
+        }
+        self.tried = loads.trials().cloned().collect();
+        self.best = loads.heaviest().cloned();
+        self.closest = loads.lightest_miss().cloned();
+        if let (Some(best), Some(slowdown), Some(slower)) = (&self.best, slowdown, &slower) {
+            let held = slower.heaviest().cloned();
+            let survives = held.as_ref().is_some_and(|held| held.load.factor >= best.load.factor);
+            self.timing_error = Some(TimingError { slowdown, survives, best: held });
+        }
+        Ok(())
+    }
+
+    /// Runs the `largest` fleets to their end, since a run that was stopped says nothing of how close it came.
+    fn nearest_miss(&mut self, document: &Document, largest: Vec<&Trial>, tester: &Tester) -> Result<Option<Trial>> {
+        let stopped = largest.into_iter().filter(|trial| trial.outcome == Outcome::StoppedEarly);
+        let finished = tester.finish(stopped.map(|trial| trial.point(document)).collect())?;
+        finished.iter().for_each(|trial| self.update(trial));
+        let finished = self.tried.iter().filter(|trial| !trial.checks.is_empty());
+        Ok(finished.min_by(|a, b| a.strain().total_cmp(&b.strain())).cloned())
+    }
+
+    /// Fills in what needs whole runs of `best` and `closest`.
+    fn conclude(&mut self, document: &Document, tester: &Tester) -> Result<Option<Run>> {
+        let unfinished =
+            self.closest.iter().filter(|trial| self.best.is_none() || trial.outcome == Outcome::StoppedEarly);
+        let points: Vec<_> = self.best.iter().chain(unfinished).map(|trial| trial.point(document)).collect();
+        let runs = tester.run(points.clone())?;
+        for (point, run) in points.iter().zip(&runs).filter_map(|(point, run)| Some((point, run.as_ref()?))) {
+            let awaited = |miss: &Trial| miss.outcome == Outcome::StoppedEarly && miss.settings == point.settings;
+            if self.closest.as_ref().is_some_and(awaited) {
+                let finished = Trial::of(point, run);
+                self.update(&finished);
+                self.closest = Some(finished);
+            }
+        }
+        let Some(run) = runs.into_iter().next().flatten() else { return Ok(None) };
+        self.seeds = tester.seeds_of(&run.scenario);
+        self.summary = Some(Summary::of(&run));
+        match self.best {
+            Some(_) => self.deploy = Launch::all(&run.scenario),
+            None => self.obstacles = obstacle::explain(self, &run.scenario),
+        }
+        Ok(Some(run))
+    }
+
+    fn update(&mut self, finished: &Trial) {
+        let same = self.tried.iter_mut().filter(|trial| trial.settings == finished.settings);
+        same.for_each(|trial| *trial = finished.clone());
+    }
+}
+
+/// Without a bound, any fleet that keeps up would do, however slowly it answers.
+fn require_slo(scenario: &Scenario) -> Result<()> {
+    if scenario.workloads.iter().any(|workload| scenario.slo_of(workload).is_some()) {
+        return Ok(());
+    }
+    let error = Error::new("there is no target to size for").key("slo");
+    Err(scenario.document.locate(error.remedy("add one, as in `slo: {ttft_p99: 2s, itl_p99: 100ms}`")))
+}
+
+/// None where the step times are the user's own formula.
+fn timing_error(scenario: &Scenario) -> Option<f64> {
+    let fitted = scenario.pools().all(|pool| {
+        pool.calibration_caveat.is_none() && pool.plan.as_ref().is_some_and(|plan| plan.calibration().is_some())
+    });
+    scenario.spec.timing.linear.is_none().then_some(if fitted { CALIBRATED_ERROR } else { UNCALIBRATED_ERROR })
+}

@@ -1,0 +1,58 @@
+//! When a run may be given up: only once no rest of it could meet the SLO.
+//!
+//! Each allowance is worked out from the most samples that the whole run can have. A run that loses requests has
+//! fewer, and so could afford still fewer bad ones.
+
+use servesim_actors::trace_event::Metric;
+use servesim_scenarios::spec::{Bound, Slo, Statistic};
+use servesim_scenarios::traffic::Volume;
+use servesim_scenarios::{Allowance, Scenario};
+
+/// Near misses run to their end, because how near they came is worth showing.
+const PATIENCE: f64 = 2.0;
+/// A mean is lost once more than one sample in k is above k times its limit. These are the k.
+const MULTIPLES: [u64; 3] = [4, 32, 256];
+
+pub fn of(scenario: &Scenario, volumes: &[Option<Volume>]) -> Vec<Allowance> {
+    let all = volumes.iter().try_fold(Volume::default(), |all, own| {
+        own.map(|own| Volume {
+            requests: all.requests + own.requests,
+            output_tokens: all.output_tokens + own.output_tokens,
+        })
+    });
+    let on_latency = |slo: &Option<Slo>, workload, volume| -> Vec<Allowance> {
+        slo.iter().flat_map(|slo| &slo.bounds).flat_map(|bound| on_bound(bound, workload, volume)).collect()
+    };
+    let mut allowances = on_latency(&scenario.spec.slo, None, all);
+    for (position, (workload, volume)) in scenario.workloads.iter().zip(volumes).enumerate() {
+        allowances.extend(on_latency(&workload.spec.slo, Some(position), *volume));
+        // Without an SLO of its own, a workload may use up the failures allowed to all.
+        let among = if workload.spec.slo.is_some() { *volume } else { all };
+        let share = scenario.slo_of(workload).map_or(0.0, |slo| slo.max_failed_share);
+        let failures = samples(share, among.map(|volume| volume.requests));
+        allowances.extend(failures.map(|samples| Allowance { above: None, workload: Some(position), samples }));
+    }
+    allowances
+}
+
+fn on_bound(bound: &Bound, workload: Option<usize>, volume: Option<Volume>) -> Vec<Allowance> {
+    let most = volume.map(|volume| if bound.metric == Metric::Itl { volume.output_tokens } else { volume.requests });
+    let shares = match bound.statistic {
+        Statistic::Max => vec![(1, 0.0)],
+        Statistic::Percentile(percent) => vec![(1, 1.0 - percent / 100.0)],
+        Statistic::Mean => MULTIPLES.map(|multiple| (multiple, 1.0 / multiple as f64)).to_vec(),
+    };
+    let allowance = |(multiple, share)| {
+        Some(Allowance {
+            above: Some((bound.metric, bound.limit * multiple)),
+            workload,
+            samples: samples(share, most)?,
+        })
+    };
+    shares.into_iter().filter_map(allowance).collect()
+}
+
+/// None if that cannot be known.
+fn samples(share: f64, of_at_most: Option<u64>) -> Option<u64> {
+    if share == 0.0 { Some(0) } else { of_at_most.map(|most| (PATIENCE * share * most as f64).ceil() as u64) }
+}

@@ -1,0 +1,171 @@
+//! A sizing for a planner to read: the answer, how firm it is, what else would do, and how to deploy it.
+
+use std::collections::BTreeSet;
+
+use super::trial::{REPLICAS, assignments, plain};
+use super::{Goal, Outcome, Sizing, TimingError, Trial};
+use crate::summary::BoundCheck;
+use crate::text::{self, counted, figure, labelled};
+
+const MOST_ROWS: usize = 8;
+
+pub fn render(sizing: &Sizing) -> String {
+    let mut page = format!("{}\n\n", text::printable(&sizing.headline()));
+    page.extend(sizing.facts().iter().map(|(label, fact)| labelled(label, fact)));
+    if !sizing.runners_up.is_empty() {
+        page += &format!("\nThe cheapest of each combination, up to half as dear again\n{}", table(sizing));
+    }
+    if let Some(shown) = sizing.best.as_ref().or(sizing.closest.as_ref()) {
+        let quoted = assignments(&shown.settings).map(|setting| format!(" --set {}", crate::vllm::quoted(&setting)));
+        page +=
+            &format!("\nTo see it in full, give `servesim run`\n {}\n", text::printable(&quoted.collect::<String>()));
+    }
+    for launch in &sizing.deploy {
+        page += &format!("\n{}\n  {}\n", launch.heading(), text::printable(&launch.command));
+        page.extend(launch.notes.iter().map(|note| labelled("Note", note)));
+    }
+    page
+}
+
+impl Sizing {
+    /// The verdict in one line.
+    pub fn headline(&self) -> String {
+        match (self.goal, &self.best) {
+            (Goal::Cheapest { .. }, Some(best)) => format!("{}: {}", price(best), best.description),
+            (Goal::MaxLoad, Some(best)) => {
+                let bound = if self.closest.is_some() { "Up to" } else { "At least" };
+                format!("{bound} {}: {}", load(best), best.description)
+            }
+            (Goal::Cheapest { .. }, None) => {
+                let most = self.tried.iter().map(|trial| trial.replicas).max().unwrap_or(0);
+                format!("No deployment of up to {} meets the SLO", counted(most.into(), "replica"))
+            }
+            (Goal::MaxLoad, None) => "The deployment meets the SLO at no load".into(),
+        }
+    }
+
+    /// The evidence for the verdict, as labelled sentences.
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let mut facts = Vec::new();
+        match &self.best {
+            Some(best) => facts.extend(self.support(best)),
+            None => {
+                let place = |miss: &Trial| if self.goal == Goal::MaxLoad { load(miss) } else { price(miss) };
+                let closest = |miss: &Trial| format!("{}, {}: it {}", place(miss), miss.description, fate(miss));
+                facts.extend(self.closest.iter().map(|miss| ("Closest", closest(miss))));
+                facts.extend(self.obstacles.iter().map(|sentence| ("In the way", sentence.clone())));
+            }
+        }
+        for skipped in self.skipped.iter().take(MOST_ROWS) {
+            let settings = assignments(&skipped.settings).collect::<Vec<_>>().join(" ");
+            facts.push(("Cannot run", format!("{settings}: {}", skipped.reason.lines().next().unwrap_or(""))));
+        }
+        if let Some(more @ 1..) = self.skipped.len().checked_sub(MOST_ROWS) {
+            facts.push(("Cannot run", format!("{more} more, which --json lists")));
+        }
+        facts.push(("Searched", self.effort()));
+        facts
+    }
+
+    fn support(&self, best: &Trial) -> Vec<(&'static str, String)> {
+        let checks: Vec<_> = best.checks.iter().filter(|check| is_notable(check)).map(margin).collect();
+        let seeds = if self.seeds > 1 { format!("; met on all of {} seeds", self.seeds) } else { String::new() };
+        let checks = if checks.is_empty() { "no request fails".into() } else { checks.join(", ") };
+        let mut facts = vec![("SLO", checks + &seeds)];
+        facts.extend(self.closest.iter().map(|miss| match self.goal {
+            Goal::Cheapest { .. } => {
+                ("Next smaller", format!("with {} it {}", counted(miss.replicas.into(), "replica"), fate(miss)))
+            }
+            Goal::MaxLoad => ("Next heavier", format!("at {} times it {}", figure(miss.load.factor), fate(miss))),
+        }));
+        let larger = |trial: &&Trial| trial.replicas > best.replicas && trial.combination() == best.combination();
+        facts.extend(self.tried.iter().filter(larger).find(|trial| !trial.holds()).map(|miss| {
+            ("Caution", format!("more is not always better here: with {} replicas it {}", miss.replicas, fate(miss)))
+        }));
+        facts.extend(self.headroom.iter().map(|most| match most.load.factor > 1.0 {
+            true => ("Headroom", format!("it holds up to {}", load(most))),
+            false => ("Headroom", "none: it does not hold the next step of load".into()),
+        }));
+        facts.extend(self.timing_error.iter().map(|error| ("Timing error", self.if_slower(error))));
+        if let Some(summary) = &self.summary {
+            facts.push(("Timing", summary.timing.note.clone()));
+            facts.extend(summary.warnings.iter().map(|warning| ("Warning", warning.message.clone())));
+        }
+        facts
+    }
+
+    fn if_slower(&self, error: &TimingError) -> String {
+        let verdict = match (&error.best, self.goal) {
+            _ if error.survives => "it still holds".into(),
+            (None, Goal::Cheapest { .. }) => "it does NOT hold, and nothing else in the search does".into(),
+            (None, Goal::MaxLoad) => "it holds at NO load".into(),
+            (Some(safe), Goal::Cheapest { .. }) => {
+                let same = self.best.as_ref().is_some_and(|best| best.combination() == safe.combination());
+                let settings = if same { String::new() } else { format!(" with {}", safe.combination()) };
+                let replicas = counted(safe.replicas.into(), "replica");
+                format!("it does NOT hold; the cheapest that does is {replicas}{settings} ({})", price(safe))
+            }
+            (Some(safe), Goal::MaxLoad) => format!("it holds only {}", load(safe)),
+        };
+        format!("if real steps are {:.0}% slower, {verdict}", (error.slowdown - 1.0) * 100.0)
+    }
+
+    fn effort(&self) -> String {
+        let tried = self.tried.len() as u64;
+        let stopped = self.tried.iter().filter(|trial| trial.outcome == Outcome::StoppedEarly).count();
+        let scope = match self.goal {
+            Goal::MaxLoad => counted(tried, "load"),
+            Goal::Cheapest { max_replicas } => {
+                let combinations = self.tried.iter().map(Trial::combination).collect::<BTreeSet<_>>().len() as u64;
+                let (fleets, combinations) = (counted(tried, "fleet"), counted(combinations, "combination"));
+                format!("{fleets} of {combinations}, with a ceiling of {}", counted(max_replicas.into(), "replica"))
+            }
+        };
+        format!("{scope}; {stopped} stopped early")
+    }
+}
+
+fn is_notable(check: &BoundCheck) -> bool {
+    check.name != BoundCheck::FAILED_SHARE || check.value > 0.0
+}
+
+fn margin(check: &BoundCheck) -> String {
+    let spare = if check.limit > 0.0 { 1.0 - check.value / check.limit } else { 0.0 };
+    format!("{} ({:.0}% to spare)", check.describe(), (spare * 100.0).floor())
+}
+
+fn price(trial: &Trial) -> String {
+    let gpus = match trial.mean_gpus == f64::from(trial.gpus) {
+        true => counted(trial.gpus.into(), "GPU"),
+        false => format!("{} GPUs on average", figure(trial.mean_gpus)),
+    };
+    gpus + &trial.cost_per_hour.map(|cost| format!(" at {} an hour", figure(cost))).unwrap_or_default()
+}
+
+fn load(trial: &Trial) -> String {
+    let rate = trial.load.requests_per_s.map(|rate| format!(" ({} requests/s)", figure(rate)));
+    format!("{} times the traffic{}", figure(trial.load.factor), rate.unwrap_or_default())
+}
+
+/// What a trial that doesn't hold does instead.
+fn fate(miss: &Trial) -> String {
+    let missed: Vec<_> = miss.checks.iter().filter(|check| !check.met).map(BoundCheck::describe).collect();
+    let outcome = if miss.outcome == Outcome::StoppedEarly { "misses by far" } else { miss.outcome.describe() };
+    if missed.is_empty() { outcome.into() } else { format!("{outcome} ({})", missed.join(", ")) }
+}
+
+fn table(sizing: &Sizing) -> String {
+    let trials: Vec<_> = sizing.best.iter().chain(&sizing.runners_up).take(MOST_ROWS).collect();
+    let keys: Vec<_> = trials[0].settings.keys().filter(|key| *key != REPLICAS).collect();
+    let mut header: Vec<_> =
+        keys.iter().map(|key| key.trim_start_matches("engine.").trim_start_matches("cluster.")).collect();
+    header.extend(["replicas", "GPUs"].into_iter().chain(trials[0].cost_per_hour.map(|_| "an hour")));
+    header.push("tightest bound");
+    let rows = trials.iter().map(|trial| {
+        let gpus = if trial.mean_gpus.fract() == 0.0 { trial.mean_gpus.to_string() } else { figure(trial.mean_gpus) };
+        let figures = [trial.replicas.to_string(), gpus].into_iter().chain(trial.cost_per_hour.map(figure));
+        let settings = keys.iter().map(|key| plain(&trial.settings[*key]));
+        settings.chain(figures).chain(trial.tightest().map(BoundCheck::describe)).collect()
+    });
+    text::table(&header, &(0..keys.len()).chain([header.len() - 1]).collect::<Vec<_>>(), rows)
+}
