@@ -1,6 +1,10 @@
 //! Where a value falls along a chart's side, and the round values that label it.
 
+use super::page;
 use crate::text;
+
+/// What fits along the narrowest chart.
+const CHARACTERS_ACROSS: usize = 44;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Unit {
@@ -79,6 +83,16 @@ impl Axis {
         });
         let ticks = [(std::f64::consts::LOG10_2, "p50".into())].into_iter().chain(nines).collect();
         Self { low: 0.0, high: most.into(), spacing: Spacing::Linear, ticks }
+    }
+
+    /// Evenly spaced: the first of `names` at 0, the next at 1, and so on. Only a few get a label.
+    pub fn categories(names: &[String]) -> Self {
+        let names: Vec<_> = names.iter().map(|name| page::shortened(name, 14)).collect();
+        let widest = names.iter().map(|name| name.chars().count() + 2).max().unwrap_or(1);
+        let stride = (names.len() * widest).div_ceil(CHARACTERS_ACROSS).max(1);
+        let high = names.len() as f64 - 0.5;
+        let ticks = (0..).map(f64::from).zip(names).step_by(stride).collect();
+        Self { low: -0.5, high, spacing: Spacing::Linear, ticks }
     }
 
     /// From 0 at the lower end to 1 at the upper.

@@ -6,7 +6,10 @@ use askama::Template;
 
 use super::axis::Axis;
 use super::page;
+use crate::text;
 
+/// The most lines that the styles can tell apart.
+pub const MOST_LINES: usize = 8;
 /// The side of the square in which lines are drawn.
 const RESOLUTION: f64 = 1000.0;
 
@@ -15,28 +18,34 @@ const RESOLUTION: f64 = 1000.0;
 pub struct Chart {
     title: String,
     caption: String,
-    x: Axis,
-    y: Axis,
-    lines: Vec<Line>,
+    pub x: Axis,
+    pub y: Axis,
+    paths: Vec<String>,
+    legend: Legend,
+    pub dots: Vec<Dot>,
     pub limits: Vec<Limit>,
     pub moments: Moments,
 }
 
 /// Values of y against x, with a gap where there is none.
 pub struct Series {
-    /// Empty for a line that needs no legend.
+    /// Empty where the chart needs no legend of its own.
     pub name: String,
     pub points: Vec<(f64, Option<f64>)>,
 }
 
-struct Line {
-    name: String,
-    path: String,
+pub struct Dot {
+    pub x: f64,
+    pub y: f64,
+    pub class: &'static str,
+    /// Written beside it, unless empty.
+    pub label: String,
+    pub tooltip: String,
 }
 
 /// A level that should not be passed: everywhere, or up to one value of x.
 pub struct Limit {
-    pub label: String,
+    label: String,
     pub y: f64,
     pub until: Option<f64>,
 }
@@ -49,6 +58,27 @@ pub struct Moments {
     pub events: Vec<(f64, String)>,
 }
 
+#[derive(Template)]
+#[template(path = "legend.html", whitespace = "minimize")]
+pub struct Legend {
+    /// In the order of the styles.
+    pub lines: Vec<String>,
+    /// Each kind's class and meaning.
+    pub dots: Vec<(&'static str, &'static str)>,
+}
+
+impl Legend {
+    pub fn of_lines<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { lines: names.into_iter().filter(|name| !name.is_empty()).map(page::name).collect(), dots: Vec::new() }
+    }
+}
+
+impl Limit {
+    pub fn on(name: &str, millis: f64, until: Option<f64>) -> Self {
+        Self { label: format!("{name} ≤ {}", text::duration(millis)), y: millis, until }
+    }
+}
+
 impl Series {
     pub fn values(all: &[Self]) -> impl Iterator<Item = f64> {
         all.iter().flat_map(|series| &series.points).filter_map(|(_, y)| *y)
@@ -57,14 +87,16 @@ impl Series {
 
 impl Chart {
     pub fn new(title: &str, caption: &str, x: Axis, y: Axis, series: &[Series]) -> Self {
-        let line = |series: &Series| Line { name: page::name(&series.name), path: path(&series.points, &x, &y) };
-        let lines = series.iter().map(line).collect();
+        let paths = series.iter().map(|series| path(&series.points, &x, &y)).collect();
+        let legend = Legend::of_lines(series.iter().map(|series| series.name.as_str()));
         Self {
             title: title.into(),
             caption: caption.into(),
             x,
             y,
-            lines,
+            paths,
+            legend,
+            dots: Vec::new(),
             limits: Vec::new(),
             moments: Moments::default(),
         }

@@ -18,7 +18,7 @@ const MOST_POINTS: usize = 200;
 const LABEL_ROOM: f64 = 0.2;
 const MARK_ROOM: f64 = 0.01;
 
-pub type Gauge = fn(&Window) -> Option<f64>;
+type Gauge = fn(&Window) -> Option<f64>;
 
 pub struct History<'a> {
     run: &'a Run,
@@ -31,7 +31,7 @@ impl<'a> History<'a> {
         Self { run, stretches: stretches.map(|windows| (windows.clone(), Window::over(run, windows))).collect() }
     }
 
-    pub fn series(&self, name: &str, gauge: Gauge) -> Series {
+    fn series(&self, name: &str, gauge: Gauge) -> Series {
         self.series_by(name, |_, window| gauge(window))
     }
 
@@ -80,7 +80,7 @@ impl<'a> History<'a> {
         Section::new("Over time", self.introduction(), vec![Block::Charts(charts)])
     }
 
-    pub fn introduction(&self) -> String {
+    fn introduction(&self) -> String {
         let (scenario, width) = (&self.run.scenario, self.run.windows.grid.width * self.stretches[0].0.len() as u64);
         let mut words = format!("Means over windows of {width}. A latency counts in the window in which it ends.");
         if scenario.spec.warmup.0 > 0 {
@@ -103,12 +103,46 @@ impl<'a> History<'a> {
     }
 
     fn chart(&self, title: &str, caption: &str, unit: Unit, series: &[Series]) -> Chart {
-        // A share is always shown against the whole.
-        let y = Axis::from_zero(unit, Series::values(series).chain((unit == Unit::Share).then_some(1.0)));
-        let mut chart = Chart::new(title, caption, Axis::time(end(self.run)), y, series);
+        let mut chart = Chart::new(title, caption, Axis::time(end(self.run)), linear(unit, series), series);
         chart.moments = moments(self.run);
         chart
     }
+}
+
+/// Several runs on the same charts, a line each.
+pub fn overlaid(runs: &[&Run]) -> Vec<Chart> {
+    let gauges: [(_, _, _, Gauge); 6] = [
+        ("Completed", "requests a second", Unit::Number, |window| Some(window.completed_per_s)),
+        ("Mean TTFT", "", Unit::Millis, |window| window.ttft_mean_ms),
+        ("Mean ITL", "", Unit::Millis, |window| window.itl_mean_ms),
+        ("Queue", "requests waiting", Unit::Number, |window| Some(window.waiting)),
+        ("KV use", "of the serving replicas", Unit::Share, |window| Some(window.kv_use)),
+        ("Cache hits", "of prompt tokens", Unit::Share, |window| window.hit_ratio),
+    ];
+    let histories: Vec<_> = runs.iter().map(|run| History::of(run)).collect();
+    let resized = runs.iter().any(|run| run.roles.len() != runs[0].roles.len() || !events(run).is_empty());
+    let replicas: (_, _, _, Gauge) = ("Replicas", "that are up", Unit::Number, |window| Some(window.replicas_up));
+    let longest = histories.iter().max_by_key(|history| history.run.last_reading().at).expect("there is a run");
+    let chart = |(title, caption, unit, gauge)| {
+        let series: Vec<_> = histories.iter().map(|history| history.series("", gauge)).collect();
+        // One overloaded run would flatten all the others on a linear scale.
+        let y =
+            if unit == Unit::Millis { Axis::logarithmic(unit, Series::values(&series)) } else { linear(unit, &series) };
+        let mut chart = Chart::new(title, caption, Axis::time(end(longest.run)), y, &series);
+        if runs
+            .iter()
+            .all(|run| (run.scenario.spec.warmup, events(run)) == (runs[0].scenario.spec.warmup, events(runs[0])))
+        {
+            chart.moments = moments(longest.run);
+        }
+        chart
+    };
+    gauges.into_iter().chain(resized.then_some(replicas)).map(chart).collect()
+}
+
+/// A share is always shown against the whole.
+fn linear(unit: Unit, series: &[Series]) -> Axis {
+    Axis::from_zero(unit, Series::values(series).chain((unit == Unit::Share).then_some(1.0)))
 }
 
 /// In milliseconds.

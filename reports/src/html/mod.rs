@@ -5,10 +5,15 @@
 
 mod axis;
 mod chart;
+mod compare;
+mod frontier;
 mod heat_map;
 mod history;
 mod page;
 mod run;
+mod sweep;
 mod tails;
 
+pub use compare::compare;
 pub use run::run;
+pub use sweep::sweep;

@@ -2,10 +2,12 @@
 
 use askama::Template;
 
-use super::chart::Chart;
+use super::chart::{Chart, Legend};
 use super::heat_map::HeatMap;
 use crate::text;
 
+/// In place of a figure that was not measured, since zero would read as fast or as free.
+pub const NOTHING: &str = "–";
 /// The most items of a list whose length the user decides, such as the warnings.
 const LONGEST_LIST: usize = 12;
 const LONGEST_NAME: usize = 120;
@@ -25,9 +27,8 @@ pub struct Page {
 }
 
 /// Shown by a sign as well as a colour.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tone {
-    #[default]
     Plain,
     Good,
     Bad,
@@ -54,6 +55,8 @@ pub struct Section {
 
 pub enum Block {
     Charts(Vec<Chart>),
+    /// For all the charts that follow.
+    Legend(Legend),
     HeatMaps(Vec<HeatMap>),
     Bars(Vec<Bars>),
     Table(Table),
@@ -76,9 +79,10 @@ pub struct Table {
     pub rows: Vec<Vec<Cell>>,
 }
 
-#[derive(Clone, Default)]
 pub struct Cell {
     pub text: String,
+    /// In small print below it.
+    pub detail: String,
     pub tone: Tone,
 }
 
@@ -131,7 +135,7 @@ impl Table {
 
 impl Cell {
     pub fn toned(text: &str, tone: Tone) -> Self {
-        Self { text: name(text), tone }
+        Self { text: name(text), detail: String::new(), tone }
     }
 
     fn classes(&self, holds_words: bool) -> String {
@@ -150,13 +154,18 @@ impl From<String> for Cell {
     }
 }
 
-/// Users' text at a length that a table or a legend can hold. Long names tend to differ at either end.
+/// Users' text at a length that a table or a legend can hold.
 pub fn name(text: &str) -> String {
+    shortened(text, LONGEST_NAME)
+}
+
+/// It is the middle that goes, because long names tend to differ at either end.
+pub fn shortened(text: &str, most: usize) -> String {
     let letters: Vec<_> = text::printable(text).chars().collect();
-    if letters.len() <= LONGEST_NAME {
+    if letters.len() <= most {
         return letters.into_iter().collect();
     }
-    letters[..LONGEST_NAME / 2].iter().chain(&['…']).chain(&letters[letters.len() - LONGEST_NAME / 2..]).collect()
+    letters[..most / 2].iter().chain(&['…']).chain(&letters[letters.len() - most / 2..]).collect()
 }
 
 /// The first items, and in place of the others one that says how many they are.

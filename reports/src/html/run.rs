@@ -10,6 +10,7 @@ use crate::summary::{SlowTail, Summary, Traffic, Verdict, stage_label};
 use crate::terminal;
 use crate::text::{self, count, counted, duration, figure, percent};
 
+pub const STAGES_TITLE: &str = "Where the slowest requests' time went";
 /// The most workloads that get charts of their own.
 const MOST_WORKLOADS: usize = 12;
 /// Stages with a smaller share of the time are left out.
@@ -40,13 +41,13 @@ fn banner(summary: &Summary) -> Banner {
         (false, false) => (Tone::Bad, "Some requests failed".into()),
     };
     let sentences = summary.diagnosis.iter().map(|diagnosis| diagnosis.sentence.clone()).collect();
-    // With nothing measured, a bound on latency holds only vacuously.
-    Banner { tone, headline, checks: if requests.completed > 0 { checks(slo) } else { Vec::new() }, sentences }
+    Banner { tone, headline, checks: checks(&summary.traffic), sentences }
 }
 
-/// Those that are missed come first.
-pub fn checks(verdict: &Verdict) -> Vec<Cell> {
-    let mut checks: Vec<_> = verdict.notable().collect();
+/// Those that are missed come first. With no request completed, a bound that holds says nothing.
+pub fn checks(traffic: &Traffic) -> Vec<Cell> {
+    let mut checks: Vec<_> =
+        traffic.slo.notable().filter(|check| traffic.requests.completed > 0 || !check.met).collect();
     checks.sort_by_key(|check| check.met);
     checks.into_iter().map(|check| Cell::toned(&check.describe(), Tone::of(check.met))).collect()
 }
@@ -55,9 +56,16 @@ pub fn warnings(summary: &Summary) -> impl Iterator<Item = String> {
     summary.sensitivity.note.iter().chain(summary.warnings.iter().map(|warning| &warning.message)).cloned()
 }
 
-/// A dash where there is no sample, since zero would read as fast.
-pub fn measured(traffic: &Traffic, metric: Metric, millis: f64) -> String {
-    if traffic.latency(metric).count > 0 { duration(millis) } else { "–".into() }
+/// The kinds of its warnings, a word each.
+pub fn cautions(summary: &Summary) -> Vec<&str> {
+    let saturation = summary.sensitivity.near_saturation.then_some("near_saturation");
+    let mut codes: Vec<_> = summary.warnings.iter().map(|warning| warning.code.as_str()).chain(saturation).collect();
+    codes.dedup();
+    codes
+}
+
+fn measured(traffic: &Traffic, metric: Metric, millis: f64) -> String {
+    if traffic.latency(metric).count > 0 { duration(millis) } else { page::NOTHING.into() }
 }
 
 pub fn p99(traffic: &Traffic, metric: Metric) -> String {
@@ -110,7 +118,7 @@ pub fn sections(run: &Run, summary: &Summary) -> Vec<Section> {
     sections.extend(summary.diagnosis.iter().map(|diagnosis| {
         let bars = vec![stages("To the first token", &diagnosis.ttft), stages("To the last token", &diagnosis.e2e)];
         let introduction = "The slowest hundredth of the completed requests, by TTFT and by E2E.";
-        Section::new("Where the slowest requests' time went", introduction, vec![Block::Bars(bars)])
+        Section::new(STAGES_TITLE, introduction, vec![Block::Bars(bars)])
     }));
     sections.push(history.section());
     sections.extend(heat_map::section(run));
@@ -122,17 +130,9 @@ pub fn sections(run: &Run, summary: &Summary) -> Vec<Section> {
 }
 
 fn latency(run: &Run, traffic: &Traffic) -> Option<Section> {
-    let own = match run.scenario.workloads.as_slice() {
-        [only] => only.spec.slo.as_ref(),
-        _ => None,
-    };
-    // A lone workload's own bounds are on all the traffic too.
-    let slo = run.scenario.spec.slo.iter().chain(own).cloned().reduce(|mut all, own| {
-        all.bounds.extend(own.bounds);
-        all
-    });
-    let chart = |metric| tails::chart(metric, &[("", run.windows.latency(metric, None))], slo.as_ref());
-    let metrics = tails::metrics(&[Metric::Ttft, Metric::Itl, Metric::E2e], slo.as_ref());
+    let slo = tails::overall_slo(&run.scenario);
+    let chart = |metric| tails::chart(metric, &[run.windows.latency(metric, None)], slo.as_ref());
+    let metrics = tails::metrics(&tails::USUAL, slo.as_ref());
     let charts: Vec<_> = metrics.into_iter().filter_map(chart).collect();
     let rows = Metric::ALL.into_iter().filter(|metric| traffic.latency(*metric).count > 0).map(|metric| {
         let stats = traffic.latency(metric);
@@ -144,7 +144,7 @@ fn latency(run: &Run, traffic: &Traffic) -> Option<Section> {
         .then(|| Section::new("Latency", tails::INTRODUCTION, vec![Block::Charts(charts), Block::Table(table)]))
 }
 
-fn stages(title: &str, tail: &SlowTail) -> Bars {
+pub fn stages(title: &str, tail: &SlowTail) -> Bars {
     let parts = tail.shares().into_iter().filter(|(_, share)| *share >= LEAST_SHARE);
     let (requests, prompt) = (counted(tail.requests, "request"), counted(tail.prompt_tokens.round() as u64, "token"));
     Bars {
@@ -180,13 +180,12 @@ fn workloads(run: &Run, summary: &Summary, history: &History) -> Vec<Section> {
     let introduction = "Each is judged here on its requests alone: by its own SLO, or else by the scenario's.";
     let each = workloads.iter().take(MOST_WORKLOADS).map(|(position, workload, traffic)| {
         let slo = run.scenario.slo_of(workload);
-        let tail = |metric| tails::chart(metric, &[("", run.windows.latency(metric, Some(*position)))], slo);
+        let tail = |metric| tails::chart(metric, &[run.windows.latency(metric, Some(*position))], slo);
         let mut charts: Vec<_> =
             tails::metrics(&[Metric::Ttft, Metric::Itl], slo).into_iter().filter_map(tail).collect();
         charts.extend((traffic.ttft_ms.count > 0).then(|| history.workload_chart(*position, Metric::Ttft)));
         let served = format!("{} of {} completed", count(traffic.requests.completed), count(traffic.requests.arrived));
-        let facts: Vec<_> =
-            [served].into_iter().chain(checks(&traffic.slo).into_iter().map(|check| check.text)).collect();
+        let facts: Vec<_> = [served].into_iter().chain(checks(traffic).into_iter().map(|check| check.text)).collect();
         Section::new(format!("Workload {}", page::name(&workload.name)), facts.join("; "), vec![Block::Charts(charts)])
     });
     [Section::new("Workloads", introduction, blocks)].into_iter().chain(each).collect()

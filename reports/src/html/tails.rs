@@ -2,6 +2,7 @@
 
 use servesim_actors::trace_event::Metric;
 use servesim_actors::window_device::Latency;
+use servesim_scenarios::Scenario;
 use servesim_scenarios::spec::{Bound, Slo, Statistic};
 
 use super::axis::{Axis, Unit};
@@ -11,10 +12,11 @@ use crate::text;
 pub const INTRODUCTION: &str = "Each step to the right is ten times as rare. A diamond is a bound of the SLO, which \
                                 holds if the curve passes below it.";
 
+pub const USUAL: [Metric; 3] = [Metric::Ttft, Metric::Itl, Metric::E2e];
 const MOST_NINES: u32 = 4;
 const POINTS_PER_NINE: u32 = 30;
 
-pub fn title(metric: Metric) -> &'static str {
+fn title(metric: Metric) -> &'static str {
     [
         "Time to first token (TTFT)",
         "Time between tokens (ITL)",
@@ -24,21 +26,28 @@ pub fn title(metric: Metric) -> &'static str {
     ][metric as usize]
 }
 
+/// The bounds on all traffic together, which those of a lone workload are too.
+pub fn overall_slo(scenario: &Scenario) -> Option<Slo> {
+    let own = scenario.workloads[0].spec.slo.as_ref().filter(|_| scenario.workloads.len() == 1);
+    scenario.spec.slo.iter().chain(own).cloned().reduce(|mut all, own| {
+        all.bounds.extend(own.bounds);
+        all
+    })
+}
+
 /// The usual metrics, and any other that the SLO bounds.
 pub fn metrics(usual: &[Metric], slo: Option<&Slo>) -> Vec<Metric> {
     Metric::ALL.into_iter().filter(|metric| usual.contains(metric) || bounds(slo, *metric).next().is_some()).collect()
 }
 
-/// One curve for each named distribution. None if they are all empty.
-pub fn chart(metric: Metric, latencies: &[(&str, Latency)], slo: Option<&Slo>) -> Option<Chart> {
-    let samples = latencies.iter().map(|(_, latency)| latency.count()).max().filter(|samples| *samples > 0)?;
+/// One curve for each distribution. None if they are all empty.
+pub fn chart(metric: Metric, latencies: &[Latency], slo: Option<&Slo>) -> Option<Chart> {
+    let samples = latencies.iter().map(Latency::count).max().filter(|samples| *samples > 0)?;
     let limits: Vec<_> = bounds(slo, metric).map(limit).collect();
     let rarest = limits.iter().filter_map(|limit| limit.until).fold(libm::log10(samples as f64), f64::max);
     let nines = (rarest.ceil() as u32).clamp(2, MOST_NINES);
-    let series: Vec<_> = latencies
-        .iter()
-        .map(|(name, latency)| Series { name: (*name).into(), points: curve(latency, nines) })
-        .collect();
+    let series: Vec<_> =
+        latencies.iter().map(|latency| Series { name: String::new(), points: curve(latency, nines) }).collect();
     let y = Axis::logarithmic(Unit::Millis, Series::values(&series).chain(limits.iter().map(|limit| limit.y)));
     let caption = if latencies.len() == 1 { text::counted(samples, "sample") } else { String::new() };
     let mut chart = Chart::new(title(metric), &caption, Axis::nines(nines), y, &series);
@@ -50,16 +59,12 @@ fn bounds(slo: Option<&Slo>, metric: Metric) -> impl Iterator<Item = &Bound> {
     slo.into_iter().flat_map(|slo| &slo.bounds).filter(move |bound| bound.metric == metric)
 }
 
-pub fn limit(bound: &Bound) -> Limit {
+fn limit(bound: &Bound) -> Limit {
     let until = match bound.statistic {
         Statistic::Percentile(percent) => Some(libm::log10(100.0 / (100.0 - percent))),
         Statistic::Mean | Statistic::Max => None,
     };
-    Limit {
-        label: format!("{} ≤ {}", bound.name(), text::duration(bound.limit.millis())),
-        y: bound.limit.millis(),
-        until: until.filter(|nines| *nines <= f64::from(MOST_NINES) + 1e-6),
-    }
+    Limit::on(&bound.name(), bound.limit.millis(), until.filter(|nines| *nines <= f64::from(MOST_NINES) + 1e-6))
 }
 
 /// The quantiles of [`Latency::quantile`], in one pass over the bins.

@@ -1,0 +1,160 @@
+//! Cost against latency. The frontier joins the deployments than which no other is both cheaper and faster.
+
+use std::collections::BTreeSet;
+
+use servesim_actors::trace_event::Metric;
+
+use super::axis::{Axis, Unit};
+use super::chart::{Chart, Dot, Legend, Limit, Series};
+use super::page::{self, Block, Section};
+use crate::Summary;
+use crate::summary::Verdict;
+use crate::text;
+
+pub const METRICS: [Metric; 2] = [Metric::Ttft, Metric::Itl];
+/// Of the dots that are alike and fall in one square of a grid this fine, one is drawn.
+const GRID: f64 = 40.0;
+/// The share of the plot's width and height that a label keeps for itself.
+const LABEL_ROOM: (f64, f64) = (0.25, 0.09);
+
+pub struct Point {
+    /// Short, for the chart.
+    pub label: String,
+    pub name: String,
+    pub cost: f64,
+    /// In milliseconds, for each of [`METRICS`].
+    pub p99: [Option<f64>; 2],
+    pub standing: Standing,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    MeetsSlo,
+    HasNoSlo,
+    MissesSlo,
+    /// Its latencies are flattered by the requests that it left out, or are of other traffic.
+    Apart,
+}
+
+impl Standing {
+    /// `least_unserved` is the least [`unserved`] share among its rivals.
+    pub fn of(summary: &Summary, least_unserved: f64) -> Self {
+        match (summary.traffic.slo.declared, summary.traffic.slo.met) {
+            _ if summary.traffic.requests.completed == 0 => Self::Apart,
+            (true, true) => Self::MeetsSlo,
+            _ if unserved(summary) > least_unserved => Self::Apart,
+            (true, false) => Self::MissesSlo,
+            (false, _) => Self::HasNoSlo,
+        }
+    }
+
+    /// Its class in the style sheet, and its meaning.
+    fn look(self) -> (&'static str, &'static str) {
+        [
+            ("fit", "meets the SLO"),
+            ("fit", "has no SLO"),
+            ("misses", "misses the SLO"),
+            ("apart", "serves less, or other traffic: kept off the frontier"),
+        ][self as usize]
+    }
+}
+
+/// The share of requests that were rejected, aborted or cut short.
+pub fn unserved(summary: &Summary) -> f64 {
+    let requests = &summary.traffic.requests;
+    requests.dropped_share() + requests.truncated as f64 / requests.arrived.max(1) as f64
+}
+
+pub fn p99(summary: &Summary) -> [Option<f64>; 2] {
+    METRICS.map(|metric| Some(summary.traffic.latency(metric)).filter(|stats| stats.count > 0).map(|stats| stats.p99))
+}
+
+/// The bound on all traffic's 99th percentile of `metric`.
+pub fn limits(verdict: &Verdict, metric: Metric) -> Vec<Limit> {
+    let name = format!("{}_p99", metric.name());
+    let bounds = verdict.checks.iter().filter(|check| check.name == name && check.workload.is_none());
+    bounds.map(|check| Limit::on(&name, check.limit, None)).collect()
+}
+
+/// None where all cost much the same. Of labels that would collide, the earlier point's stays. `verdict` gives the bounds.
+pub fn section(points: &[Point], cost_name: &str, verdict: &Verdict) -> Option<Section> {
+    let costs = || points.iter().map(|point| point.cost);
+    let (least, most) = (costs().reduce(f64::min)?, costs().reduce(f64::max)?);
+    if most <= least * 1.02 {
+        return None;
+    }
+    let x = if most > 30.0 * least {
+        Axis::logarithmic(Unit::Number, costs())
+    } else {
+        Axis::from_zero(Unit::Number, [most])
+    };
+    let charts: Vec<_> =
+        (0..METRICS.len()).filter_map(|metric| chart(points, metric, cost_name, &x, verdict)).collect();
+    let standings: BTreeSet<_> = points.iter().map(|point| point.standing).collect();
+    let legend = Legend { lines: vec!["frontier".into()], dots: standings.into_iter().map(Standing::look).collect() };
+    let introduction =
+        "Lower and further left is better. Nothing is both cheaper and faster than a point on the frontier.";
+    (!charts.is_empty())
+        .then(|| Section::new("Cost against latency", introduction, vec![Block::Legend(legend), Block::Charts(charts)]))
+}
+
+fn chart(points: &[Point], metric: usize, cost_name: &str, x: &Axis, verdict: &Verdict) -> Option<Chart> {
+    let points: Vec<_> = points.iter().filter_map(|point| Some((point, point.p99[metric]?))).collect();
+    points.first()?;
+    let limits = limits(verdict, METRICS[metric]);
+    let y =
+        Axis::logarithmic(Unit::Millis, points.iter().map(|(_, p99)| *p99).chain(limits.iter().map(|limit| limit.y)));
+    let front = frontier(&points);
+    let corners = front.iter().map(|place| (points[*place].0.cost, Some(points[*place].1)));
+    // In steps, since nothing can be bought between two points.
+    let steps = corners.clone().zip(corners.skip(1)).flat_map(|(from, to)| [from, (to.0, from.1), to]);
+    let title = format!("{} p99", text::metric_label(METRICS[metric]));
+    let line = Series { name: String::new(), points: steps.collect() };
+    let mut chart = Chart::new(&title, &format!("against {cost_name}"), x.clone(), y, &[line]);
+    chart.limits = limits;
+
+    let (mut taken, mut labelled) = (BTreeSet::new(), Vec::<(f64, f64)>::new());
+    for (place, (point, p99)) in points.iter().enumerate() {
+        let (left, up) = (chart.x.place(point.cost), chart.y.place(*p99));
+        let is_free = |(x, y): &(f64, f64)| (x - left).abs() > LABEL_ROOM.0 || (y - up).abs() > LABEL_ROOM.1;
+        let is_notable = place == 0 || points.len() <= 12 || front.contains(&place);
+        let has_label = is_notable && labelled.iter().all(is_free);
+        labelled.extend(has_label.then_some((left, up)));
+        if taken.insert(((left * GRID) as u32, (up * GRID) as u32, point.standing)) || has_label {
+            chart.dots.push(Dot {
+                x: point.cost,
+                y: *p99,
+                class: point.standing.look().0,
+                label: if has_label { page::shortened(&point.label, 20) } else { String::new() },
+                tooltip: format!("{}: {}, {}", page::name(&point.name), text::figure(point.cost), text::duration(*p99)),
+            });
+        }
+    }
+    // The first points matter most, so they are drawn last, on top.
+    chart.dots.reverse();
+    Some(chart)
+}
+
+/// Positions in `points`, from the cheapest to the fastest.
+fn frontier(points: &[(&Point, f64)]) -> Vec<usize> {
+    let mut places: Vec<_> = (0..points.len()).filter(|place| points[*place].0.standing != Standing::Apart).collect();
+    places.sort_by(|a, b| points[*a].0.cost.total_cmp(&points[*b].0.cost).then(points[*a].1.total_cmp(&points[*b].1)));
+    places.dedup_by(|dearer, kept| points[*dearer].1 >= points[*kept].1);
+    places
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_frontier_is_what_nothing_comparable_beats() {
+        let point =
+            |cost, standing| Point { label: String::new(), name: String::new(), cost, p99: [None; 2], standing };
+        let [cheap, middling, dear] = [1.0, 2.0, 3.0].map(|cost| point(cost, Standing::MissesSlo));
+        let shedding = point(1.0, Standing::Apart);
+        let points =
+            [(&dear, 10.0), (&middling, 60.0), (&cheap, 70.0), (&cheap, 50.0), (&shedding, 1.0), (&dear, 10.0)];
+        assert_eq!(frontier(&points), [3, 0]);
+    }
+}

@@ -1,0 +1,262 @@
+//! The page of a sweep. It ranks the cells and shows the best; results.csv has them all.
+
+use std::collections::BTreeMap;
+
+use servesim_actors::trace_event::Metric;
+
+use super::axis::{Axis, Unit};
+use super::chart::{Chart, Legend, MOST_LINES, Series};
+use super::frontier::{self, Point, Standing};
+use super::page::{self, Banner, Block, Cell, Page, Section, Table, Tone};
+use super::run;
+use crate::Summary;
+use crate::sweep::{self, Sweep};
+use crate::text::{self, count, counted, figure, percent};
+
+const MOST_ROWS: usize = 100;
+
+/// What cells are ranked by.
+#[derive(Clone, Copy)]
+struct Expense {
+    name: &'static str,
+    of: fn(&Summary) -> Option<f64>,
+}
+
+/// A cell that ran.
+struct Entry<'a> {
+    cell: &'a sweep::Cell,
+    summary: &'a Summary,
+    standing: Standing,
+    cost: Option<f64>,
+}
+
+pub fn sweep(sweep: &Sweep) -> String {
+    let expense = Expense::suiting(sweep);
+    let ranked = rank(sweep, expense);
+    let best = ranked.first().filter(|entry| entry.standing == Standing::MeetsSlo);
+    let mut sections = Vec::new();
+    if let Some(first) = ranked.first() {
+        let points: Vec<_> = ranked.iter().filter_map(Entry::point).collect();
+        sections.extend(frontier::section(&points, expense.name, &first.summary.traffic.slo));
+        sections.extend(curves(sweep, first.summary));
+        sections.extend(by_setting(sweep, &ranked, expense));
+        sections.push(cells(sweep, &ranked, expense));
+    }
+    let keys: Vec<_> = sweep.axes.iter().map(|axis| format!("`{}`", page::name(&axis.key))).collect();
+    Page {
+        command: "sweep",
+        subject: format!("{} over {}", counted(sweep.cells.len() as u64, "cell"), keys.join(", ")),
+        verdict: banner(sweep, &ranked, best, expense),
+        warnings: warnings(sweep, best),
+        tiles: best.map(|best| run::tiles(best.summary)).unwrap_or_default(),
+        sections,
+        footer: ranked.first().map(|first| first.summary.timing.note.clone()).unwrap_or_default(),
+    }
+    .finish()
+}
+
+impl Expense {
+    /// By the hour, unless the cells have different traffic: then the one with the least would always be cheapest.
+    fn suiting(sweep: &Sweep) -> Self {
+        let is_priced = sweep.cells.iter().filter_map(sweep::Cell::summary).all(|run| run.cost.total.is_some());
+        let varies_traffic = sweep.axes.iter().any(|axis| axis.key.split('.').next() == Some("workloads"));
+        match (is_priced, varies_traffic) {
+            (true, false) => Self { name: "cost an hour", of: |run| run.cost.per_hour },
+            (true, true) => Self { name: "cost per million tokens", of: |run| run.cost.per_million_tokens },
+            (false, false) => Self { name: "GPUs on average", of: |run| Some(run.cost.mean_gpus) },
+            (false, true) => Self {
+                name: "GPU-seconds per million tokens",
+                of: |run| {
+                    let tokens = run.traffic.tokens.input + run.traffic.tokens.output;
+                    (tokens > 0).then(|| run.cost.gpu_hours * 3600.0 / (tokens as f64 / 1e6))
+                },
+            },
+        }
+    }
+}
+
+impl Entry<'_> {
+    fn settings(&self) -> String {
+        let settings = self
+            .cell
+            .settings
+            .keys()
+            .zip(self.cell.values())
+            .map(|(key, value)| format!("`{key}={}`", page::name(&value)));
+        settings.collect::<Vec<_>>().join(" ")
+    }
+
+    fn point(&self) -> Option<Point> {
+        let label = format!("cell {}", self.cell.number);
+        let name = format!("{label} ({})", self.cell.values().collect::<Vec<_>>().join(", "));
+        Some(Point { label, name, cost: self.cost?, p99: frontier::p99(self.summary), standing: self.standing })
+    }
+
+    fn cost_text(&self) -> String {
+        self.cost.map_or(page::NOTHING.into(), figure)
+    }
+}
+
+/// First those that meet the SLO, the cheapest first; then the others, the fastest first.
+fn rank(sweep: &Sweep, expense: Expense) -> Vec<Entry<'_>> {
+    let ran = || sweep.cells.iter().filter_map(|cell| Some((cell, cell.summary()?)));
+    let least_unserved = ran().map(|(_, summary)| frontier::unserved(summary)).fold(1.0, f64::min);
+    let entries = ran().map(|(cell, summary)| Entry {
+        cell,
+        summary,
+        standing: Standing::of(summary, least_unserved),
+        // Without its rounding error, which would otherwise decide between equal fleets.
+        cost: (expense.of)(summary).map(|cost| f64::from(cost as f32)),
+    });
+    let mut entries: Vec<_> = entries.collect();
+    let price = |entry: &Entry| if entry.standing == Standing::MeetsSlo { entry.cost.unwrap_or(f64::MAX) } else { 0.0 };
+    let slowness = |entry: &Entry| entry.summary.traffic.ttft_ms.p99;
+    entries.sort_by(|a, b| {
+        a.standing.cmp(&b.standing).then(price(a).total_cmp(&price(b))).then(slowness(a).total_cmp(&slowness(b)))
+    });
+    entries
+}
+
+fn banner(sweep: &Sweep, ranked: &[Entry], best: Option<&Entry>, expense: Expense) -> Banner {
+    let cells = counted(sweep.cells.len() as u64, "cell");
+    let Some(first) = ranked.first() else {
+        return Banner {
+            tone: Tone::Bad,
+            headline: "No cell could run".into(),
+            checks: Vec::new(),
+            sentences: Vec::new(),
+        };
+    };
+    let named = format!("cell {}: {}", first.cell.number, first.settings());
+    let fastest =
+        format!("The lowest TTFT p99, {}, is that of {named}", run::p99(&first.summary.traffic, Metric::Ttft));
+    let (tone, headline, sentence) = match best {
+        Some(best) => {
+            let met = ranked.iter().filter(|entry| entry.standing == Standing::MeetsSlo).count();
+            let sentence = format!("By {}, the cheapest of them at {} is {named}", expense.name, best.cost_text());
+            (Tone::Good, format!("The SLO is met in {} of {cells}", count(met as u64)), sentence)
+        }
+        None if first.summary.traffic.requests.completed == 0 => {
+            (Tone::Bad, "No request completed".into(), String::new())
+        }
+        None if first.summary.traffic.slo.declared => (Tone::Bad, format!("The SLO is missed in all {cells}"), fastest),
+        None => (Tone::Plain, format!("{cells}, with no SLO to meet"), fastest),
+    };
+    Banner { tone, headline, checks: run::checks(&first.summary.traffic), sentences: vec![sentence] }
+}
+
+/// Each error once, the best cell's own warnings, and how many cells have a warning of each kind.
+fn warnings(sweep: &Sweep, best: Option<&Entry>) -> Vec<String> {
+    let mut affected: BTreeMap<String, Vec<usize>> = BTreeMap::new();
+    for cell in &sweep.cells {
+        let error = cell.error().map(|error| format!("Failed: {error}"));
+        let codes = cell.summary().into_iter().flat_map(run::cautions).map(|code| format!("Warned `{code}`"));
+        error.into_iter().chain(codes).for_each(|what| affected.entry(what).or_default().push(cell.number));
+    }
+    let own = best
+        .into_iter()
+        .flat_map(|best| run::warnings(best.summary).map(|text| format!("Cell {}: {text}", best.cell.number)));
+    let others = affected.into_iter().map(|(what, numbers)| {
+        let cells = if numbers.len() == 1 { "cell" } else { "cells" };
+        let numbers = page::abridged(numbers.iter().map(usize::to_string).collect(), |more| format!("and {more} more"));
+        format!("{what} ({cells} {}).", numbers.join(", "))
+    });
+    own.chain(others).collect()
+}
+
+/// Against the setting with the most values, a line for each combination of the others, if there are few enough.
+fn curves(sweep: &Sweep, best: &Summary) -> Option<Section> {
+    let along = sweep.axes.iter().rev().max_by_key(|axis| axis.values.len()).filter(|axis| axis.values.len() > 1)?;
+    let mut lines: Vec<(String, Vec<(f64, Option<&Summary>)>)> = Vec::new();
+    for cell in &sweep.cells {
+        let others = cell.settings.keys().zip(cell.values()).filter(|(key, _)| **key != along.key);
+        let name = others.map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(", ");
+        let place = along.values.iter().position(|value| *value == cell.settings[&along.key])? as f64;
+        match lines.iter().position(|(known, _)| *known == name) {
+            Some(line) => lines[line].1.push((place, cell.summary())),
+            None if lines.len() < MOST_LINES => lines.push((name, vec![(place, cell.summary())])),
+            None => return None,
+        }
+    }
+    let x = Axis::categories(&along.values.iter().map(run::plain).collect::<Vec<_>>());
+    let caption = format!("against {}", page::name(&along.key));
+    let series = |read: &dyn Fn(&Summary) -> Option<f64>| -> Vec<_> {
+        let points =
+            |cells: &[(f64, Option<&Summary>)]| cells.iter().map(|(at, run)| (*at, run.and_then(read))).collect();
+        lines.iter().map(|(_, cells)| Series { name: String::new(), points: points(cells) }).collect()
+    };
+    let latency = |(position, metric): (usize, Metric)| {
+        let (series, limits) =
+            (series(&|run| frontier::p99(run)[position]), frontier::limits(&best.traffic.slo, metric));
+        let y = Axis::logarithmic(Unit::Millis, Series::values(&series).chain(limits.iter().map(|limit| limit.y)));
+        let mut chart = Chart::new(&format!("{} p99", text::metric_label(metric)), &caption, x.clone(), y, &series);
+        chart.limits = limits;
+        chart
+    };
+    let mut charts: Vec<_> = frontier::METRICS.into_iter().enumerate().map(latency).collect();
+    let goodput = series(&|run| Some(run.traffic.throughput.goodput_per_s));
+    charts.push(Chart::new(
+        "Goodput/s",
+        &caption,
+        x,
+        Axis::from_zero(Unit::Number, Series::values(&goodput)),
+        &goodput,
+    ));
+    let legend = Legend::of_lines(lines.iter().map(|(name, _)| name.as_str()));
+    Some(Section::new("Along the sweep", "", vec![Block::Legend(legend), Block::Charts(charts)]))
+}
+
+/// What each value can achieve, whatever the other settings.
+fn by_setting(sweep: &Sweep, ranked: &[Entry], expense: Expense) -> Option<Section> {
+    let axes = sweep.axes.iter().filter(|axis| axis.values.len() > 1);
+    axes.clone().nth(1)?;
+    let values = axes
+        .flat_map(|axis| axis.values.iter().take(MOST_ROWS / sweep.axes.len()).map(move |value| (&axis.key, value)));
+    let rows = values.filter_map(|(key, value)| {
+        let entries: Vec<_> = ranked.iter().filter(|entry| entry.cell.settings[key] == *value).collect();
+        let (best, met) =
+            (entries.first()?, entries.iter().filter(|entry| entry.standing == Standing::MeetsSlo).count());
+        let traffic = &best.summary.traffic;
+        let met = if traffic.slo.declared { format!("{met} of {}", entries.len()) } else { page::NOTHING.into() };
+        let texts = [key.clone(), run::plain(value), met, best.cell.number.to_string(), best.cost_text()];
+        Some(
+            texts
+                .into_iter()
+                .chain(frontier::METRICS.map(|metric| run::p99(traffic, metric)))
+                .map(Cell::from)
+                .collect(),
+        )
+    });
+    let header = ["Setting", "Value", "meet the SLO", "best cell", expense.name, "TTFT p99", "ITL p99"];
+    let introduction = "The best cell that has each value, ranked as below.";
+    Some(Section::new("By setting", introduction, vec![Block::Table(Table::new(&header, 2, rows))]))
+}
+
+fn cells(sweep: &Sweep, ranked: &[Entry], expense: Expense) -> Section {
+    let row = |entry: &Entry| {
+        let traffic = &entry.summary.traffic;
+        let settings = [entry.cell.number.to_string()].into_iter().chain(entry.cell.values()).map(Cell::from);
+        let slo = Cell { detail: run::cautions(entry.summary).join(" "), ..run::slo_cell(&traffic.slo) };
+        let figures = [
+            entry.cost_text(),
+            run::p99(traffic, Metric::Ttft),
+            run::p99(traffic, Metric::Itl),
+            figure(traffic.throughput.goodput_per_s),
+            percent(traffic.hit_ratio),
+        ];
+        settings.chain([slo]).chain(figures.map(Cell::from)).collect()
+    };
+    let keys = sweep.axes.iter().map(|axis| axis.key.as_str());
+    let header: Vec<_> = ["Cell"]
+        .into_iter()
+        .chain(keys)
+        .chain(["SLO", expense.name, "TTFT p99", "ITL p99", "goodput/s", "cache hits"])
+        .collect();
+    let mut introduction =
+        "Those that meet the SLO by cost, then the others by TTFT p99, and last those that serve less.".to_owned();
+    if ranked.len() > MOST_ROWS {
+        introduction += &format!(" These are the first {MOST_ROWS}; `results.csv` has all.");
+    }
+    let table = Table::new(&header, sweep.axes.len() + 2, ranked.iter().take(MOST_ROWS).map(row));
+    Section::new("Cells", introduction, vec![Block::Table(table)])
+}
