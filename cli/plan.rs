@@ -34,10 +34,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let plan = pool.plan.as_ref().ok_or_else(|| missing("model", "a plan needs a `model` and a `gpu`"))?;
 
     let settings = &pool.settings;
-    let fitting = plan.kv_blocks(settings.block_size, settings.gpu_memory_utilization)?;
+    let fitting = plan.kv_blocks(settings.memory())?;
     let blocks = Some(settings.num_gpu_blocks.into()).filter(|blocks| *blocks != fitting);
-    let explanation =
-        plan.explain(settings.block_size, settings.gpu_memory_utilization, blocks, scenario.logprobs())?;
+    let explanation = plan.explain(settings.memory(), blocks, scenario.logprobs())?;
     if let Some(out) = &args.out {
         output::check_destinations([out], &scenario)?;
         files::write(out, plan.encode())?;

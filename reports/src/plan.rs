@@ -116,7 +116,7 @@ fn readback(receipt: &Receipt) -> String {
 
 #[cfg(test)]
 mod tests {
-    use servesim_sim::plan::{Catalog, Deployment, Gpu, Plan, Quantization};
+    use servesim_sim::plan::{Catalog, Deployment, Gpu, MemorySettings, Plan, Quantization};
 
     use super::*;
 
@@ -131,7 +131,13 @@ mod tests {
             quantization: Some(Quantization::ModeloptFp4),
             kv_cache_dtype: Default::default(),
         };
-        Plan::compile(Catalog::builtin(), &deployment).unwrap().explain(16, 0.9, blocks, 6).unwrap()
+        let memory = MemorySettings {
+            block_size: 16,
+            gpu_memory_utilization: 0.9,
+            max_num_batched_tokens: 2048,
+            max_num_seqs: 256,
+        };
+        Plan::compile(Catalog::builtin(), &deployment).unwrap().explain(memory, blocks, 6).unwrap()
     }
 
     #[test]

@@ -56,6 +56,8 @@ providers:
     weight_formats: [bf16, fp16]
     quantization_formats: [unquantized]
     cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.70, math: bf16}}
+  # Narrow tensor cores need narrow activations too, so a kernel that scales and rounds them runs before each product.
+  # That time is counted here, as a lower efficiency.
   - name: gemm-fp8
     version: 1.0
     operation: quantized_linear
@@ -65,7 +67,7 @@ providers:
     capabilities: [fp8]
     weight_formats: [fp8]
     quantization_formats: [fp8]
-    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.70, math: fp8}}
+    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.60, math: fp8}}
   - name: gemm-nvfp4
     version: 1.0
     operation: quantized_linear
@@ -75,7 +77,7 @@ providers:
     capabilities: [cuda, fp4]
     weight_formats: [fp4]
     quantization_formats: [nvfp4]
-    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.70, math: fp4}}
+    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.60, math: fp4}}
   # Reads the small weights, and widens them to 16 bits to multiply.
   - name: gemm-marlin
     version: 1.0
@@ -113,7 +115,7 @@ providers:
     capabilities: [fp8]
     weight_formats: [fp8]
     quantization_formats: [fp8]
-    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.70, math: fp8}}
+    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.60, math: fp8}}
   - name: moe-nvfp4
     version: 1.0
     operation: quantized_experts
@@ -123,7 +125,7 @@ providers:
     capabilities: [cuda, fp4]
     weight_formats: [fp4]
     quantization_formats: [nvfp4]
-    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.70, math: fp4}}
+    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.60, math: fp4}}
   - name: moe-marlin
     version: 1.0
     operation: quantized_experts
@@ -143,12 +145,23 @@ providers:
     weight_formats: [int4]
     quantization_formats: [awq, gptq]
     cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.70, math: bf16}}
+  # The vLLM project's own slopes of ITL against context come to 90% of the bandwidth on an H100, and 95% on a B200.
   - name: paged-attention
     version: 1.0
     operation: attention
     operation_version: 1.0
     operation_fingerprint: "93ae479fcea2"
-    cost: {roofline: {memory_efficiency: 0.85, compute_efficiency: 0.50, math: bf16}}
+    cache_formats: [bf16, fp16]
+    cost: {roofline: {memory_efficiency: 0.90, compute_efficiency: 0.50, math: bf16}}
+  # Half the bytes do not take half the time, since the softmax and the walk of the block table remain. A cached token
+  # costs 64% of a 16-bit one here; the vLLM project reports 54% at best, and about 70% for other shapes of head.
+  - name: paged-attention-fp8
+    version: 1.0
+    operation: attention
+    operation_version: 1.0
+    operation_fingerprint: "93ae479fcea2"
+    cache_formats: [fp8]
+    cost: {roofline: {memory_efficiency: 0.70, compute_efficiency: 0.50, math: bf16}}
   - name: direct-all-reduce
     version: 1.0
     operation: all_reduce
@@ -172,7 +185,7 @@ providers:
     operation_version: 1.0
     operation_fingerprint: "32c84258eba2"
     deterministic: true
-    cost: {per_sequence: 10us}
+    cost: {per_sequence: 15us}
   # Log-softmax, top-k and the sampled token's rank pass over the logits about five times, at 0.85 each.
   - name: top-k-logprobs
     version: 1.0
@@ -190,7 +203,8 @@ engines:
     prompt_token_delay: 2us
     copy_latency: 10us
     pcie_efficiency: 0.8
-    reserved_memory: 0.9GiB
+    # CUDA graphs and the libraries' workspaces. Activations and logits come on top, by the batch limits.
+    reserved_memory: 0.72GiB
     # The API server's, from EngineArgs.get_batch_defaults in vLLM 0.33.0.
     batch_defaults:
       - {min_memory: 160GiB, max_num_batched_tokens: 16384, max_num_seqs: 1024}

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use servesim_actors::engine::{Engine, Reservation, Role};
 use servesim_actors::policy::{eviction, queueing};
 use servesim_actors::timing::Timing;
-use servesim_sim::plan::{Catalog, Deployment, Gpu, Plan};
+use servesim_sim::plan::{Catalog, Deployment, Gpu, MemorySettings, Plan};
 use servesim_sim::{Error, Result};
 
 use super::check::{maybe_within, require, unused, within};
@@ -143,12 +143,26 @@ fn plan(own: &PoolSpec, spec: &Spec, catalog: Option<&Catalog>, folder: &Path) -
 }
 
 impl EngineSettings {
+    pub fn memory(&self) -> MemorySettings {
+        let &Self { block_size, gpu_memory_utilization, max_num_batched_tokens, max_num_seqs, .. } = self;
+        MemorySettings { block_size, gpu_memory_utilization, max_num_batched_tokens, max_num_seqs }
+    }
+
     fn resolve(spec: &EngineSpec, plan: Option<&Plan>) -> Result<(Self, bool)> {
         let width = maybe_within("engine.tensor_parallel_size", spec.tensor_parallel_size, 1..=1024)?;
         let block_size = within("engine.block_size", spec.block_size.unwrap_or(16), 2..=4096)?;
         let utilization =
             within("engine.gpu_memory_utilization", spec.gpu_memory_utilization.unwrap_or(0.92), 0.01..=1.0)?;
-        let fitting = plan.map(|plan| plan.kv_blocks(block_size, utilization)).transpose()?;
+        let chunked = spec.enable_chunked_prefill.unwrap_or(true);
+        let asked_len = maybe_within("engine.max_model_len", spec.max_model_len, 2..=LONGEST_SEQUENCE)?;
+        // vLLM measures its memory with the batch limits that it has before the pool can shorten `max_model_len`.
+        let fit = |plan: &Plan| {
+            let (max_num_seqs, max_num_batched_tokens) =
+                batch_limits(spec, Some(plan), asked_len.unwrap_or(plan.max_model_len()), chunked)?;
+            let gpu_memory_utilization = utilization;
+            plan.kv_blocks(MemorySettings { block_size, gpu_memory_utilization, max_num_batched_tokens, max_num_seqs })
+        };
+        let fitting = plan.map(fit).transpose()?;
         let blocks = maybe_within("engine.num_gpu_blocks_override", spec.num_gpu_blocks_override, 2..=MOST_BLOCKS)?
             .or(fitting.map(|blocks| blocks.min(MOST_BLOCKS.into()) as u32))
             .ok_or_else(|| {
@@ -168,7 +182,6 @@ impl EngineSettings {
             format!("the KV pool holds only {pool_tokens} tokens, so vLLM would not start with {max_model_len}");
         require(max_model_len <= pool_tokens, key, problem, "lower it or leave it out, or make room for more KV")?;
 
-        let chunked = spec.enable_chunked_prefill.unwrap_or(true);
         let (max_num_seqs, max_num_batched_tokens) = batch_limits(spec, plan, max_model_len, chunked)?;
         let threshold = spec.long_prefill_token_threshold.unwrap_or(0);
         let reserve_max_tokens = spec.reserve_max_tokens.unwrap_or(false);

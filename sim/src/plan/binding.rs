@@ -86,6 +86,7 @@ pub enum Reason {
     Determinism,
     /// It could run, but this one comes first.
     OutrankedBy(Name),
+    CacheFormat(Element),
 }
 
 impl fmt::Display for Reason {
@@ -98,6 +99,7 @@ impl fmt::Display for Reason {
             Self::MissingCapability(capability) => write!(f, "the GPU lacks {capability}"),
             Self::WeightFormat(element) => write!(f, "takes no {element} weights"),
             Self::QuantizationFormat(format) => write!(f, "does not read the {format} format"),
+            Self::CacheFormat(element) => write!(f, "reads no {element} cache"),
             Self::Determinism => f.write_str("is not deterministic"),
             Self::OutrankedBy(provider) => write!(f, "ranks below {provider}"),
         }

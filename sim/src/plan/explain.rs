@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::binding::Rejection;
-use super::memory::Memory;
+use super::memory::{Memory, MemorySettings};
 use super::precision::{Element, QuantizationFormat};
 use super::readback::Receipt;
 use super::{Calibration, EngineDefaults, Plan, cost};
@@ -69,13 +69,12 @@ impl Plan {
     /// `logprobs` counts as in `BatchShape`.
     pub fn explain(
         &self,
-        block_size: u32,
-        gpu_memory_utilization: f64,
+        settings: MemorySettings,
         num_gpu_blocks_override: Option<u64>,
         logprobs: u32,
     ) -> Result<Explanation> {
         let plan = &self.0;
-        let blocks = num_gpu_blocks_override.map_or_else(|| self.kv_blocks(block_size, gpu_memory_utilization), Ok)?;
+        let blocks = num_gpu_blocks_override.map_or_else(|| self.kv_blocks(settings), Ok)?;
         let batches = [(0, 1), (0, USUAL_DECODES), (0, 256), (CONTEXT, 0), (CONTEXT, USUAL_DECODES)];
         Ok(Explanation {
             format: FORMAT,
@@ -92,7 +91,7 @@ impl Plan {
             materializer: plan.materializer.to_string(),
             kv_cache_element: plan.graph.caches().next().expect("a valid graph has a KV cache").element,
             calibration: plan.calibration,
-            memory: self.memory(block_size, blocks),
+            memory: self.memory(settings, blocks),
             kernels: self.kernel_choices(),
             steps: batches.map(|(prefill, decodes)| self.step_time(prefill, decodes, logprobs)).into(),
             readback: self.receipt(USUAL_DECODES, logprobs),

@@ -265,6 +265,12 @@ impl Graph {
         self.caches().map(Value::bytes).sum()
     }
 
+    /// The activations for each of `rows`, in one layer of each kind and around the layers.
+    pub fn activation_bytes(&self, rows: Extent) -> u64 {
+        let held = |value: &&Value| value.lifetime == Lifetime::Invocation && value.grows_with(rows);
+        self.values().filter(held).map(Value::bytes).sum()
+    }
+
     pub fn layers(&self) -> u64 {
         let attention = self.nodes.iter().filter(|node| matches!(node.operation, Operation::Attention { .. }));
         attention.map(|node| u64::from(node.repeats)).sum()

@@ -1,15 +1,28 @@
 //! Where one GPU's memory goes, and how many KV blocks are left.
 //!
-//! vLLM measures its activations and CUDA graphs at start-up. Here they are the engine provider's fixed reserve.
+//! At start-up vLLM runs its largest batch, then samples for as many sequences as it allows, and keeps the higher peak
+//! free. Here both peaks come from the graph. CUDA graphs and workspaces are the engine provider's fixed reserve.
 
 use serde::{Deserialize, Serialize};
 
-use super::graph::Graph;
+use super::graph::{Extent, Graph};
 use super::{Plan, QuantizationFormat, TENSOR_PARALLEL_SIZE};
 use crate::{Error, Result};
 
 /// The null block, and one that a request can have.
 const FEWEST_BLOCKS: u64 = 2;
+
+/// The sampler holds the logits in 16 bits, and in 32 a copy, the probabilities and their logarithms.
+const LOGIT_COPIES: f64 = 3.5;
+
+/// The engine settings that decide the size of the KV pool, under vLLM's names.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct MemorySettings {
+    pub block_size: u32,
+    pub gpu_memory_utilization: f64,
+    pub max_num_batched_tokens: u32,
+    pub max_num_seqs: u32,
+}
 
 /// What each GPU holds at one tensor-parallel size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,21 +67,25 @@ impl Plan {
     }
 
     /// The size of the block pool, the null block included. An error if the model doesn't fit.
-    pub fn kv_blocks(&self, block_size: u32, gpu_memory_utilization: f64) -> Result<u64> {
-        let plan = &self.0;
+    pub fn kv_blocks(&self, settings: MemorySettings) -> Result<u64> {
+        let MemorySettings { block_size, gpu_memory_utilization, .. } = settings;
+        let (plan, reserved_bytes) = (&self.0, self.reserved_bytes(settings));
         let allowed = (plan.gpu_bytes as f64 * gpu_memory_utilization) as u64;
-        let room = allowed.saturating_sub(plan.engine.reserved_bytes);
+        let room = allowed.saturating_sub(reserved_bytes);
         let own = Footprint::of(&plan.graph, plan.tensor_parallel_size);
         let blocks = own.blocks_in(room, block_size);
         if blocks >= FEWEST_BLOCKS {
             return Ok(blocks);
         }
         let fitting = plan.wider.iter().find(|wider| wider.blocks_in(room, block_size) >= FEWEST_BLOCKS);
+        let fits_in =
+            |memory: u64, reserved| own.blocks_in(memory.saturating_sub(reserved), block_size) >= FEWEST_BLOCKS;
         let remedies = [
             fitting.map(|wider| format!("set `{TENSOR_PARALLEL_SIZE}: {}`", wider.gpus)),
             (plan.weight_format == QuantizationFormat::Unquantized).then(|| "set `engine.quantization`".to_owned()),
-            (own.blocks_in(plan.gpu_bytes.saturating_sub(plan.engine.reserved_bytes), block_size) >= FEWEST_BLOCKS)
-                .then(|| "raise `engine.gpu_memory_utilization`".to_owned()),
+            fits_in(plan.gpu_bytes, reserved_bytes).then(|| "raise `engine.gpu_memory_utilization`".to_owned()),
+            fits_in(allowed, plan.engine.reserved_bytes)
+                .then(|| "lower `engine.max_num_seqs` and `engine.max_num_batched_tokens`".to_owned()),
             Some("choose a GPU with more memory".to_owned()),
         ];
         let gib = |bytes: u64| format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30));
@@ -79,7 +96,7 @@ impl Plan {
             plan.tensor_parallel_size,
             plan.gpu_name,
             gib(own.weight_bytes),
-            gib(plan.engine.reserved_bytes),
+            gib(reserved_bytes),
             gib(allowed),
             gib(plan.gpu_bytes),
         );
@@ -87,9 +104,16 @@ impl Plan {
         Err(Error::new(problem).key("model").remedy(remedies.join(", or ")))
     }
 
-    pub(super) fn memory(&self, block_size: u32, kv_blocks: u64) -> Memory {
-        let plan = &self.0;
-        let (weight_bytes, reserved_bytes) = (plan.graph.weight_bytes(), plan.engine.reserved_bytes);
+    fn reserved_bytes(&self, settings: MemorySettings) -> u64 {
+        let peak = |rows, most: u32| self.0.graph.activation_bytes(rows) as f64 * f64::from(most);
+        let forward = peak(Extent::Tokens, settings.max_num_batched_tokens);
+        let sampling = peak(Extent::Sequences, settings.max_num_seqs) * LOGIT_COPIES;
+        self.0.engine.reserved_bytes.saturating_add(forward.max(sampling) as u64)
+    }
+
+    pub(super) fn memory(&self, settings: MemorySettings, kv_blocks: u64) -> Memory {
+        let (plan, block_size) = (&self.0, settings.block_size);
+        let (weight_bytes, reserved_bytes) = (plan.graph.weight_bytes(), self.reserved_bytes(settings));
         let kv_bytes_per_token = self.kv_bytes_per_token();
         let kv_cache_bytes = kv_blocks.saturating_mul(u64::from(block_size)).saturating_mul(kv_bytes_per_token);
         let taken = [weight_bytes, reserved_bytes, kv_cache_bytes];

@@ -30,7 +30,7 @@ pub use catalog::Catalog;
 pub use cost::StepCost;
 pub use device::{Datasheet, Gpu, HostLink, Platform, Topology};
 pub use explain::{Explanation, KernelChoice, OperationTime, StepTime};
-pub use memory::Memory;
+pub use memory::{Memory, MemorySettings};
 pub use precision::{Dtype, Element, KvCacheDtype, Quantization, QuantizationFormat};
 pub use readback::{Collection, Group, Read, Receipt, ReceiptLine, Usage};
 

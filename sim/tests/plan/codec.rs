@@ -25,7 +25,7 @@ fn the_sample_still_opens_and_means_the_same() {
     assert_eq!((plan.model_name(), plan.gpu_name(), plan.tensor_parallel_size()), ("deepseek-v3", "h200-sxm", 8));
     assert_eq!((plan.dtype(), plan.quantization(), plan.kv_cache_dtype()), (Dtype::Auto, None, KvCacheDtype::Fp8));
     assert_eq!(plan.calibration(), Some(&Calibration { communication: 1.25, ..Calibration::default() }));
-    assert_eq!(plan.kv_blocks(16, 0.9), Ok(87_146));
+    assert_eq!(plan.kv_blocks(MEMORY), Ok(86_211));
     assert_eq!(plan.cost().line(&batch(0, 512, 32, 0)).at(32_000), Span(37_872_132));
     assert_eq!(plan.encode(), SAMPLE);
 }
@@ -84,8 +84,8 @@ proptest! {
         });
         if let Ok(plan) = Plan::decode(&bytes) {
             prop_assert_eq!(plan.encode(), bytes);
-            let blocks = plan.kv_blocks(16, 0.9).unwrap_or(2);
-            prop_assert!(plan.explain(16, 0.9, Some(blocks), 5).unwrap().steps.iter().all(|step| step.total_ms.is_finite()));
+            let blocks = plan.kv_blocks(MEMORY).unwrap_or(2);
+            prop_assert!(plan.explain(MEMORY, Some(blocks), 5).unwrap().steps.iter().all(|step| step.total_ms.is_finite()));
         }
     }
 

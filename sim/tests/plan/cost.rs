@@ -24,7 +24,8 @@ impl ByHand {
         let (layers, hidden) = (32.0, 4096.0);
         let (tokens, sequences) = (f64::from(shape.tokens()), f64::from(shape.sequences()));
         let product = |read: f64, multiplied: f64, width: f64| {
-            f64::max(read * width / (0.85 * bandwidth), 2.0 * multiplied / (0.70 * peak * 2.0 / width)) / gpus
+            let flops = if width == 1.0 { 0.60 * 2.0 * peak } else { 0.70 * peak };
+            f64::max(read * width / (0.85 * bandwidth), 2.0 * multiplied / flops) / gpus
         };
         let (attention, mlp) = (layers * hidden * (2.0 * hidden + 2048.0), layers * 3.0 * hidden * 14_336.0);
         let active = experts.min(2.0);
@@ -32,11 +33,11 @@ impl ByHand {
         let context = (shape.prefill_context + shape.decode_context) as f64;
         0.5e-3
             + 30e-6 * layers
-            + 10e-6 * sequences
+            + 15e-6 * sequences
             + product(attention, attention * tokens, width)
             + product(mlp * experts_read, mlp * active * tokens, width)
             + product(vocabulary * hidden, vocabulary * hidden * sequences, 2.0)
-            + context * layers * 2048.0 * width / gpus / (0.85 * bandwidth)
+            + context * layers * 2048.0 * width / gpus / (if width == 1.0 { 0.70 } else { 0.90 } * bandwidth)
             + shape.prefill_pairs as f64 * 4.0 * layers * hidden / gpus / (0.5 * peak)
             + 10.0 * tokens * layers * hidden * 2.0 / bandwidth
             + 2.0 * layers * (8e-6 * gpus.log2() + 2.0 * (gpus - 1.0) / gpus * tokens * hidden * 2.0 / link)
@@ -90,7 +91,7 @@ fn latent_decoding_is_bound_by_compute_only_with_many_heads_on_a_gpu() {
         let plan = setup("deepseek-v3", "h100").on(gpus).plan();
         (seconds(&plan, batch(0, 0, 1, 1_000_000)) - seconds(&plan, batch(0, 0, 1, 0))) / 1e6
     };
-    assert_close(per_token(8), 61.0 * 576.0 * 2.0 / (0.85 * 3350e9), 1e-4);
+    assert_close(per_token(8), 61.0 * 576.0 * 2.0 / (0.90 * 3350e9), 1e-4);
     assert_close(per_token(1), 61.0 * 2.0 * 128.0 * (576.0 + 512.0) / (0.5 * 989e12), 1e-4);
 }
 
@@ -99,7 +100,7 @@ fn the_explanations_operations_add_up_to_the_line() {
     let calibration = Calibration::from_array([1.1, 1.2, 0.9, 1.3, 0.8, 1.4, 2.0, 3.0]);
     for (model, logprobs) in Catalog::builtin().model_names().zip([0, 6].into_iter().cycle()) {
         let plan = setup(model, "b200").on(8).quantized(Quantization::Fp8).plan().calibrated(calibration);
-        for step in plan.explain(16, 0.9, None, logprobs).unwrap().steps {
+        for step in plan.explain(MEMORY, None, logprobs).unwrap().steps {
             let shape = batch(0, step.prefill_tokens, step.decode_sequences, step.context_tokens.into());
             assert_close(step.total_ms, seconds(&plan, BatchShape { logprobs, ..shape }) * 1e3, 1e-12);
             assert_close(step.operations.iter().map(|part| part.ms).sum(), step.total_ms, 1e-5);
@@ -121,7 +122,7 @@ fn each_multiplier_scales_its_own_term() {
         ("mlp_all_reduce", 1),
     ];
     let times = |plan: &Plan| {
-        let steps = plan.explain(16, 0.9, None, 0).unwrap().steps;
+        let steps = plan.explain(MEMORY, None, 0).unwrap().steps;
         let time =
             |(name, step): (&str, usize)| steps[step].operations.iter().find(|part| part.operation == name).unwrap().ms;
         effects.map(time).into_iter().chain([plan.cost().front_end(1000).millis()]).collect::<Vec<_>>()

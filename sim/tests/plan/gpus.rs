@@ -107,6 +107,6 @@ fn the_catalog_in_the_manual_loads_and_is_used() {
     let manual = include_str!("../../../docs/plan.md");
     let example = manual.split("```yaml\n").find(|block| block.starts_with("format: 1")).unwrap();
     let catalog = catalog(example.split("```").next().unwrap()).unwrap();
-    let shown = setup("our-model", "our-gpu").compile_with(&catalog).unwrap().explain(16, 0.9, None, 0).unwrap();
+    let shown = setup("our-model", "our-gpu").compile_with(&catalog).unwrap().explain(MEMORY, None, 0).unwrap();
     assert!(shown.kernels.iter().any(|choice| choice.provider == "our-gemm"));
 }

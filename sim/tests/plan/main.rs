@@ -11,8 +11,11 @@ mod readback;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use servesim_sim::plan::{Catalog, Deployment, Dtype, Gpu, KvCacheDtype, Memory, Plan, Quantization};
+use servesim_sim::plan::{Catalog, Deployment, Dtype, Gpu, KvCacheDtype, Memory, MemorySettings, Plan, Quantization};
 use servesim_sim::{BatchShape, Result};
+
+const MEMORY: MemorySettings =
+    MemorySettings { block_size: 16, gpu_memory_utilization: 0.9, max_num_batched_tokens: 2048, max_num_seqs: 256 };
 
 /// A deployment that owns its parts.
 #[derive(Clone)]
@@ -70,7 +73,7 @@ impl Setup {
 
     #[track_caller]
     fn memory(&self) -> Memory {
-        self.plan().explain(16, 0.9, Some(2), 0).unwrap().memory
+        self.plan().explain(MEMORY, Some(2), 0).unwrap().memory
     }
 
     #[track_caller]

@@ -28,7 +28,7 @@ fn flags_quantize_the_layers_and_leave_the_embeddings() {
         (Quantization::ModeloptFp4, 4.5, "nvfp4-checkpoint"),
     ];
     for (flag, bits, materializer) in bits {
-        let shown = setup("llama-3.1-8b", "h100").quantized(flag).plan().explain(16, 0.9, None, 0).unwrap();
+        let shown = setup("llama-3.1-8b", "h100").quantized(flag).plan().explain(MEMORY, None, 0).unwrap();
         assert_eq!(shown.memory.weight_bytes, REST_BYTES + (LAYERS as f64 * bits / 8.0) as u64);
         assert_eq!((shown.materializer.as_str(), shown.parameters), (materializer, 8_030_261_248));
     }
@@ -55,7 +55,7 @@ fn a_checkpoint_declares_its_own_format() {
         (compressed(json!({"num_bits": 4, "group_size": 32}), Value::Null), Format::Gptq, 4.5, "gemm-marlin"),
     ];
     for (config, format, bits, kernel) in cases {
-        let shown = checkpoint(config).plan().explain(16, 0.9, None, 0).unwrap();
+        let shown = checkpoint(config).plan().explain(MEMORY, None, 0).unwrap();
         assert_eq!((shown.quantization, shown.materializer.as_str()), (format, "identity"));
         assert_eq!(shown.memory.weight_bytes, REST_BYTES + (LAYERS as f64 * bits / 8.0) as u64, "{format}");
         assert_eq!(shown.kernels.iter().find(|choice| choice.operation == "mlp_up").unwrap().provider, kernel);
@@ -84,7 +84,7 @@ fn model_optimizers_own_file_is_read_with_its_cache_format() {
     std::fs::write(folder.path().join("hf_quant_config.json"), beside.to_string()).unwrap();
     let shown = Plan::compile(Catalog::builtin(), &b200.deployment(".", folder.path()))
         .unwrap()
-        .explain(16, 0.9, None, 0)
+        .explain(MEMORY, None, 0)
         .unwrap();
     assert_eq!((shown.quantization, shown.kv_cache_element), (Format::Nvfp4, Element::Fp8));
 }
@@ -114,7 +114,7 @@ fn the_cache_follows_dtype_unless_it_is_set() {
     let cache = |config, dtype: &str, kv: &str| {
         let (dtype, kv_cache_dtype) = serde_json::from_value(json!([dtype, kv])).unwrap();
         let plan = Setup { dtype, kv_cache_dtype, ..setup(llama(config), "h100") }.plan();
-        (plan.explain(16, 0.9, None, 0).unwrap().kv_cache_element, plan.kv_bytes_per_token() >> 10)
+        (plan.explain(MEMORY, None, 0).unwrap().kv_cache_element, plan.kv_bytes_per_token() >> 10)
     };
     assert_eq!(cache(json!({"torch_dtype": "float16"}), "auto", "auto"), (Element::Fp16, 128));
     assert_eq!(cache(json!({"dtype": "float32"}), "auto", "auto"), (Element::Bf16, 128));

@@ -83,9 +83,11 @@ struct Offer<'a> {
 }
 
 impl Offer<'_> {
-    /// Every reason why it cannot run. `weights` are the matrices that it would multiply by, if any.
-    fn objections(&self, weights: Option<&Value>, engine: &EngineProvider, gpu: &Datasheet) -> Vec<Reason> {
+    /// Every reason why it cannot run this node.
+    fn objections(&self, node: &Node, inputs: &[&Value], engine: &EngineProvider, gpu: &Datasheet) -> Vec<Reason> {
         let Self { provider, contract, plain } = self;
+        let weights = matches!(node.operation, Operation::Linear | Operation::Experts { .. }).then(|| inputs[1]);
+        let cache = matches!(node.operation, Operation::Attention { .. }).then(|| inputs[1].element);
         let mut reasons = Vec::new();
         if !provider.operation_version.satisfies(contract.version) {
             reasons.push(Reason::OperationVersion { implements: provider.operation_version, needed: contract.version });
@@ -100,6 +102,7 @@ impl Offer<'_> {
         let format = weights.and_then(Value::encoding).map(|encoding| encoding.format);
         reasons
             .extend(format.filter(|own| !provider.quantization_formats.contains(own)).map(Reason::QuantizationFormat));
+        reasons.extend(cache.filter(|own| !provider.cache_formats.contains(own)).map(Reason::CacheFormat));
         if (contract.deterministic || plain.deterministic) && !provider.deterministic {
             reasons.push(Reason::Determinism);
         }
@@ -115,10 +118,9 @@ fn choose(
     engine: &EngineProvider,
     gpu: &Datasheet,
 ) -> Result<Kernel, Vec<Rejection>> {
-    let weights = matches!(node.operation, Operation::Linear | Operation::Experts { .. }).then(|| inputs[1]);
     let (mut chosen, mut rejected) = (None::<&Provider>, Vec::new());
     for offer in offers.iter().filter(|offer| *offer.plain.name == *node.operation.contract()) {
-        let mut reasons = offer.objections(weights, engine, gpu);
+        let mut reasons = offer.objections(node, inputs, engine, gpu);
         match chosen {
             None if reasons.is_empty() => {
                 chosen = Some(offer.provider);

@@ -142,6 +142,9 @@ pub struct Provider {
     pub weight_formats: BTreeSet<Element>,
     #[serde(default)]
     pub quantization_formats: BTreeSet<QuantizationFormat>,
+    /// The KV caches that an attention kernel reads.
+    #[serde(default)]
+    pub cache_formats: BTreeSet<Element>,
     #[serde(default)]
     pub deterministic: bool,
     pub cost: Cost,

@@ -60,7 +60,13 @@ fn on(catalog: &Catalog, gpu: &str, quantization: Option<Quantization>) -> Plan 
 }
 
 fn projection(plan: &Plan) -> KernelChoice {
-    let kernels = plan.explain(16, 0.9, None, 0).unwrap().kernels;
+    let memory = crate::plan::MemorySettings {
+        block_size: 16,
+        gpu_memory_utilization: 0.9,
+        max_num_batched_tokens: 2048,
+        max_num_seqs: 256,
+    };
+    let kernels = plan.explain(memory, None, 0).unwrap().kernels;
     kernels.into_iter().find(|choice| choice.operation == "qkv_projection").unwrap()
 }
 
