@@ -44,6 +44,7 @@ pub struct Dot {
 }
 
 /// A level that should not be passed: everywhere, or up to one value of x.
+#[derive(Clone)]
 pub struct Limit {
     label: String,
     pub y: f64,

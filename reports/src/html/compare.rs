@@ -3,7 +3,7 @@
 use servesim_scenarios::Run;
 
 use super::chart::{Legend, MOST_LINES};
-use super::frontier::{self, Point, Standing};
+use super::frontier::{self, Measure, Point, Standing};
 use super::page::{self, Banner, Block, Cell, Page, Section, Table, Tile, Tone};
 use super::{history, run, tails};
 use crate::compare::{Comparison, Figure, Variant};
@@ -111,7 +111,9 @@ fn cost(comparison: &Comparison, winner: Option<usize>) -> Option<Section> {
         label: variant.label.clone(),
         name: variant.name.clone(),
         cost: variant.figures[&cost].value,
-        p99: [Figure::TtftP99, Figure::ItlP99].map(|figure| variant.figures.get(&figure).map(|own| own.value)),
+        latencies: [Figure::TtftP99, Figure::ItlP99]
+            .map(|figure| variant.figures.get(&figure).map(|own| own.value))
+            .into(),
         standing: match (Standing::of(&variant.summary, least_unserved), variant.slo_met_seeds) {
             _ if !variant.unlike_baseline.is_empty() => Standing::Apart,
             (Standing::MeetsSlo, Some(met)) if met < comparison.seeds => Standing::MissesSlo,
@@ -120,7 +122,7 @@ fn cost(comparison: &Comparison, winner: Option<usize>) -> Option<Section> {
     };
     let mut points: Vec<_> = variants.iter().map(point).collect();
     points.swap(0, winner.unwrap_or(0));
-    frontier::section(&points, cost_name, &variants[0].summary.traffic.slo)
+    frontier::section(&points, cost_name, &Measure::usual(&variants[0].summary.traffic.slo))
 }
 
 /// The positions of the variants to draw: as many of the first as can be told apart, and the winner in any case.

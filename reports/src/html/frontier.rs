@@ -17,13 +17,19 @@ const GRID: f64 = 40.0;
 /// The share of the plot's width and height that a label keeps for itself.
 const LABEL_ROOM: (f64, f64) = (0.25, 0.09);
 
+/// A latency that gets a chart.
+pub struct Measure {
+    pub title: String,
+    pub limit: Option<Limit>,
+}
+
 pub struct Point {
     /// Short, for the chart.
     pub label: String,
     pub name: String,
     pub cost: f64,
-    /// In milliseconds, for each of [`METRICS`].
-    pub p99: [Option<f64>; 2],
+    /// In milliseconds, one for each [`Measure`].
+    pub latencies: Vec<Option<f64>>,
     pub standing: Standing,
 }
 
@@ -49,7 +55,7 @@ impl Standing {
     }
 
     /// Its class in the style sheet, and its meaning.
-    fn look(self) -> (&'static str, &'static str) {
+    pub fn look(self) -> (&'static str, &'static str) {
         [
             ("fit", "meets the SLO"),
             ("fit", "has no SLO"),
@@ -69,15 +75,28 @@ pub fn p99(summary: &Summary) -> [Option<f64>; 2] {
     METRICS.map(|metric| Some(summary.traffic.latency(metric)).filter(|stats| stats.count > 0).map(|stats| stats.p99))
 }
 
-/// The bound on all traffic's 99th percentile of `metric`.
-pub fn limits(verdict: &Verdict, metric: Metric) -> Vec<Limit> {
-    let name = format!("{}_p99", metric.name());
-    let bounds = verdict.checks.iter().filter(|check| check.name == name && check.workload.is_none());
-    bounds.map(|check| Limit::on(&name, check.limit, None)).collect()
+impl Measure {
+    /// The 99th percentiles of [`METRICS`], with `verdict`'s bounds on them.
+    pub fn usual(verdict: &Verdict) -> [Self; 2] {
+        METRICS.map(|metric| {
+            let name = format!("{}_p99", metric.name());
+            let bound = verdict.checks.iter().find(|check| check.name == name && check.workload.is_none());
+            let limit = bound.map(|check| Limit::on(&name, check.limit, None));
+            Self { title: format!("{} p99", text::metric_label(metric)), limit }
+        })
+    }
+
+    /// A logarithmic chart that holds the `values` and the limit.
+    pub fn chart(&self, caption: &str, x: &Axis, values: impl Iterator<Item = f64>, series: &[Series]) -> Chart {
+        let y = Axis::logarithmic(Unit::Millis, values.chain(self.limit.iter().map(|limit| limit.y)));
+        let mut chart = Chart::new(&self.title, caption, x.clone(), y, series);
+        chart.limits.extend(self.limit.clone());
+        chart
+    }
 }
 
-/// None where all cost much the same. Of labels that would collide, the earlier point's stays. `verdict` gives the bounds.
-pub fn section(points: &[Point], cost_name: &str, verdict: &Verdict) -> Option<Section> {
+/// None where all cost much the same. Of labels that would collide, the earlier point's stays.
+pub fn section(points: &[Point], cost_name: &str, measures: &[Measure]) -> Option<Section> {
     let costs = || points.iter().map(|point| point.cost);
     let (least, most) = (costs().reduce(f64::min)?, costs().reduce(f64::max)?);
     if most <= least * 1.02 {
@@ -88,8 +107,11 @@ pub fn section(points: &[Point], cost_name: &str, verdict: &Verdict) -> Option<S
     } else {
         Axis::from_zero(Unit::Number, [most])
     };
-    let charts: Vec<_> =
-        (0..METRICS.len()).filter_map(|metric| chart(points, metric, cost_name, &x, verdict)).collect();
+    let chart = |(position, measure): (usize, &Measure)| {
+        let points: Vec<_> = points.iter().filter_map(|point| Some((point, point.latencies[position]?))).collect();
+        (!points.is_empty()).then(|| chart(&points, measure, cost_name, &x))
+    };
+    let charts: Vec<_> = measures.iter().enumerate().filter_map(chart).collect();
     let standings: BTreeSet<_> = points.iter().map(|point| point.standing).collect();
     let legend = Legend { lines: vec!["frontier".into()], dots: standings.into_iter().map(Standing::look).collect() };
     let introduction =
@@ -98,24 +120,18 @@ pub fn section(points: &[Point], cost_name: &str, verdict: &Verdict) -> Option<S
         .then(|| Section::new("Cost against latency", introduction, vec![Block::Legend(legend), Block::Charts(charts)]))
 }
 
-fn chart(points: &[Point], metric: usize, cost_name: &str, x: &Axis, verdict: &Verdict) -> Option<Chart> {
-    let points: Vec<_> = points.iter().filter_map(|point| Some((point, point.p99[metric]?))).collect();
-    points.first()?;
-    let limits = limits(verdict, METRICS[metric]);
-    let y =
-        Axis::logarithmic(Unit::Millis, points.iter().map(|(_, p99)| *p99).chain(limits.iter().map(|limit| limit.y)));
-    let front = frontier(&points);
+fn chart(points: &[(&Point, f64)], measure: &Measure, cost_name: &str, x: &Axis) -> Chart {
+    let front = frontier(points);
     let corners = front.iter().map(|place| (points[*place].0.cost, Some(points[*place].1)));
     // In steps, since nothing can be bought between two points.
     let steps = corners.clone().zip(corners.skip(1)).flat_map(|(from, to)| [from, (to.0, from.1), to]);
-    let title = format!("{} p99", text::metric_label(METRICS[metric]));
     let line = Series { name: String::new(), points: steps.collect() };
-    let mut chart = Chart::new(&title, &format!("against {cost_name}"), x.clone(), y, &[line]);
-    chart.limits = limits;
+    let mut chart =
+        measure.chart(&format!("against {cost_name}"), x, points.iter().map(|(_, millis)| *millis), &[line]);
 
     let (mut taken, mut labelled) = (BTreeSet::new(), Vec::<(f64, f64)>::new());
-    for (place, (point, p99)) in points.iter().enumerate() {
-        let (left, up) = (chart.x.place(point.cost), chart.y.place(*p99));
+    for (place, (point, millis)) in points.iter().enumerate() {
+        let (left, up) = (chart.x.place(point.cost), chart.y.place(*millis));
         let is_free = |(x, y): &(f64, f64)| (x - left).abs() > LABEL_ROOM.0 || (y - up).abs() > LABEL_ROOM.1;
         let is_notable = place == 0 || points.len() <= 12 || front.contains(&place);
         let has_label = is_notable && labelled.iter().all(is_free);
@@ -123,16 +139,21 @@ fn chart(points: &[Point], metric: usize, cost_name: &str, x: &Axis, verdict: &V
         if taken.insert(((left * GRID) as u32, (up * GRID) as u32, point.standing)) || has_label {
             chart.dots.push(Dot {
                 x: point.cost,
-                y: *p99,
+                y: *millis,
                 class: point.standing.look().0,
                 label: if has_label { page::shortened(&point.label, 20) } else { String::new() },
-                tooltip: format!("{}: {}, {}", page::name(&point.name), text::figure(point.cost), text::duration(*p99)),
+                tooltip: format!(
+                    "{}: {}, {}",
+                    page::name(&point.name),
+                    text::figure(point.cost),
+                    text::duration(*millis)
+                ),
             });
         }
     }
     // The first points matter most, so they are drawn last, on top.
     chart.dots.reverse();
-    Some(chart)
+    chart
 }
 
 /// Positions in `points`, from the cheapest to the fastest.
@@ -150,7 +171,7 @@ mod tests {
     #[test]
     fn the_frontier_is_what_nothing_comparable_beats() {
         let point =
-            |cost, standing| Point { label: String::new(), name: String::new(), cost, p99: [None; 2], standing };
+            |cost, standing| Point { label: String::new(), name: String::new(), cost, latencies: Vec::new(), standing };
         let [cheap, middling, dear] = [1.0, 2.0, 3.0].map(|cost| point(cost, Standing::MissesSlo));
         let shedding = point(1.0, Standing::Apart);
         let points =

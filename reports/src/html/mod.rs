@@ -11,9 +11,11 @@ mod heat_map;
 mod history;
 mod page;
 mod run;
+mod size;
 mod sweep;
 mod tails;
 
 pub use compare::compare;
 pub use run::run;
+pub use size::size;
 pub use sweep::sweep;

@@ -62,6 +62,8 @@ pub enum Block {
     Table(Table),
     Facts(Vec<(&'static str, String)>),
     Note(String),
+    /// To be copied into a shell.
+    Command(String),
 }
 
 /// The parts of a whole.

@@ -68,6 +68,11 @@ fn measured(traffic: &Traffic, metric: Metric, millis: f64) -> String {
     if traffic.latency(metric).count > 0 { duration(millis) } else { page::NOTHING.into() }
 }
 
+/// A mean that is whole reads as a count.
+pub fn gpus(mean: f64) -> String {
+    if (mean - mean.round()).abs() < 1e-6 { count(mean.round() as u64) } else { figure(mean) }
+}
+
 pub fn p99(traffic: &Traffic, metric: Metric) -> String {
     measured(traffic, metric, traffic.latency(metric).p99)
 }
@@ -107,7 +112,7 @@ pub fn tiles(summary: &Summary) -> Vec<Tile> {
             Some((hourly, by_token)) => {
                 tile("Cost an hour", figure(hourly), format!("{} per M tokens", figure(by_token)))
             }
-            None => tile("GPUs on average", figure(cost.mean_gpus), format!("{} GPU-hours", figure(cost.gpu_hours))),
+            None => tile("GPUs on average", gpus(cost.mean_gpus), format!("{} GPU-hours", figure(cost.gpu_hours))),
         },
     ]
 }

@@ -6,12 +6,12 @@ use servesim_actors::trace_event::Metric;
 
 use super::axis::{Axis, Unit};
 use super::chart::{Chart, Legend, MOST_LINES, Series};
-use super::frontier::{self, Point, Standing};
+use super::frontier::{self, Measure, Point, Standing};
 use super::page::{self, Banner, Block, Cell, Page, Section, Table, Tone};
 use super::run;
 use crate::Summary;
 use crate::sweep::{self, Sweep};
-use crate::text::{self, count, counted, figure, percent};
+use crate::text::{count, counted, figure, percent};
 
 const MOST_ROWS: usize = 100;
 
@@ -37,7 +37,7 @@ pub fn sweep(sweep: &Sweep) -> String {
     let mut sections = Vec::new();
     if let Some(first) = ranked.first() {
         let points: Vec<_> = ranked.iter().filter_map(Entry::point).collect();
-        sections.extend(frontier::section(&points, expense.name, &first.summary.traffic.slo));
+        sections.extend(frontier::section(&points, expense.name, &Measure::usual(&first.summary.traffic.slo)));
         sections.extend(curves(sweep, first.summary));
         sections.extend(by_setting(sweep, &ranked, expense));
         sections.push(cells(sweep, &ranked, expense));
@@ -89,7 +89,13 @@ impl Entry<'_> {
     fn point(&self) -> Option<Point> {
         let label = format!("cell {}", self.cell.number);
         let name = format!("{label} ({})", self.cell.values().collect::<Vec<_>>().join(", "));
-        Some(Point { label, name, cost: self.cost?, p99: frontier::p99(self.summary), standing: self.standing })
+        Some(Point {
+            label,
+            name,
+            cost: self.cost?,
+            latencies: frontier::p99(self.summary).into(),
+            standing: self.standing,
+        })
     }
 
     fn cost_text(&self) -> String {
@@ -185,15 +191,11 @@ fn curves(sweep: &Sweep, best: &Summary) -> Option<Section> {
             |cells: &[(f64, Option<&Summary>)]| cells.iter().map(|(at, run)| (*at, run.and_then(read))).collect();
         lines.iter().map(|(_, cells)| Series { name: String::new(), points: points(cells) }).collect()
     };
-    let latency = |(position, metric): (usize, Metric)| {
-        let (series, limits) =
-            (series(&|run| frontier::p99(run)[position]), frontier::limits(&best.traffic.slo, metric));
-        let y = Axis::logarithmic(Unit::Millis, Series::values(&series).chain(limits.iter().map(|limit| limit.y)));
-        let mut chart = Chart::new(&format!("{} p99", text::metric_label(metric)), &caption, x.clone(), y, &series);
-        chart.limits = limits;
-        chart
+    let latency = |(position, measure): (usize, &Measure)| {
+        let series = series(&|run| frontier::p99(run)[position]);
+        measure.chart(&caption, &x, Series::values(&series), &series)
     };
-    let mut charts: Vec<_> = frontier::METRICS.into_iter().enumerate().map(latency).collect();
+    let mut charts: Vec<_> = Measure::usual(&best.traffic.slo).iter().enumerate().map(latency).collect();
     let goodput = series(&|run| Some(run.traffic.throughput.goodput_per_s));
     charts.push(Chart::new(
         "Goodput/s",
