@@ -1,8 +1,45 @@
 //! `servesim check`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::path::PathBuf;
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> servesim_sim::Result<std::process::ExitCode> {
-    Err(servesim_sim::Error::new("check is not built yet"))
+use servesim_reports::snapshot::{Found, Mode, Report, Tolerance};
+use servesim_sim::Result;
+
+use crate::options::{Machine, Settings};
+use crate::output;
+use crate::progress::{self, Counting};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Scenarios, or folders to search for them
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Save each scenario's outcome beside it, as NAME.snapshot.json
+    #[arg(long, conflicts_with_all = ["tolerance", "settings"])]
+    update: bool,
+    /// How far numbers may move, as in 2%, ttft_ms=5% or ttft_ms.p99=20. Repeatable [default: not at all]
+    #[arg(long, value_name = "[METRIC=]AMOUNT")]
+    tolerance: Vec<Tolerance>,
+    #[command(flatten)]
+    settings: Settings,
+    /// Print the differences as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    machine: Machine,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let found = Found::under(&args.paths)?;
+    let runners = args.machine.start()?;
+    let mode = if args.update { Mode::Update } else { Mode::Compare(&args.tolerance) };
+    let report = {
+        let _progress = progress::show(&runners, Counting::Runs);
+        Report::of(&runners, found, |path| args.settings.load(path), &mode)?
+    };
+    output::show(args.json, &report, Report::to_terminal)?;
+    let errors: Vec<_> = report.scenarios.iter().filter_map(|checked| checked.error.as_ref()).collect();
+    errors.iter().for_each(|error| output::note(format_args!("error: {error}")));
+    Ok(ExitCode::from(if errors.is_empty() { u8::from(!report.passed) } else { 2 }))
 }

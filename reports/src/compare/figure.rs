@@ -119,16 +119,16 @@ impl Figure {
     /// `-41% ±3%`, `×12.0`, `+8.2 pt` for a share, `noise`, or nothing where there is no change.
     pub fn show_change(self, change: &Change) -> String {
         let sign = if change.difference < 0.0 { "-" } else { "+" };
-        let (size, margin) = (change.difference.abs(), change.margin);
-        let (size, margin) = match (self.naming().2, change.relative.filter(|_| size > 0.0)) {
-            (Unit::Share, _) => (format!("{sign}{} pt", hundredths(size)), margin.map(hundredths)),
-            (_, None) => (format!("{sign}{}", self.show(size)), margin.map(|margin| self.show(margin))),
+        let size = change.difference.abs();
+        let (size, margin) = match (self.naming().2, change.relative) {
+            (Unit::Share, _) => (format!("{sign}{} pt", hundredths(size)), change.margin.map(hundredths)),
+            (_, None) => (format!("{sign}{}", self.show(size)), change.margin.map(|margin| self.show(margin))),
+            (_, Some(relative @ 2.0..)) => {
+                (format!("×{:.1}", 1.0 + relative), change.relative_margin.map(|margin| format!("{margin:.1}")))
+            }
             (_, Some(relative)) => {
-                let margin = margin.map(|margin| margin * relative / change.difference);
-                match relative >= 2.0 {
-                    true => (format!("×{}", text::figure(1.0 + relative)), margin.map(text::figure)),
-                    false => (format!("{sign}{}%", hundredths(relative.abs())), margin.map(|it| hundredths(it) + "%")),
-                }
+                let margin = change.relative_margin.map(|margin| hundredths(margin) + "%");
+                (format!("{sign}{}%", hundredths(relative.abs())), margin)
             }
         };
         match (change.reading, margin) {

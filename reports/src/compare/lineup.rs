@@ -15,7 +15,7 @@ pub struct Lineup {
     pub(super) entrants: Vec<Entrant>,
 }
 
-pub struct Entrant {
+pub(super) struct Entrant {
     pub name: String,
     pub label: String,
     pub scenario: Arc<Scenario>,
@@ -75,15 +75,21 @@ impl Lineup {
 fn check_count(count: usize) -> Result<()> {
     if count > Lineup::MOST {
         let error = Error::new(format!("that makes more than {} variants", Lineup::MOST));
-        return Err(error.remedy("compare fewer, or list the values under `search` and use `servesim sweep`"));
+        return Err(error.remedy("keep fewer, or list the values under `search` and use `servesim sweep`"));
     }
     Ok(())
 }
 
+/// Each variant is a copy of the whole document, so they are counted before any is made.
+pub(crate) fn variants_of(document: &Document) -> Result<Vec<(String, Document)>> {
+    let count = document.get("variants").and_then(|all| Some(all.as_object()?.len())).unwrap_or(0);
+    check_count(count).map_err(|error| document.locate(error.key("variants")))?;
+    document.variants()
+}
+
 /// The scenario itself comes first, unless a variant called `baseline` takes its place.
 fn own_variants(document: &Document) -> Result<Vec<Draft>> {
-    check_count(document.get("variants").and_then(|all| Some(all.as_object()?.len())).unwrap_or(0))?;
-    let mut variants = document.variants()?;
+    let mut variants = variants_of(document)?;
     let baseline = match variants.iter().position(|(name, _)| name == BASELINE) {
         Some(position) => variants.remove(position),
         None => (BASELINE.to_owned(), document.clone()),

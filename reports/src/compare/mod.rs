@@ -15,7 +15,9 @@ mod verdict;
 use std::collections::BTreeMap;
 
 pub use figure::{Figure, Measurement};
-pub use lineup::{Entrant, Lineup, Vary};
+use lineup::Entrant;
+pub(crate) use lineup::variants_of;
+pub use lineup::{Lineup, Vary};
 pub use paired::{Change, Reading};
 use sample::Sample;
 use serde::Serialize;
@@ -60,7 +62,7 @@ pub struct Variant {
     pub name: String,
     /// The name without the keys of `--vary`, for the head of a column.
     pub label: String,
-    /// The keys in which its traffic or its SLO is not the baseline's. With any, it is not ranked.
+    /// The keys in which its traffic, its SLO or its failures are not the baseline's. With any, it is not ranked.
     pub unlike_baseline: Vec<String>,
     /// On how many seeds it met the SLO. None if it has no SLO.
     pub slo_met_seeds: Option<usize>,
@@ -177,11 +179,19 @@ fn notes(variants: &[Variant], terms: &Terms, evidence: Evidence, seeds: usize) 
         }
         Evidence::OneSeed => "One seed, so any difference may be chance; --seeds 10 measures the noise.".into(),
         Evidence::Intervals => format!(
-            "± is the 95% confidence interval of the change, paired over {seeds} seeds; noise means that it includes zero."
+            "± is a 95% confidence interval, paired over {seeds} seeds; noise is a difference whose interval includes zero."
         ),
     }];
     if terms.is_closed_loop() {
         notes.push("In a closed loop a faster variant is sent requests sooner; compare goodput beside latency.".into());
+    }
+    let (baseline, summaries) = (&variants[0].summary, || variants.iter().map(|variant| &variant.summary));
+    let mixes_gpus = summaries().any(|own| own.deployment.serve.gpu != baseline.deployment.serve.gpu);
+    if mixes_gpus && summaries().any(|own| own.cost.total.is_none()) {
+        notes.push("Without `price_per_gpu_hour`, one GPU counts as much as another, whatever its kind.".into());
+    }
+    if summaries().any(|own| own.kv.serve.host_tokens != baseline.kv.serve.host_tokens) {
+        notes.push("Costs count GPUs alone, so host memory is free here.".into());
     }
     for (position, variant) in variants.iter().enumerate() {
         let fingerprint = &variant.summary.fingerprint;

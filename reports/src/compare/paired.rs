@@ -11,6 +11,8 @@ pub struct Change {
     pub relative: Option<f64>,
     /// Half the width of the 95% confidence interval of `difference`. None with one seed.
     pub margin: Option<f64>,
+    /// The same for `relative`.
+    pub relative_margin: Option<f64>,
     pub reading: Reading,
 }
 
@@ -19,7 +21,7 @@ pub struct Change {
 pub enum Reading {
     /// On every seed.
     Same,
-    /// The interval includes zero.
+    /// The interval of the difference includes zero.
     Noise,
     Lower,
     Higher,
@@ -29,11 +31,15 @@ impl Change {
     pub(super) fn between(baseline: &[f64], own: &[f64]) -> Self {
         let differences: Vec<_> = own.iter().zip(baseline).map(|(own, baseline)| own - baseline).collect();
         let (difference, base) = (mean(&differences), mean(baseline));
-        let margin = (differences.len() > 1).then(|| {
-            let seeds = differences.len() as f64;
-            let squares: f64 = differences.iter().map(|each| (each - difference) * (each - difference)).sum();
-            critical_t(seeds - 1.0) * (squares / (seeds - 1.0) / seeds).sqrt()
+        let relative = (base != 0.0).then(|| difference / base);
+        // A ratio of means, by the delta method. Dividing the difference's margin by the baseline would overlook
+        // that the two move together, and give -99% ±60%.
+        let relative_margin = relative.and_then(|relative| {
+            let residuals =
+                differences.iter().zip(baseline).map(|(each, own_base)| (each - relative * own_base) / base);
+            margin(&residuals.collect::<Vec<_>>())
         });
+        let margin = margin(&differences);
         let reading = if differences.iter().all(|each| *each == 0.0) {
             Reading::Same
         } else if margin.is_some_and(|margin| difference.abs() <= margin) {
@@ -43,8 +49,15 @@ impl Change {
         } else {
             Reading::Higher
         };
-        Self { difference, relative: (base != 0.0).then(|| difference / base), margin, reading }
+        Self { difference, relative, margin, relative_margin, reading }
     }
+}
+
+/// Half the width of the 95% confidence interval of the mean. None for a single value.
+fn margin(values: &[f64]) -> Option<f64> {
+    let (seeds, centre) = (values.len() as f64, mean(values));
+    let squares: f64 = values.iter().map(|value| (value - centre) * (value - centre)).sum();
+    (values.len() > 1).then(|| critical_t(seeds - 1.0) * (squares / (seeds - 1.0) / seeds).sqrt())
 }
 
 pub(super) fn mean(values: &[f64]) -> f64 {
@@ -81,8 +94,16 @@ mod tests {
     }
 
     #[test]
+    fn a_steady_ratio_is_certain_though_the_difference_is_not() {
+        let change = Change::between(&[80.0, 100.0, 120.0], &[20.0, 25.0, 30.0]);
+        assert_eq!((change.relative, change.relative_margin), (Some(-0.75), Some(0.0)));
+        assert!(change.margin.unwrap() > 37.0);
+    }
+
+    #[test]
     fn one_seed_has_no_interval() {
-        let expected = Change { difference: 2.0, relative: None, margin: None, reading: Reading::Higher };
+        let expected =
+            Change { difference: 2.0, relative: None, margin: None, relative_margin: None, reading: Reading::Higher };
         assert_eq!(Change::between(&[0.0], &[2.0]), expected);
     }
 }

@@ -1,4 +1,5 @@
-//! What must be equal for a ranking to be fair: the requests that are sent, and the SLO that they are held to.
+//! What must be equal for a ranking to be fair: the requests that are sent, the SLO that they are held to, and
+//! the failures that the fleet suffers.
 //!
 //! A workload's `priority`, `timeout` and `retry_delay` are left out. They say how the same requests are treated.
 
@@ -47,7 +48,10 @@ impl Terms {
         });
         let workloads: Vec<_> = workloads.collect();
         let seed = workloads.iter().any(|workload| workload.is_random).then_some(scenario.seed);
-        let whole = json!({"seed": seed, "warmup": scenario.spec.warmup, "slo": slo_terms(scenario.spec.slo.as_ref())});
+        // A resize is the operator's choice, and may differ.
+        let failures: Vec<_> =
+            scenario.spec.events.iter().filter(|event| event.fail.or(event.recover).is_some()).collect();
+        let whole = json!({"seed": seed, "events": failures, "warmup": scenario.spec.warmup, "slo": slo_terms(scenario.spec.slo.as_ref())});
         Self { whole: mapping(whole), workloads }
     }
 

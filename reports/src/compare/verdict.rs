@@ -3,6 +3,8 @@
 //! The field narrows step by step: to those on the baseline's terms, that serve the most, that meet the SLO, that keep
 //! up, that cost least and that are fastest. Cost counts only under an SLO, for nothing else says what is fast enough.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::paired::{Change, Reading, mean};
@@ -26,25 +28,28 @@ pub struct Verdict {
 struct Criterion {
     value: fn(&Sample) -> Option<f64>,
     show: fn(f64) -> String,
-    /// Follows "it".
+    /// Stands between "it" and the value.
     merit: &'static str,
 }
 
 const PRICE: Criterion =
-    Criterion { value: |run| run.cost_per_hour, show: text::figure, merit: "costs least per hour" };
+    Criterion { value: |run| run.cost_per_hour, show: text::figure, merit: "costs least per hour," };
 const GPUS: Criterion =
-    Criterion { value: |run| Some(run.mean_gpus), show: text::figure, merit: "uses the fewest GPUs on average" };
-const HEADROOM: Criterion =
-    Criterion { value: |run| run.tightest_bound, show: percent, merit: "uses the least of its tightest bound" };
+    Criterion { value: |run| Some(run.mean_gpus), show: text::figure, merit: "uses the fewest GPUs on average," };
+const HEADROOM: Criterion = Criterion {
+    value: |run| run.tightest_bound,
+    show: percent,
+    merit: "has the most headroom, with its tightest bound used to",
+};
 const LATENCY: Criterion =
-    Criterion { value: |run| run.figure(Figure::E2eP99), show: text::duration, merit: "has the lowest E2E p99" };
+    Criterion { value: |run| run.figure(Figure::E2eP99), show: text::duration, merit: "has the lowest E2E p99," };
 
 impl Verdict {
     pub(super) fn of(variants: &[Variant], evidence: Evidence) -> Self {
         let (fair, unlike): (Vec<_>, Vec<_>) = variants.iter().partition(|variant| variant.unlike_baseline.is_empty());
         let mut set_aside: Vec<_> = unlike.into_iter().map(not_ranked).collect();
         if fair.len() < 2 {
-            let sentence = "No winner: no variant has the baseline's traffic and SLO, so none is ranked.".into();
+            let sentence = "No winner: no variant runs on the baseline's terms, so none is ranked.".into();
             return Self { winner: None, sentence, set_aside };
         }
 
@@ -94,7 +99,7 @@ fn choose<'a>(mut field: Vec<&'a Variant>, fair: &[&Variant]) -> Result<(&'a Var
     for criterion in criteria {
         let Some(ranked) = criterion.rank(&field).filter(|ranked| ranked.len() > 1) else { continue };
         let [best, next] = [0, 1].map(|place| (criterion.show)(mean(&ranked[place].1)));
-        reason = format!("{among} {}, {best} against {next} for `{}`", criterion.merit, ranked[1].0.name);
+        reason = format!("{among} {} {best} against {next} for `{}`", criterion.merit, ranked[1].0.name);
         field = ranked.iter().filter(|(_, own)| !is_behind(own, &ranked[0].1)).map(|(variant, _)| *variant).collect();
     }
     match field[..] {
@@ -187,8 +192,18 @@ fn shortfall(variant: &Variant, other: &Variant) -> String {
 
 fn not_ranked(variant: &Variant) -> String {
     let keys = &variant.unlike_baseline;
-    let what = if keys.iter().all(|key| key.rsplit('.').next() == Some("slo")) { "SLO" } else { "traffic" };
-    format!("`{}` is not ranked: its {what} differs from the baseline's, in {}.", variant.name, keys.join(", "))
+    let subject = |key: &String| match key.rsplit('.').next() {
+        Some("slo") => "another SLO",
+        Some("events") => "other failures",
+        _ => "other traffic",
+    };
+    let subjects: Vec<_> = keys.iter().map(subject).collect::<BTreeSet<_>>().into_iter().collect();
+    format!(
+        "`{}` is not ranked: it has {} than the baseline ({}).",
+        variant.name,
+        subjects.join(" and "),
+        keys.join(", ")
+    )
 }
 
 /// `a`, `b` and `c`.

@@ -1,0 +1,21 @@
+# Does autoscaling survive a burst? Traffic rises sixfold for 90 s. A replica that takes a minute to start comes too
+# late, and one that takes 5 s does not. A queue cap keeps TTFT low only by turning requests away.
+#   servesim compare scenarios/burst.yaml --seeds 5
+model: llama-3.1-8b
+gpu: h100-sxm
+cluster:
+  replicas: 1
+  routing: least_loaded
+  autoscale: {queue_depth: 2, max_replicas: 3, interval: 2s, cooldown: 30s, startup: 60s}
+workloads:
+  api:
+    rate: {steps: [{at: 0s, rate: 1}, {at: 60s, rate: 6}, {at: 150s, rate: 1}]}
+    duration: 5m
+    input_tokens: {uniform: {min: 6000, max: 10000}}
+    output_tokens: {uniform: {min: 50, max: 150}}
+slo: {ttft_p99: 10s}
+price_per_gpu_hour: 2.5
+variants:
+  fast-start: {cluster: {autoscale: {startup: 5s}}}
+  queue-cap: {cluster: {admission: {max_queue: 8}}}
+  always-3: {cluster: {replicas: 3, autoscale: null}}

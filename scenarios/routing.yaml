@@ -1,0 +1,21 @@
+# Which router? Each turn repeats its conversation so far, and only the replica that served the last turn has that
+# in its cache. Balancing load alone misses that; either router that follows the cache halves the slowest TTFTs.
+#   servesim compare scenarios/routing.yaml --seeds 5
+model: llama-3.1-8b
+gpu: h100-sxm
+cluster: {replicas: 4, routing: round_robin}
+workloads:
+  chat:
+    rate: 4 # conversations per second
+    duration: 1m
+    system_prompts: {count: 20, tokens: 2000, skew: 1}
+    turns: {uniform: {min: 2, max: 6}}
+    think_time: {exponential: {mean: 4s}}
+    input_tokens: {lognormal: {mean: 1500, std: 800, max: 6000}}
+    output_tokens: {lognormal: {mean: 150, std: 100, max: 800}}
+slo: {ttft_p99: 400ms, itl_p99: 100ms}
+price_per_gpu_hour: 2.5
+variants:
+  least-loaded: {cluster: {routing: least_loaded}}
+  sticky: {cluster: {routing: session_affinity}}
+  prefix-aware: {cluster: {routing: prefix_aware}}
