@@ -150,8 +150,11 @@ impl Scenario {
         let named = [spec.catalog.as_ref(), spec.plan.as_ref(), prefill_plan, spec.timing.calibration.as_ref()];
         let model = spec.model.iter().flat_map(|model| [folder.join(model), folder.join(model).join("config.json")]);
         let named = named.into_iter().flatten().map(|path| folder.join(path));
+        let model = model.filter(|path| path.is_file());
+        let quantization = model.clone().map(|config| config.with_file_name("hf_quant_config.json"));
         named
-            .chain(model.filter(|path| path.is_file()))
+            .chain(model)
+            .chain(quantization.filter(|path| path.is_file()))
             .chain(self.workloads.iter().flat_map(Workload::files))
             .collect()
     }
