@@ -16,8 +16,9 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// `-` is standard input, and then the scenario's paths start from the working directory.
     pub fn load(&self, scenario: &Path) -> Result<Document> {
-        let mut document = Document::load(scenario)?;
+        let mut document = if scenario == Path::new("-") { Document::from_stdin() } else { Document::load(scenario) }?;
         self.settings.iter().try_for_each(|setting| document.set(setting))?;
         Ok(document)
     }

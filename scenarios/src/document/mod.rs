@@ -3,13 +3,14 @@
 mod node;
 mod reading;
 
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use node::{Node, Origin};
 pub(crate) use node::{Value, same_name};
 pub(crate) use reading::Misread;
 use serde::de::DeserializeOwned;
-use servesim_sim::{Error, Result, files};
+use servesim_sim::{Bytes, Error, Result, files};
 
 use crate::Scenario;
 
@@ -33,6 +34,16 @@ pub struct Axis {
 impl Document {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::parse(&files::read_text(path.as_ref(), SIZE_LIMIT)?, path)
+    }
+
+    pub fn from_stdin() -> Result<Self> {
+        let (name, mut text) = (Path::new("<stdin>"), String::new());
+        let read = io::stdin().take(SIZE_LIMIT + 1).read_to_string(&mut text);
+        if read.map_err(|cause| Error::io("read", name, cause))? as u64 > SIZE_LIMIT {
+            let error = Error::new(format!("larger than the limit of {}", Bytes(SIZE_LIMIT)));
+            return Err(error.file(name).remedy("check that this is a scenario"));
+        }
+        Self::parse(&text, name)
     }
 
     /// `path` is named in errors, and the scenario's own paths are relative to it. It need not exist.
@@ -80,6 +91,11 @@ impl Document {
     pub fn get(&self, key: &str) -> Option<serde_json::Value> {
         let (node, found) = self.root.nearest(key);
         found.then(|| node.value.to_json()).filter(|value| !value.is_null())
+    }
+
+    /// Everything that is written, with its paths as they are.
+    pub fn to_json(&self) -> serde_json::Value {
+        self.root.value.to_json()
     }
 
     /// Each of `variants` by name, laid over the scenario.
