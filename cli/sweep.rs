@@ -30,15 +30,22 @@ pub struct Args {
     /// Print each cell's settings and summary as JSON
     #[arg(long)]
     json: bool,
+    /// Run nothing, and print as JSON what another machine needs to run each cell that is left
+    #[arg(long)]
+    pending: bool,
     #[command(flatten)]
     machine: Machine,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let document = args.settings.load(&args.scenario)?;
+    sweep::check_settings(&document, &args.settings.settings)?;
     let runners = args.machine.start()?;
     let survey = Survey::new(&document, &args.out, args.shard, &runners)?;
     note_failures(survey.refusals());
+    if args.pending {
+        return crate::print(&format!("{:#}\n", serde_json::json!(survey.parcels()?)));
+    }
     let (pending, cells) = (count(survey.pending() as u64), counted(survey.cells() as u64, "cell"));
     output::note(format_args!("Running {pending} of {cells}"));
     let failures = {

@@ -9,10 +9,11 @@ use servesim_sim::{Error, Result};
 use super::Axis;
 use crate::text::count;
 
-pub const MOST_CELLS: usize = 100_000;
+const MOST_CELLS: usize = 100_000;
+const MOST_AXES: usize = 1000;
 
 pub(super) struct Grid {
-    /// Without `search`, whose lists every cell would otherwise copy.
+    /// Without `search` and `variants`, which every cell would otherwise copy.
     base: Document,
     pub axes: Vec<Axis>,
     pub cells: usize,
@@ -33,7 +34,16 @@ impl Grid {
             let problem = format!("it has more combinations than the limit of {}", count(MOST_CELLS as u64));
             return Err(refuse(&problem, "try fewer values, or split the sweep"));
         }
-        Ok(Self { base: document.with("search", Value::Null)?, axes, cells })
+        if axes.len() > MOST_AXES {
+            return Err(refuse(&format!("it has more keys than the limit of {MOST_AXES}"), "sweep fewer settings"));
+        }
+        for (position, earlier) in axes.iter().enumerate() {
+            if let Some(later) = axes[position + 1..].iter().find(|later| later.covers(&earlier.key)) {
+                let problem = format!("`{}` would undo `{}`", later.key, earlier.key);
+                return Err(refuse(&problem, "name each setting once, and a section before its own keys"));
+            }
+        }
+        Ok(Self { base: document.with("search", Value::Null)?.with("variants", Value::Null)?, axes, cells })
     }
 
     /// The last axis changes fastest.
@@ -51,7 +61,19 @@ impl Grid {
     }
 }
 
-/// Every `count`th cell, starting from the one with this `number`. Neighbours cost about the same, so shards do too.
+/// Refuses a `key=value` from the command line that the sweep would overwrite in every cell.
+pub fn check_settings(document: &Document, settings: &[String]) -> Result<()> {
+    let axes = Grid::of(document)?.axes;
+    for (key, _) in settings.iter().filter_map(|setting| setting.split_once('=')) {
+        if let Some(axis) = axes.iter().find(|axis| axis.covers(key)) {
+            let error = Error::new(format!("it would undo --set {key}")).key(format!("search.{}", axis.key));
+            return Err(document.locate(error.remedy(format!("write --set search.{}=VALUE", axis.key))));
+        }
+    }
+    Ok(())
+}
+
+/// Every `count`th cell, starting from the one with this `number`. So each shard gets some of every part of the grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shard {
     number: usize,

@@ -3,11 +3,13 @@
 //! A [`Survey`] names each cell's result file and runs those that are missing; the outcome is a [`Sweep`].
 
 mod grid;
+mod parcel;
 mod store;
 mod survey;
 mod tables;
 
-pub use grid::{MOST_CELLS, Shard};
+pub use grid::{Shard, check_settings};
+pub use parcel::Parcel;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 pub use store::StoredCell;
@@ -61,6 +63,14 @@ pub enum Outcome {
 impl Sweep {
     pub fn failures(&self) -> usize {
         self.cells.iter().filter(|cell| cell.summary().is_none()).count()
+    }
+}
+
+impl Axis {
+    /// Whether it sets a dotted key, or a section that holds it.
+    fn covers(&self, key: &str) -> bool {
+        let plain = |key: &str| format!("{}.", key.trim().to_ascii_lowercase().replace('-', "_"));
+        plain(key).starts_with(&plain(&self.key))
     }
 }
 

@@ -10,7 +10,7 @@ use servesim_sim::{Error, Fingerprint, Result};
 
 use super::grid::Grid;
 use super::store::Store;
-use super::{BUILD, Cell, FORMAT, Outcome, Shard, Sweep};
+use super::{BUILD, Cell, FORMAT, Outcome, Parcel, Shard, Sweep};
 use crate::Summary;
 
 /// A sweep with every cell resolved and named, before any of them runs.
@@ -49,7 +49,9 @@ impl Survey {
             .filter(|(_, cell)| seen.insert(*cell) && !matches!(store.load(*cell), Some(Outcome::Summary(_))))
             .collect();
         let survey = Self { grid, store, fingerprints, shard, pending };
-        if !survey.pending.is_empty() || survey.missing() > 0 {
+        if !survey.pending.is_empty()
+            || survey.fingerprints.iter().flatten().any(|cell| !survey.store.path(*cell).is_file())
+        {
             survey.store.retire_results()?;
         }
         Ok(survey)
@@ -65,14 +67,17 @@ impl Survey {
         self.pending.len()
     }
 
+    /// The pending cells, for other machines to run.
+    pub fn parcels(&self) -> Result<Vec<Parcel>> {
+        let parcel = |(position, fingerprint): &(usize, Fingerprint)| {
+            Ok(Parcel::of(&self.grid.document(*position)?.resolve()?, &self.store.path(*fingerprint)))
+        };
+        self.pending.iter().map(parcel).collect()
+    }
+
     /// Why some of the shard's cells cannot even start.
     pub fn refusals(&self) -> impl Iterator<Item = &Error> {
         self.shard.positions(self.grid.cells).filter_map(|position| self.fingerprints[position].as_ref().err())
-    }
-
-    /// How many cells of the whole sweep have no file yet.
-    pub fn missing(&self) -> usize {
-        self.fingerprints.iter().flatten().filter(|cell| !self.store.path(**cell).is_file()).count()
     }
 
     /// Runs the pending cells, saving each as it ends, and returns the errors of those that failed. A result that
