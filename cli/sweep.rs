@@ -58,7 +58,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Error::new("a cell's file was removed or changed during the sweep").file(&args.out).remedy("run it again")
     })?;
     if survey.publish()? {
-        output::note(format_args!("Wrote {}", args.out.join("results.csv").display()));
+        output::note(format_args!("Wrote results.csv, results.json and report.html to {}", args.out.display()));
     } else {
         output::note("Other shards have cells left; the last to end writes results.csv, as does a run without --shard");
     }

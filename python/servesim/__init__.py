@@ -47,6 +47,8 @@ def size(
     settings: Settings | None = None,
     *,
     max_load: bool = False,
+    max_replicas: int | None = None,
+    seeds: int | None = None,
     out: StrPath | None = None,
     threads: int | None = None,
 ) -> Result:
@@ -54,7 +56,9 @@ def size(
 
     With `max_load`, it finds the most traffic that the scenario's own deployment holds.
     """
-    return cast(Result, call("size", scenario, settings, ["--max-load"] if max_load else [], out=out, threads=threads))
+    flags = ["--max-load"] if max_load else []
+    found = call("size", scenario, settings, flags, max_replicas=max_replicas, seeds=seeds, out=out, threads=threads)
+    return cast(Result, found)
 
 
 def sweep(scenario: Scenario, settings: Settings | None = None, *, out: StrPath, threads: int | None = None) -> Result:

@@ -53,7 +53,7 @@ def call(
     """
     source, text = ("-", to_yaml(scenario)) if isinstance(scenario, Mapping) else (os.fspath(scenario), "")
     arguments = [f"--set={key}={to_yaml(value)}" for key, value in (settings or {}).items()]
-    arguments += [f"--{name}={value}" for name, value in options.items() if value is not None]
+    arguments += [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None]
     done = subprocess.run(
         [path(), command, "--json", *flags, *arguments, "--", source], input=text, capture_output=True, encoding="utf-8"
     )

@@ -63,6 +63,7 @@ def test_size_gives_settings_that_run_takes() -> None:
 
 def test_size_returns_when_nothing_meets_the_target() -> None:
     assert servesim.size(SCENARIO, {"slo.ttft_p99": "1ms"})["best"] is None
+    assert servesim.size(SCENARIO, max_replicas=1)["best"] is None
 
 
 def test_a_sweep_returns_its_failed_cells_too() -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+import ray
 
 import servesim
 import servesim.ray
@@ -73,6 +74,11 @@ def test_workers_need_none_of_the_drivers_files(
     monkeypatch.setattr(servesim.ray, "_dispatch", dispatch_without_inputs)
     assert servesim.ray.sweep(scenario, out=out) == json.loads(local[Path("results.json")])
     assert contents(out) == local
+
+
+def test_these_workers_cannot_import_the_package() -> None:
+    with pytest.raises(ModuleNotFoundError):
+        ray.get(ray.remote(lambda: __import__("servesim").__name__).remote())
 
 
 def test_a_killed_worker_changes_nothing(

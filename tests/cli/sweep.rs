@@ -77,6 +77,7 @@ fn each_cell_is_what_run_gives() {
         assert_eq!(row[1..3], [seats.to_string(), replicas.to_string()]);
         assert_eq!(row[column].parse().ok(), alone["ttft_ms"]["p99"].as_f64());
     }
+    assert!(folder.read("out/report.html").contains("engine.max_num_seqs"));
     let shown = folder.succeed(&SWEEP);
     assert!(shown.starts_with("6 cells, ") && shown.contains("missed") && shown.contains("met"), "{shown}");
 }

@@ -11,13 +11,14 @@ use serde_json::{Value, json};
 use servesim_sim::{Error, Fingerprint, Result, files};
 
 use super::{BUILD, FORMAT, Outcome, Sweep, tables};
-use crate::folder;
+use crate::{folder, html};
 
 const CELLS: &str = "cells";
 const PREVIOUS: &str = "previous";
 const TABLE: &str = "results.csv";
 const RESULTS: &str = "results.json";
-const GATHERED: [&str; 2] = [TABLE, RESULTS];
+const PAGE: &str = "report.html";
+const GATHERED: [&str; 3] = [TABLE, RESULTS, PAGE];
 const LARGEST_CELL: u64 = 64 << 20;
 
 /// One cell's file. It names no settings, so it serves every sweep that has the same scenario in it.
@@ -107,7 +108,8 @@ impl Store {
             serde_json::to_writer_pretty(&mut *out, sweep)?;
             writeln!(out)
         };
+        let page = |out: &mut dyn Write| out.write_all(html::sweep(sweep).as_bytes());
         // The table comes last, because scripts wait for it.
-        folder::write(&self.folder, &[(RESULTS, &json), (TABLE, &|out| tables::write_csv(sweep, out))])
+        folder::write(&self.folder, &[(RESULTS, &json), (PAGE, &page), (TABLE, &|out| tables::write_csv(sweep, out))])
     }
 }

@@ -49,9 +49,8 @@ impl Survey {
             .filter(|(_, cell)| seen.insert(*cell) && !matches!(store.load(*cell), Some(Outcome::Summary(_))))
             .collect();
         let survey = Self { grid, store, fingerprints, shard, pending };
-        if !survey.pending.is_empty()
-            || survey.fingerprints.iter().flatten().any(|cell| !survey.store.path(*cell).is_file())
-        {
+        // Before any cell runs: should this race with a shard that publishes, this process publishes again at its end.
+        if !survey.pending.is_empty() || survey.gather(Shard::WHOLE).is_none() {
             survey.store.retire_results()?;
         }
         Ok(survey)
