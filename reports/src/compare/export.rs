@@ -2,10 +2,14 @@
 
 use std::path::Path;
 
+use serde_json::{Value, json};
 use servesim_sim::Result;
 
 use super::{Comparison, Figure, Variant};
 use crate::{folder, text};
+
+/// Keys of a change and of its interval, as in the JSON.
+const CHANGE_COLUMNS: [&str; 4] = ["difference", "scale", "low", "high"];
 
 impl Comparison {
     pub fn to_json(&self) -> String {
@@ -15,9 +19,9 @@ impl Comparison {
     /// A row for each variant. The columns are always the same; what is unknown is empty.
     pub fn to_csv(&self) -> String {
         let about = ["variant", "winner", "seeds", "slo_met_seeds", "unlike_baseline", "warnings"].map(String::from);
-        let figures =
-            Figure::ALL.map(|figure| ["", "_difference", "_margin"].map(|it| format!("{}{it}", figure.key())));
-        let header = about.into_iter().chain(figures.into_iter().flatten()).collect();
+        let changes = Figure::ALL.map(|figure| CHANGE_COLUMNS.map(|column| format!("{}_{column}", figure.key())));
+        let figures = Figure::ALL.map(|figure| figure.key().to_owned());
+        let header = about.into_iter().chain(figures).chain(changes.into_iter().flatten()).collect();
         let mut table = csv::Writer::from_writer(Vec::new());
         for row in [header].into_iter().chain(self.variants.iter().map(|variant| self.csv_row(variant))) {
             table.write_record(row).expect("the rows are of one length");
@@ -35,12 +39,17 @@ impl Comparison {
             variant.unlike_baseline.join(" "),
             codes.join(" "),
         ];
-        let numbers = Figure::ALL.into_iter().flat_map(|figure| {
-            let own = variant.figures.get(&figure);
-            let change = own.and_then(|own| own.change);
-            [own.map(|own| own.value), change.map(|change| change.difference), change.and_then(|change| change.margin)]
+        let measured = Figure::ALL.map(|figure| json!(variant.figures.get(&figure)));
+        let changes = measured.iter().flat_map(|own| {
+            let change = &own["change"];
+            CHANGE_COLUMNS.map(|column| change.get(column).unwrap_or(&change["interval"][column]))
         });
-        about.into_iter().chain(numbers.map(|number| number.map(|it| it.to_string()).unwrap_or_default())).collect()
+        let cells = measured.iter().map(|own| &own["value"]).chain(changes).map(|cell| match cell {
+            Value::Null => String::new(),
+            Value::String(word) => word.clone(),
+            number => number.to_string(),
+        });
+        about.into_iter().chain(cells).collect()
     }
 
     pub fn to_markdown(&self) -> String {
@@ -74,13 +83,11 @@ impl Comparison {
     }
 }
 
-/// Text that Markdown shows as it is, inside a line. A sentence's own backticks may stand beside a user's, so they
-/// become plain quotes.
+/// Text that Markdown shows as it is, inside a line, and makes no link of.
 fn escaped(words: &str) -> String {
     let escape = |character: char| match character {
-        '`' => "\"".to_owned(),
-        '\\' | '|' | '*' | '_' | '~' | '[' | ']' | '<' | '>' | '&' | '$' => format!("\\{character}"),
+        '\\' | '`' | '|' | '*' | '_' | '~' | '[' | ']' | '<' | '>' | '&' | '$' => format!("\\{character}"),
         _ => character.to_string(),
     };
-    text::printable(words).chars().map(escape).collect()
+    text::printable(words).chars().map(escape).collect::<String>().replace("://", "\\://").replace("www.", "www\\.")
 }

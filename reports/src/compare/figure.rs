@@ -2,7 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
-use super::paired::{Change, Reading, mean};
+use super::paired::{Change, Reading, Scale, mean};
 use super::sample::{Sample, series};
 use crate::Summary;
 use crate::summary::LatencyStats;
@@ -116,34 +116,38 @@ impl Figure {
         }
     }
 
-    /// `-41% ±3%`, `×12.0`, `+8.2 pt` for a share, `noise`, or nothing where there is no change.
+    /// Shares and counts are often zero, and read best as differences.
+    fn scale(self) -> Scale {
+        if matches!(self.naming().2, Unit::Share | Unit::Count) { Scale::Difference } else { Scale::Relative }
+    }
+
+    /// `-41%`, `×12.0` or `+8.2 pt`; with several seeds `-44 to -38%` or `noise`; and nothing if there is no change.
     pub fn show_change(self, change: &Change) -> String {
-        let sign = if change.difference < 0.0 { "-" } else { "+" };
-        let size = change.difference.abs();
-        let (size, margin) = match (self.naming().2, change.relative) {
-            (Unit::Share, _) => (format!("{sign}{} pt", hundredths(size)), change.margin.map(hundredths)),
-            (_, None) => (format!("{sign}{}", self.show(size)), change.margin.map(|margin| self.show(margin))),
-            (_, Some(relative @ 2.0..)) => {
-                (format!("×{:.1}", 1.0 + relative), change.relative_margin.map(|margin| format!("{margin:.1}")))
-            }
-            (_, Some(relative)) => {
-                let margin = change.relative_margin.map(|margin| hundredths(margin) + "%");
-                (format!("{sign}{}%", hundredths(relative.abs())), margin)
-            }
+        let (scale, ends) = match (change.reading, change.interval, change.relative) {
+            (Reading::Same, ..) => return String::new(),
+            (Reading::Noise, ..) => return "noise".into(),
+            (_, Some(interval), _) => (interval.scale, [interval.low, interval.high]),
+            (_, None, Some(relative)) if self.scale() == Scale::Relative => (Scale::Relative, [relative; 2]),
+            (_, None, _) => (Scale::Difference, [change.difference; 2]),
         };
-        match (change.reading, margin) {
-            (Reading::Same, _) => String::new(),
-            (Reading::Noise, _) => "noise".into(),
-            (_, Some(margin)) => format!("{size} ±{margin}"),
-            (_, None) => size,
-        }
+        let ([low, high], unit) = match scale {
+            Scale::Relative if ends[1] >= 2.0 => (ends.map(|end| format!("×{:.1}", 1.0 + end)), ""),
+            Scale::Relative => (ends.map(hundredths), "%"),
+            Scale::Difference if self.naming().2 == Unit::Share => (ends.map(hundredths), " pt"),
+            Scale::Difference => (ends.map(|end| format!("{}{}", sign(end), self.show(end.abs()))), ""),
+        };
+        if low == high { format!("{low}{unit}") } else { format!("{low} to {high}{unit}") }
     }
 }
 
-/// A share times 100, with a decimal where a whole number would mislead: 99.8 is not 100.
-fn hundredths(share: f64) -> String {
-    let decimals = usize::from(share < 0.0995 || (0.99..1.0).contains(&share));
-    format!("{:.decimals$}", share * 100.0)
+fn sign(change: f64) -> char {
+    if change < 0.0 { '-' } else { '+' }
+}
+
+/// A change times 100, with a decimal where a whole number would mislead: -99.8% is not all of it.
+fn hundredths(change: f64) -> String {
+    let decimals = usize::from(change.abs() < 0.0995 || change < -0.99);
+    format!("{:+.decimals$}", change * 100.0)
 }
 
 impl Serialize for Figure {
@@ -156,7 +160,10 @@ impl Measurement {
     pub(super) fn of(figure: Figure, samples: &[Sample], baseline: Option<&[Sample]>) -> Option<Self> {
         let values = |samples| series(samples, |sample| sample.figure(figure));
         let own = values(samples)?;
-        Some(Self { value: mean(&own), change: baseline.and_then(values).map(|base| Change::between(&base, &own)) })
+        Some(Self {
+            value: mean(&own),
+            change: baseline.and_then(values).map(|base| Change::between(&base, &own, figure.scale())),
+        })
     }
 }
 
@@ -166,14 +173,16 @@ mod tests {
 
     #[test]
     fn a_change_reads_in_the_unit_that_suits_it() {
-        let shown = |figure: Figure, baseline: &[f64], own: &[f64]| figure.show_change(&Change::between(baseline, own));
+        let shown = |figure: Figure, baseline: &[f64], own: &[f64]| {
+            figure.show_change(&Change::between(baseline, own, figure.scale()))
+        };
         assert_eq!(shown(Figure::TtftP99, &[100.0], &[59.0]), "-41%");
         assert_eq!(shown(Figure::TtftP99, &[1000.0], &[2.0]), "-99.8%");
         assert_eq!(shown(Figure::TtftP99, &[100.0], &[1200.0]), "×12.0");
-        assert_eq!(shown(Figure::TtftP99, &[100.0; 3], &[79.0, 80.0, 81.0]), "-20% ±2.5%");
+        assert_eq!(shown(Figure::TtftP99, &[100.0; 3], &[79.0, 80.0, 81.0]), "-22 to -17%");
         assert_eq!(shown(Figure::TtftP99, &[100.0; 3], &[90.0, 105.0, 99.0]), "noise");
         assert_eq!(shown(Figure::HitRatio, &[0.1], &[0.182]), "+8.2 pt");
-        assert_eq!(shown(Figure::Preemptions, &[0.0], &[7.0]), "+7");
+        assert_eq!(shown(Figure::Preemptions, &[9.0], &[2.0]), "-7");
         assert_eq!(shown(Figure::Preemptions, &[7.0], &[7.0]), "");
     }
 }

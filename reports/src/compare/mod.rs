@@ -18,7 +18,7 @@ pub use figure::{Figure, Measurement};
 use lineup::Entrant;
 pub(crate) use lineup::variants_of;
 pub use lineup::{Lineup, Vary};
-pub use paired::{Change, Reading};
+pub use paired::{Change, Interval, Reading, Scale};
 use sample::Sample;
 use serde::Serialize;
 use servesim_scenarios::{Run, Runners};
@@ -179,7 +179,7 @@ fn notes(variants: &[Variant], terms: &Terms, evidence: Evidence, seeds: usize) 
         }
         Evidence::OneSeed => "One seed, so any difference may be chance; --seeds 10 measures the noise.".into(),
         Evidence::Intervals => format!(
-            "± is a 95% confidence interval, paired over {seeds} seeds; noise is a difference whose interval includes zero."
+            "Each change is a 95% confidence interval, paired over {seeds} seeds; noise is one that includes zero."
         ),
     }];
     if terms.is_closed_loop() {
@@ -189,6 +189,9 @@ fn notes(variants: &[Variant], terms: &Terms, evidence: Evidence, seeds: usize) 
     let mixes_gpus = summaries().any(|own| own.deployment.serve.gpu != baseline.deployment.serve.gpu);
     if mixes_gpus && summaries().any(|own| own.cost.total.is_none()) {
         notes.push("Without `price_per_gpu_hour`, one GPU counts as much as another, whatever its kind.".into());
+    }
+    if summaries().any(|own| own.deployment.model != baseline.deployment.model) {
+        notes.push("The models differ, and the quality of their answers counts for nothing here.".into());
     }
     if summaries().any(|own| own.kv.serve.host_tokens != baseline.kv.serve.host_tokens) {
         notes.push("Costs count GPUs alone, so host memory is free here.".into());

@@ -1,19 +1,34 @@
-//! The difference between two series that were measured on the same seeds, with Student's interval for its mean.
+//! The change between two series that were measured on the same seeds, with Student's 95% interval for it.
 
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Change {
-    /// The mean of the differences, in the figure's own unit.
+    /// Of the means, in the figure's own unit.
     pub difference: f64,
     /// The same as a share of the baseline's mean. None if that is zero.
     pub relative: Option<f64>,
-    /// Half the width of the 95% confidence interval of `difference`. None with one seed.
-    pub margin: Option<f64>,
-    /// The same for `relative`.
-    pub relative_margin: Option<f64>,
+    /// None with one seed.
+    pub interval: Option<Interval>,
     pub reading: Reading,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Interval {
+    pub scale: Scale,
+    pub low: f64,
+    pub high: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scale {
+    /// In the figure's own unit.
+    Difference,
+    /// As a share of the baseline, found from the logarithms of the ratios. Queues multiply latencies, and the plain
+    /// differences of a variant that is 5 to 50 times slower are so spread that they would pass for noise.
+    Relative,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -21,43 +36,46 @@ pub struct Change {
 pub enum Reading {
     /// On every seed.
     Same,
-    /// The interval of the difference includes zero.
+    /// The interval includes zero.
     Noise,
     Lower,
     Higher,
 }
 
 impl Change {
-    pub(super) fn between(baseline: &[f64], own: &[f64]) -> Self {
-        let differences: Vec<_> = own.iter().zip(baseline).map(|(own, baseline)| own - baseline).collect();
-        let (difference, base) = (mean(&differences), mean(baseline));
-        let relative = (base != 0.0).then(|| difference / base);
-        // A ratio of means, by the delta method. Dividing the difference's margin by the baseline would overlook
-        // that the two move together, and give -99% ±60%.
-        let relative_margin = relative.and_then(|relative| {
-            let residuals =
-                differences.iter().zip(baseline).map(|(each, own_base)| (each - relative * own_base) / base);
-            margin(&residuals.collect::<Vec<_>>())
-        });
-        let margin = margin(&differences);
-        let reading = if differences.iter().all(|each| *each == 0.0) {
+    /// A zero has no ratio, so series that hold one are compared by difference whatever the `scale`.
+    pub(super) fn between(baseline: &[f64], own: &[f64], scale: Scale) -> Self {
+        let (base, difference) = (mean(baseline), mean(own) - mean(baseline));
+        let scale = if own.iter().chain(baseline).all(|value| *value > 0.0) { scale } else { Scale::Difference };
+        let interval = (own.len() > 1).then(|| Interval::of(baseline, own, scale));
+        let (low, high) = interval.map_or((difference, difference), |interval| (interval.low, interval.high));
+        let reading = if own == baseline {
             Reading::Same
-        } else if margin.is_some_and(|margin| difference.abs() <= margin) {
-            Reading::Noise
-        } else if difference < 0.0 {
+        } else if high < 0.0 {
             Reading::Lower
-        } else {
+        } else if low > 0.0 {
             Reading::Higher
+        } else {
+            Reading::Noise
         };
-        Self { difference, relative, margin, relative_margin, reading }
+        Self { difference, relative: (base != 0.0).then(|| difference / base), interval, reading }
     }
 }
 
-/// Half the width of the 95% confidence interval of the mean. None for a single value.
-fn margin(values: &[f64]) -> Option<f64> {
-    let (seeds, centre) = (values.len() as f64, mean(values));
-    let squares: f64 = values.iter().map(|value| (value - centre) * (value - centre)).sum();
-    (values.len() > 1).then(|| critical_t(seeds - 1.0) * (squares / (seeds - 1.0) / seeds).sqrt())
+impl Interval {
+    fn of(baseline: &[f64], own: &[f64], scale: Scale) -> Self {
+        let change = |(baseline, own): (&f64, &f64)| match scale {
+            Scale::Difference => own - baseline,
+            Scale::Relative => libm::log(own / baseline),
+        };
+        let changes: Vec<_> = baseline.iter().zip(own).map(change).collect();
+        let (seeds, centre) = (changes.len() as f64, mean(&changes));
+        let squares: f64 = changes.iter().map(|change| (change - centre) * (change - centre)).sum();
+        let margin = critical_t(seeds - 1.0) * (squares / (seeds - 1.0) / seeds).sqrt();
+        let [low, high] =
+            [centre - margin, centre + margin].map(|end| if scale == Scale::Relative { libm::expm1(end) } else { end });
+        Self { scale, low, high }
+    }
 }
 
 pub(super) fn mean(values: &[f64]) -> f64 {
@@ -72,6 +90,8 @@ fn critical_t(degrees_of_freedom: f64) -> f64 {
 
 #[cfg(test)]
 mod tests {
+    use servesim_sim::Stream;
+
     use super::*;
 
     #[test]
@@ -82,28 +102,35 @@ mod tests {
     #[test]
     fn pairing_finds_a_small_change_under_a_large_spread() {
         // The differences are -2, -3 and -4: their mean is -3 and their deviation 1.
-        let change = Change::between(&[100.0, 200.0, 600.0], &[98.0, 197.0, 596.0]);
+        let change = Change::between(&[100.0, 200.0, 600.0], &[98.0, 197.0, 596.0], Scale::Difference);
         assert_eq!((change.difference, change.relative, change.reading), (-3.0, Some(-0.01), Reading::Lower));
-        assert!((change.margin.unwrap() - 4.303 / 3_f64.sqrt()).abs() < 1e-12);
+        assert!((change.interval.unwrap().high - (4.303 / 3_f64.sqrt() - 3.0)).abs() < 1e-12);
     }
 
     #[test]
-    fn a_change_that_goes_both_ways_is_noise() {
-        assert_eq!(Change::between(&[10.0, 10.0, 10.0], &[14.0, 9.0, 12.0]).reading, Reading::Noise);
-        assert_eq!(Change::between(&[1.0, 2.0], &[1.0, 2.0]).reading, Reading::Same);
+    fn a_slowdown_of_uncertain_size_is_no_noise() {
+        let reading = |scale| Change::between(&[1.0; 4], &[5.0, 8.0, 12.0, 50.0], scale).reading;
+        assert_eq!([Scale::Difference, Scale::Relative].map(reading), [Reading::Noise, Reading::Higher]);
     }
 
     #[test]
-    fn a_steady_ratio_is_certain_though_the_difference_is_not() {
-        let change = Change::between(&[80.0, 100.0, 120.0], &[20.0, 25.0, 30.0]);
-        assert_eq!((change.relative, change.relative_margin), (Some(-0.75), Some(0.0)));
-        assert!(change.margin.unwrap() > 37.0);
+    fn equal_variants_are_told_apart_one_time_in_twenty() {
+        let mut stream = Stream::new(1, "test");
+        let mut series = || [(); 5].map(|()| libm::exp(stream.normal()));
+        let readings = (0..2000).map(|_| Change::between(&series(), &series(), Scale::Relative).reading);
+        let mistakes = readings.filter(|reading| *reading != Reading::Noise).count();
+        assert!((70..130).contains(&mistakes), "{mistakes}");
+    }
+
+    #[test]
+    fn a_zero_is_compared_by_difference() {
+        let interval = Change::between(&[0.0, 1.0], &[2.0, 3.0], Scale::Relative).interval;
+        assert_eq!(interval, Some(Interval { scale: Scale::Difference, low: 2.0, high: 2.0 }));
     }
 
     #[test]
     fn one_seed_has_no_interval() {
-        let expected =
-            Change { difference: 2.0, relative: None, margin: None, relative_margin: None, reading: Reading::Higher };
-        assert_eq!(Change::between(&[0.0], &[2.0]), expected);
+        let expected = Change { difference: 2.0, relative: None, interval: None, reading: Reading::Higher };
+        assert_eq!(Change::between(&[0.0], &[2.0], Scale::Relative), expected);
     }
 }

@@ -41,6 +41,11 @@ impl Sample {
         }
     }
 
+    /// The requests that were rejected, aborted or cut short.
+    pub fn unserved(&self) -> u64 {
+        self.requests.rejected + self.requests.aborted + self.requests.truncated
+    }
+
     pub fn figure(&self, figure: Figure) -> Option<f64> {
         self.figures[figure as usize]
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::paired::{Change, Reading, mean};
+use super::paired::{Change, Reading, Scale, mean};
 use super::sample::{Sample, series};
 use super::{Evidence, Figure, Variant};
 use crate::text::{self, percent};
@@ -28,21 +28,32 @@ pub struct Verdict {
 struct Criterion {
     value: fn(&Sample) -> Option<f64>,
     show: fn(f64) -> String,
-    /// Stands between "it" and the value.
+    /// Follows "it".
     merit: &'static str,
+    /// Who is left once it has ruled some out.
+    survivors: &'static str,
 }
 
-const PRICE: Criterion =
-    Criterion { value: |run| run.cost_per_hour, show: text::figure, merit: "costs least per hour," };
+const PRICE: Criterion = Criterion {
+    value: |run| run.cost_per_hour,
+    show: text::figure,
+    merit: "costs least per hour",
+    survivors: "of the cheapest that meet the SLO",
+};
 const GPUS: Criterion =
-    Criterion { value: |run| Some(run.mean_gpus), show: text::figure, merit: "uses the fewest GPUs on average," };
+    Criterion { value: |run| Some(run.mean_gpus), merit: "uses the fewest GPUs on average", ..PRICE };
 const HEADROOM: Criterion = Criterion {
     value: |run| run.tightest_bound,
     show: percent,
-    merit: "has the most headroom, with its tightest bound used to",
+    merit: "uses the least of its tightest bound",
+    survivors: "of those that lead on cost and headroom",
 };
-const LATENCY: Criterion =
-    Criterion { value: |run| run.figure(Figure::E2eP99), show: text::duration, merit: "has the lowest E2E p99," };
+const LATENCY: Criterion = Criterion {
+    value: |run| run.figure(Figure::E2eP99),
+    show: text::duration,
+    merit: "has the lowest E2E p99",
+    survivors: "of the fastest",
+};
 
 impl Verdict {
     pub(super) fn of(variants: &[Variant], evidence: Evidence) -> Self {
@@ -55,7 +66,7 @@ impl Verdict {
 
         let mut field = Vec::new();
         for variant in &fair {
-            match fair.iter().find(|other| serves_less(variant, other)) {
+            match fair.iter().find(|other| serves_less(variant, other) && !may_be_chance(variant, other)) {
                 Some(other) => set_aside.push(shortfall(variant, other)),
                 None => field.push(*variant),
             }
@@ -88,10 +99,11 @@ fn choose<'a>(mut field: Vec<&'a Variant>, fair: &[&Variant]) -> Result<(&'a Var
             _ => format!("of those that meet the SLO, {reason}"),
         };
     }
-    let among = if has_slo { "of those that meet the SLO, it" } else { "with no SLO to weigh cost by, it" };
+    let mut among = if has_slo { "of those that meet the SLO" } else { "with no SLO to weigh cost by" };
     if field.iter().any(|variant| is_overloaded(variant)) && !field.iter().all(|variant| is_overloaded(variant)) {
         field.retain(|variant| !is_overloaded(variant));
-        reason = format!("{} alone keeps up with the traffic", if has_slo { among } else { "it" });
+        reason = format!("{among}, it alone keeps up with the traffic");
+        among = if has_slo { "of those that meet the SLO and keep up" } else { "of those that keep up" };
     }
 
     let cost = if field.iter().all(|variant| PRICE.mean(variant).is_some()) { PRICE } else { GPUS };
@@ -99,11 +111,19 @@ fn choose<'a>(mut field: Vec<&'a Variant>, fair: &[&Variant]) -> Result<(&'a Var
     for criterion in criteria {
         let Some(ranked) = criterion.rank(&field).filter(|ranked| ranked.len() > 1) else { continue };
         let [best, next] = [0, 1].map(|place| (criterion.show)(mean(&ranked[place].1)));
-        reason = format!("{among} {} {best} against {next} for `{}`", criterion.merit, ranked[1].0.name);
+        reason = format!("{among}, it {}, {best} against {next} for `{}`", criterion.merit, ranked[1].0.name);
         field = ranked.iter().filter(|(_, own)| !is_behind(own, &ranked[0].1)).map(|(variant, _)| *variant).collect();
+        if field.len() < ranked.len() {
+            among = criterion.survivors;
+        }
     }
     match field[..] {
-        [winner] => Ok((winner, reason)),
+        [winner] => match fair.iter().find(|other| serves_less(winner, other)) {
+            Some(other) => {
+                Err(format!("`{}` is ahead, but on these seeds it served less than `{}`", winner.name, other.name))
+            }
+            None => Ok((winner, reason)),
+        },
         _ => {
             let meet = if has_slo { " meet the SLO, and" } else { "" };
             let noise = if fair[0].samples.len() > 1 { "inside the noise or " } else { "" };
@@ -127,7 +147,7 @@ impl Criterion {
 }
 
 fn is_behind(own: &[f64], best: &[f64]) -> bool {
-    let change = Change::between(best, own);
+    let change = Change::between(best, own, Scale::Relative);
     change.reading == Reading::Higher && change.relative.is_none_or(|lead| lead >= SMALLEST_LEAD)
 }
 
@@ -160,9 +180,9 @@ fn total(variant: &Variant, count: fn(&Sample) -> u64) -> u64 {
     variant.samples.iter().map(count).sum()
 }
 
-/// The requests that were rejected, aborted or cut short, over all seeds; and their share.
+/// The unserved requests of all seeds, and their share.
 fn unserved(variant: &Variant) -> (u64, f64) {
-    let count = total(variant, |run| run.requests.rejected + run.requests.aborted + run.requests.truncated);
+    let count = total(variant, Sample::unserved);
     (count, count as f64 / total(variant, |run| run.requests.arrived).max(1) as f64)
 }
 
@@ -176,6 +196,13 @@ fn serves_less(variant: &Variant, other: &Variant) -> bool {
     count > 0 && share == other_share && output(variant) < output(other)
 }
 
+/// Both fail some requests, and which fails more is inside the noise. Then neither can win by that alone.
+fn may_be_chance(variant: &Variant, other: &Variant) -> bool {
+    let counts = |variant: &Variant| variant.samples.iter().map(|run| run.unserved() as f64).collect::<Vec<_>>();
+    let change = Change::between(&counts(other), &counts(variant), Scale::Difference);
+    unserved(other).0 > 0 && change.reading == Reading::Noise
+}
+
 fn shortfall(variant: &Variant, other: &Variant) -> String {
     let [own, others] = [variant, other].map(|variant| unserved(variant));
     let against = match own.0 == others.0 {
@@ -183,7 +210,7 @@ fn shortfall(variant: &Variant, other: &Variant) -> String {
         false => format!("against {} for", percent(others.1)),
     };
     format!(
-        "`{}` cannot win: it drops or cuts short {} of requests, {against} `{}`, and that flatters its latencies.",
+        "`{}` cannot win: it drops or cuts short {} of requests, {against} `{}`. Serving less flatters latency.",
         variant.name,
         percent(own.1),
         other.name
