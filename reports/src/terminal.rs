@@ -61,10 +61,10 @@ fn latencies(traffic: &Traffic, windows: &Windows) -> String {
     text::table(&["", "mean", "p50", "p90", "p99", "max", "from", "log scale, to max"], &[0, 7], rows)
 }
 
-/// Where the bars start, and the bars. They leave out the fastest hundredth, which may reach down to zero.
+/// Where the bars start, and the bars. The first also holds the fastest hundredth, and all below 0.1 ms.
 fn histogram(latency: &Latency) -> [String; 2] {
     let high = latency.max().millis();
-    let low = latency.quantile(0.01).millis().max(high / 1e5);
+    let low = latency.quantile(0.01).millis().max(high.min(0.1));
     let mut bars = [0.0; BARS];
     for (edge, samples) in latency.bins() {
         let place = if high > low { (edge.millis() / low).ln() / (high / low).ln() } else { 1.0 };

@@ -1,12 +1,16 @@
 //! Drives the built binary, as a user would. One module for each command.
 
+mod bad_input;
 mod calibrate;
 mod check;
 mod compare;
+mod docs;
 mod examples;
 mod init;
 mod inspect;
+mod plan;
 mod report;
+mod run;
 mod size;
 mod support;
 mod sweep;

@@ -1,13 +1,13 @@
 //! The prefix index: every cached block, kept in runs.
 //!
 //! A run is consecutive blocks of one extent that have had the same history, so they are referenced, freed and
-//! evicted together until a partial hit splits them. vLLM never merges duplicates, so several runs of one key may
-//! cover the same block. They form a ring in the order of registration, and a lookup takes the earliest.
+//! evicted together until a partial hit splits them. vLLM never merges duplicates, so several runs may cover the same
+//! block, and a lookup takes the earliest registered.
+//!
+//! Runs hang in rings, in the order of registration, from a table indexed by the low bits of their key, which is a hash
+//! already. A full pool removes a run for each one that it registers, and a general hash map is slow under such churn.
 
-use std::collections::hash_map::Entry;
 use std::ops::{Index, IndexMut, Range};
-
-use rustc_hash::FxHashMap;
 
 use crate::policy::eviction::Usage;
 
@@ -24,7 +24,7 @@ pub struct Run {
     /// Neighbours in the free queue, while unreferenced. The one ahead is evicted sooner.
     pub ahead: RunId,
     pub behind: RunId,
-    /// Neighbours in the ring of its key. The halves of a split run stay next to each other.
+    /// Neighbours in its ring. The halves of a split run stay next to each other.
     pub earlier: RunId,
     pub later: RunId,
 }
@@ -35,24 +35,33 @@ impl Run {
     }
 }
 
-#[derive(Default)]
+/// The table has at least this many rings for each run, so that few rings hold more than one key.
+const RINGS_PER_RUN: usize = 4;
+
 pub struct Runs {
     runs: Vec<Run>,
     vacant: Vec<RunId>,
-    earliest: FxHashMap<u64, RunId>,
+    /// The earliest run of each ring. Their number is a power of two.
+    rings: Vec<RunId>,
+}
+
+impl Default for Runs {
+    fn default() -> Self {
+        Self { runs: Vec::new(), vacant: Vec::new(), rings: vec![NONE; RINGS_PER_RUN] }
+    }
 }
 
 impl Runs {
     /// The earliest registered copy of the first of `blocks`, and how far it stays the earliest.
     #[inline]
     pub fn find(&self, key: u64, blocks: Range<u32>) -> Option<(RunId, u32)> {
-        let first = *self.earliest.get(&key)?;
+        let first = Some(self.rings[self.ring_of(key)]).filter(|first| *first != NONE)?;
         let (mut id, mut end) = (first, blocks.end);
         loop {
             let run = &self[id];
-            if run.start > blocks.start {
+            if run.key == key && run.start > blocks.start {
                 end = end.min(run.start);
-            } else if run.end > blocks.start {
+            } else if run.key == key && run.end > blocks.start {
                 return Some((id, end.min(run.end)));
             }
             id = run.later;
@@ -66,34 +75,15 @@ impl Runs {
     #[inline]
     pub fn insert(&mut self, key: u64, blocks: Range<u32>, usage: Usage) -> RunId {
         let Range { start, end } = blocks;
-        let id = self.store(Run {
-            key,
-            start,
-            end,
-            references: 1,
-            usage,
-            ahead: NONE,
-            behind: NONE,
-            earlier: NONE,
-            later: NONE,
-        });
-        match self.earliest.entry(key) {
-            Entry::Vacant(entry) => {
-                entry.insert(id);
-                (self[id].earlier, self[id].later) = (id, id);
-            }
-            Entry::Occupied(entry) => {
-                let first = *entry.get();
-                self.link_after(self[first].earlier, id);
-            }
-        }
+        let run = Run { key, start, end, references: 1, usage, ahead: NONE, behind: NONE, earlier: NONE, later: NONE };
+        let id = self.store(run);
+        self.append(id);
         id
     }
 
-    /// Whether no run of the same key was registered after this one.
+    /// True only if no run of the same key was registered after this one.
     pub fn is_latest(&self, id: RunId) -> bool {
-        let run = &self[id];
-        run.later == id || self.earliest[&run.key] == run.later
+        self.rings[self.ring_of(self[id].key)] == self[id].later
     }
 
     /// Cuts a run at block `at`. It keeps the blocks below; those from `at` on become the run returned.
@@ -108,14 +98,38 @@ impl Runs {
     pub fn remove(&mut self, id: RunId) {
         let Run { key, earlier, later, .. } = self[id];
         self.vacant.push(id);
-        if later == id {
-            self.earliest.remove(&key);
-            return;
-        }
         self[earlier].later = later;
         self[later].earlier = earlier;
-        if let Some(first) = self.earliest.get_mut(&key).filter(|first| **first == id) {
-            *first = later;
+        let ring = self.ring_of(key);
+        if self.rings[ring] == id {
+            self.rings[ring] = if later == id { NONE } else { later };
+        }
+    }
+
+    #[inline]
+    fn ring_of(&self, key: u64) -> usize {
+        key as usize & (self.rings.len() - 1)
+    }
+
+    #[inline]
+    fn append(&mut self, id: RunId) {
+        let ring = self.ring_of(self[id].key);
+        match self.rings[ring] {
+            NONE => (self.rings[ring], self[id].earlier, self[id].later) = (id, id, id),
+            first => self.link_after(self[first].earlier, id),
+        }
+    }
+
+    /// Each ring parts into two, in its order.
+    #[cold]
+    fn double_rings(&mut self) {
+        let doubled = vec![NONE; 2 * self.rings.len()];
+        for first in std::mem::replace(&mut self.rings, doubled).into_iter().filter(|first| *first != NONE) {
+            let mut next = Some(first);
+            while let Some(id) = next {
+                next = Some(self[id].later).filter(|later| *later != first);
+                self.append(id);
+            }
         }
     }
 
@@ -124,6 +138,9 @@ impl Runs {
         if let Some(id) = self.vacant.pop() {
             self[id] = run;
             return id;
+        }
+        if self.runs.len() * RINGS_PER_RUN == self.rings.len() {
+            self.double_rings();
         }
         self.runs.push(run);
         self.runs.len() as RunId - 1
