@@ -47,7 +47,7 @@ fn write_grid(run: &Run, out: &mut dyn Write) -> io::Result<()> {
     let workloads = run.scenario.workloads.iter().enumerate();
     let workloads =
         workloads.map(|(position, workload)| (Entity::Workload(position), format!("workload:{}", workload.name)));
-    let replicas = (0..grid.replicas()).map(|replica| (Entity::Replica(replica), format!("replica:{replica}")));
+    let replicas = (0..run.roles.len()).map(|replica| (Entity::Replica(replica), format!("replica:{replica}")));
     let mut table = csv::Writer::from_writer(out);
     table.write_record(["entity", "metric", "start_s", "events", "errors", "latency_sum_ns", "mean_ns"])?;
     for (entity, name) in workloads.chain(replicas) {

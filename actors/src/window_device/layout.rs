@@ -26,7 +26,7 @@ const ROUND_WIDTHS: [u64; 17] = [
 pub struct Layout {
     /// From 1 to 255.
     pub workloads: usize,
-    /// Those at the start. The grid grows when an event names a later one.
+    /// Those that the run expects to have. The grid grows when an event names a later one.
     pub replicas: usize,
     /// Above zero, or `None` to suit the run's length.
     pub window: Option<Span>,
@@ -37,7 +37,7 @@ impl Layout {
     pub const AUTOMATIC_WINDOWS: u64 = 200;
     /// The most windows of a requested width.
     pub const WINDOW_LIMIT: u64 = 100_000;
-    /// The most cells of a requested width, counting the replicas at the start.
+    /// The most cells of a requested width, counting the replicas expected.
     pub const CELL_LIMIT: u64 = 20_000_000;
 
     /// The width of a run that ends at `time`. It is a multiple of the width at every earlier time.

@@ -39,10 +39,11 @@ pub fn same_name(a: &str, b: &str) -> bool {
 
 impl Node {
     pub fn parse(text: &str) -> Result<Self> {
-        let value = serde_saphyr::from_str(text).map_err(|cause| {
+        // Text pasted from a web page has no-break spaces, which YAML would take for letters.
+        let value = serde_saphyr::from_str(&text.replace('\u{a0}', " ")).map_err(|cause| {
             let problem = cause.without_snippet().to_string();
             let error = Error::new(format!("not valid YAML for a scenario: {problem}"))
-                .remedy("check the indentation, brackets and quotes; numbers must be finite, and each key given once");
+                .remedy("indent with spaces, close brackets and quotes, keep numbers finite, and give each key once");
             cause.location().into_iter().fold(error, |error, place| error.line(place.line()))
         })?;
         Ok(Self { origin: Origin::Line(1), value })

@@ -13,6 +13,7 @@ use crate::spec::{RoutingName, RoutingSpec, STARTUP, ScalarOr, Spec, TunedRoutin
 
 /// Of each role.
 pub const MOST_REPLICAS: u32 = 16_384;
+const MOST_EVENTS: usize = 10_000;
 const CACHE_WEIGHT: f64 = 2.0;
 
 pub fn routing(spec: &RoutingSpec, key: &str, stream: Stream) -> Result<Box<dyn Routing>> {
@@ -90,14 +91,20 @@ pub fn autoscaler(spec: &Spec) -> Result<Option<Autoscaler>> {
     Ok(Some(Autoscaler::new(policy, limits)))
 }
 
-pub fn events(spec: &Spec) -> Result<Vec<(SimTime, FleetEvent)>> {
-    let (cluster, prefill_replicas) = (&spec.cluster, spec.cluster.prefill_replicas.unwrap_or(0));
+/// The largest that the pools are ever asked to be, together. Only replacements for failed replicas can add to it.
+pub fn most_replicas(spec: &Spec) -> u32 {
+    let (cluster, events) = (&spec.cluster, spec.events.iter());
     let serving =
-        spec.events.iter().filter_map(|event| event.resize).chain(cluster.autoscale.map(|auto| auto.max_replicas));
-    let prefilling = spec.events.iter().filter_map(|event| event.resize_prefill);
-    let most = serving.fold(cluster.replicas, u32::max).min(MOST_REPLICAS)
-        + prefilling.fold(prefill_replicas, u32::max).min(MOST_REPLICAS);
+        events.clone().filter_map(|event| event.resize).chain(cluster.autoscale.map(|auto| auto.max_replicas));
+    let prefilling = events.filter_map(|event| event.resize_prefill);
+    let largest =
+        [serving.fold(cluster.replicas, u32::max), prefilling.fold(cluster.prefill_replicas.unwrap_or(0), u32::max)];
+    largest.into_iter().map(|replicas| replicas.min(MOST_REPLICAS)).sum()
+}
 
+pub fn events(spec: &Spec) -> Result<Vec<(SimTime, FleetEvent)>> {
+    require(spec.events.len() <= MOST_EVENTS, "events", format!("there are more than {MOST_EVENTS}"), "use fewer")?;
+    let (most, prefill_replicas) = (most_replicas(spec), spec.cluster.prefill_replicas.unwrap_or(0));
     let mut events = Vec::new();
     for (position, event) in spec.events.iter().enumerate() {
         let key = |name: &str| format!("events.{position}.{name}");

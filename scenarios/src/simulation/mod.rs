@@ -16,6 +16,7 @@ use servesim_actors::window_device::{BATCH, DeviceLink, Layout};
 use servesim_sim::{Error, Phase, SimTime, Span};
 use world::World;
 
+use crate::resolve::cluster;
 use crate::traffic::{self, Feed, Stall};
 use crate::{Host, Scenario};
 
@@ -48,7 +49,7 @@ impl<'a> Simulation<'a> {
         allowances: &[Allowance],
     ) -> Result<Self, Stall> {
         let (spec, workloads) = (&scenario.spec, scenario.workloads.len());
-        let replicas = scenario.pools().map(|pool| pool.replicas as usize).sum();
+        let replicas = cluster::most_replicas(spec) as usize;
         let (layout, labelling) = (Layout { workloads, replicas, window: spec.window }, world::labelling(&observers));
         let feeds =
             (0..workloads).map(|position| Feed::open(scenario, position, host.recordings(), reading, labelling));
