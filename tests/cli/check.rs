@@ -131,6 +131,7 @@ fn a_folder_may_hold_other_files_but_must_hold_a_scenario() {
     folder.write("deploy/list.yml", "- a\n---\n- {{ template\n");
     folder.write(".hidden/scenario.yaml", SCENARIO);
     folder.refuse(&["check", "."], &["no scenario"]);
+    folder.refuse(&["check", "-", "--update"], &["standard input"]);
 
     folder.write("deep/er/a.YML", SCENARIO);
     folder.write("deep/er/trace.csv", TRACE);

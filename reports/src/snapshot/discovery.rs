@@ -24,6 +24,9 @@ impl Found {
     pub fn under(paths: &[PathBuf]) -> Result<Self> {
         let mut found = Self::default();
         for path in paths {
+            if path == Path::new("-") {
+                return Err(Error::new("standard input has no snapshot beside it").remedy("name the scenario's file"));
+            }
             let before = found.scenarios.len();
             if path.is_dir() {
                 found.walk(path)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use servesim_scenarios::{Document, Host, Scenario, Workload, spec};
+use servesim_scenarios::{Document, Host, Scenario, Workload};
 use servesim_sim::{Fingerprint, Result, files};
 
 use crate::Summary;
@@ -47,11 +47,9 @@ impl Outcome {
 }
 
 fn written(scenario: &Scenario) -> Result<Fingerprint> {
-    let schema = spec::json_schema();
-    let keys = schema["properties"].as_object().into_iter().flat_map(Map::keys);
-    let keys = keys.filter(|key| !["variants", "search"].contains(&key.as_str()));
-    let mut settings: Map<_, _> = keys.filter_map(|key| Some((key.clone(), scenario.document.get(key)?))).collect();
-    settings.sort_keys();
+    let mut settings = scenario.document.to_json();
+    settings.as_object_mut().expect("a scenario is a mapping").retain(|key, _| key != "variants" && key != "search");
+    settings.sort_all_objects();
 
     let traces: Vec<_> = scenario.workloads.iter().flat_map(Workload::files).collect();
     let others = scenario.files().into_iter().filter(|path| !traces.contains(path));
