@@ -1,1 +1,159 @@
-//! `init`.
+//! `servesim init`, alone and from a `vllm serve` command.
+
+use std::fs::File;
+
+use serde_json::{Value, json};
+
+use crate::support::Folder;
+
+const SHORT: [&str; 2] = ["--set", "workloads.chat.requests=200"];
+
+/// The deployment that the written scenario runs, and what `init` said.
+fn imported(folder: &Folder, command: &str) -> (Value, String) {
+    let done = folder.call(&["init", "s.yaml", "--force", "--from-vllm", command]);
+    assert_eq!((done.status, done.stdout.as_str()), (Some(0), ""), "{}", done.stderr);
+    let summary = folder.json(&[&["run", "s.yaml"], &SHORT[..]].concat());
+    assert_eq!(summary["warnings"], json!([]), "{command}");
+    (summary["deployment"].clone(), done.stderr)
+}
+
+#[test]
+fn the_scenario_runs_compares_and_sizes_as_it_is() {
+    let folder = Folder::new();
+    folder.succeed(&["init", "new/s.yaml"]);
+    assert!(folder.read("new/s.yaml").contains("servesim schema"));
+    let summary = folder.json(&["run", "new/s.yaml"]);
+    assert_eq!((&summary["warnings"], &summary["slo"]["met"]), (&json!([]), &json!(true)));
+    let compared = folder.json(&[&["compare", "new/s.yaml"], &SHORT[..]].concat());
+    assert_eq!(compared["variants"].as_array().unwrap().len(), 3);
+    // A target that nothing meets keeps this short, and still has every combination resolved and run.
+    let sized =
+        folder.call(&[&["size", "new/s.yaml", "--max-replicas=1", "--set=slo.ttft_p99=1ms"], &SHORT[..]].concat());
+    assert!(sized.stdout.contains("8 fleets of 8 combinations"), "{}{}", sized.stdout, sized.stderr);
+}
+
+#[test]
+fn the_example_traffic_suits_a_small_gpu() {
+    let folder = Folder::new();
+    folder.succeed(&["init", "s.yaml", "--gpu", "RTX 4090"]);
+    let summary = folder.json(&[&["run", "s.yaml"], &SHORT[..]].concat());
+    assert_eq!((&summary["deployment"]["gpu"], &summary["warnings"]), (&json!("rtx-4090"), &json!([])));
+    folder.refuse(&["init", "t.yaml", "--gpu", "h1000"], &["h1000", "h100-sxm"]);
+    assert!(!folder.path("t.yaml").exists());
+}
+
+#[test]
+fn a_file_is_replaced_only_by_force() {
+    let folder = Folder::with_scenario("mine");
+    folder.refuse(&["init", "scenario.yaml"], &["exists", "--force"]);
+    folder.refuse(&["init", "scenario.yaml", "--force", "--from-vllm", "ls"], &["no vLLM server"]);
+    assert_eq!(folder.read("scenario.yaml"), "mine");
+    folder.succeed(&["init", "scenario.yaml", "--force"]);
+    assert!(folder.read("scenario.yaml").contains("workloads:"));
+}
+
+#[test]
+fn flags_become_settings() {
+    let command = "vllm serve meta-llama/Llama-3.1-8B-Instruct \\\n -tp 2 -dp=3 --max_model_len 2K \\\n \
+        --max-num-batched-tokens=4k --max-num-seqs 8 --max-num-seqs 16 --no-async-scheduling --disable-prefix-caching \
+        --gpu-memory-util 0.8 --scheduling-policy priority";
+    let (deployment, said) = imported(&Folder::new(), command);
+    let expected = json!({
+        "tensor_parallel_size": 2, "max_model_len": 2048, "max_num_batched_tokens": 4000, "max_num_seqs": 16,
+        "async_scheduling": false, "enable_prefix_caching": false, "gpu_memory_utilization": 0.8,
+        "scheduling_policy": "priority",
+    });
+    expected
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(key, value)| assert_eq!(deployment["engine"][key], *value, "{key}"));
+    assert_eq!((&deployment["model"], &deployment["replicas"]), (&json!("llama-3.1-8b"), &json!(3)));
+    assert_eq!(said.lines().count(), 1, "{said}");
+}
+
+#[test]
+fn what_is_not_modelled_is_listed_and_no_secret_is_copied() {
+    let folder = Folder::new();
+    let command = "HF_TOKEN=secret VLLM_USE_DEEP_GEMM=1 vllm serve qwen3-8b --port 8000 --api-key secret secret \
+        --hf-token -secret '--api-key secret' --enforce-eager -pp 2 -q bitsandbytes --max-num-sqs=secret \
+        --kv-transfer-config '{\"password\": \"secret\"}'";
+    let (_, said) = imported(&folder, command);
+    let unwrapped = folder.read("s.yaml").replace("\n#  ", "");
+    for text in [said, unwrapped] {
+        let line = |start: &str| text.lines().find(|line| line.contains(start)).unwrap().split_once(": ").unwrap().1;
+        assert_eq!(
+            line("NOT MODELLED"),
+            "--enforce-eager, -pp 2, -q bitsandbytes, --kv-transfer-config, VLLM_USE_DEEP_GEMM"
+        );
+        assert_eq!(line("no effect"), "--port, --api-key, --hf-token, HF_TOKEN");
+        assert_eq!(line("Unknown"), "--max-num-sqs (--max-num-seqs?)");
+        assert!(!text.contains("secret"), "{text}");
+    }
+}
+
+#[test]
+fn the_command_overrides_its_config_file() {
+    let folder = Folder::new();
+    folder.write("c.yaml", "model: qwen3-8b\nmax-num-seqs: 8\ntensor_parallel_size: 2\nenable-prefix-caching: false\n");
+    let (deployment, _) = imported(&folder, "vllm serve --max-num-seqs 4 --config c.yaml --max-model-len auto");
+    let engine = &deployment["engine"];
+    assert_eq!(
+        json!([deployment["model"], engine["max_num_seqs"], deployment["gpus"], engine["enable_prefix_caching"]]),
+        json!(["qwen3-8b", 4, 2, false])
+    );
+}
+
+#[test]
+fn a_command_comes_from_standard_input() {
+    let folder = Folder::new();
+    folder.write("start.sh", "\u{feff}docker run --gpus all \\\r\n vllm/vllm-openai \\\r\n --model qwen3-8b -tp 4\r\n");
+    let script = File::open(folder.path("start.sh")).unwrap();
+    assert!(folder.command(&["init", "s.yaml", "--from-vllm", "-"]).stdin(script).output().unwrap().status.success());
+    assert!(folder.read("s.yaml").contains("tensor_parallel_size: 4\n"));
+}
+
+#[test]
+fn the_command_that_size_prints_gives_the_same_deployment_back() {
+    let folder = Folder::with_scenario(
+        "{model: qwen3-8b, gpu: h100-sxm, cache: {host_size: 1536MiB}, slo: {ttft_p99: 1h},
+          engine: {tensor_parallel_size: 2, quantization: fp8, kv_cache_dtype: fp8_e4m3, dtype: float16, block_size: 32,
+            num_gpu_blocks_override: 9000, gpu_memory_utilization: 0.85, max_model_len: 9000, watermark: 0.01,
+            long_prefill_token_threshold: 512, scheduling_policy: priority, async_scheduling: false,
+            scheduler_reserve_full_isl: false, enable_chunked_prefill: true, pipeline_parallel_size: 1},
+          workloads: {main: {concurrency: 1, requests: 2, input_tokens: 10, output_tokens: 2}}}",
+    );
+    let sizing = folder.json(&["size", "scenario.yaml"]);
+    let command = sizing["deploy"][0]["command"].as_str().unwrap();
+    assert!(command.starts_with("vllm serve Qwen/Qwen3-8B "), "{command}");
+    let (deployment, said) = imported(&folder, command);
+    assert_eq!(deployment, sizing["summary"]["deployment"]);
+    assert_eq!(said.lines().count(), 1, "every flag is one of vLLM's: {said}");
+    assert!(folder.read("s.yaml").contains("host_size: 1.5GiB"));
+}
+
+#[test]
+fn a_model_outside_the_catalog_is_written_as_text_and_pointed_out() {
+    let folder = Folder::new();
+    let done = folder.call(&["init", "s.yaml", "--from-vllm", "vllm serve 'acme/x: {y} #z'"]);
+    assert!(done.stderr.contains("needs a change") && done.stderr.contains("config.json"), "{}", done.stderr);
+    folder.refuse(&["run", "s.yaml"], &["`acme/x: {y} #z`"]);
+}
+
+#[test]
+fn a_command_that_cannot_be_read_writes_nothing() {
+    let folder = Folder::new();
+    let cases = [
+        ("vllm serve --port 1", "names no model"),
+        ("vllm serve 'm", "never closed"),
+        ("vllm serve m -tp $GPUS", "shell variable"),
+        ("vllm serve m --max-model-len 1.5K", "whole number"),
+        ("vllm serve m --enable-prefix-caching false", "takes no value"),
+        ("vllm serve m --config none.yaml", "none.yaml"),
+        ("vllm serve a & vllm serve b", "several"),
+    ];
+    for (command, cause) in cases {
+        folder.refuse(&["init", "s.yaml", "--from-vllm", command], &[cause]);
+    }
+    assert!(!folder.path("s.yaml").exists());
+}

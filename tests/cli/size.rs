@@ -1,1 +1,228 @@
-//! `size`.
+//! `servesim size`, held against plain runs and against fleets whose capacity is known.
+
+use serde_json::{Value, json};
+
+use crate::support::Folder;
+
+/// Each seat serves one request in 100 ms, so a replica of one seat holds 10 a second.
+const SEATS: &str = "
+timing: {linear: {step: 100ms}}
+engine: {num_gpu_blocks_override: 1000, max_num_seqs: 1, async_scheduling: false}
+slo: {ttft_p99: 150ms}
+";
+const CHAT: &str = "
+model: llama-3.1-8b
+gpu: h100-sxm
+workloads: {main: {concurrency: 16, requests: 48, input_tokens: 4000, output_tokens: 8}}
+slo: {ttft_p99: 600ms}
+";
+
+fn seats(workload: &str) -> Folder {
+    Folder::with_scenario(&format!("{SEATS}workloads: {{main: {{{workload}}}}}"))
+}
+
+/// A trace of one-token answers, evenly spaced.
+fn traced(rows: u32, gap_ms: u32) -> Folder {
+    let folder = seats("trace: t.jsonl");
+    let row = |n| format!("{}\n", json!({"timestamp": n * gap_ms, "input_length": 20, "output_length": 1}));
+    folder.write("t.jsonl", (0..rows).map(row).collect::<String>());
+    folder
+}
+
+fn size(folder: &Folder, args: &[&str]) -> Value {
+    let done = folder.call(&[&["size", "scenario.yaml", "--json"], args].concat());
+    let sizing: Value = serde_json::from_str(&done.stdout).unwrap_or_else(|_| panic!("{}", done.stderr));
+    assert_eq!(done.status, Some(i32::from(sizing["best"].is_null())));
+    sizing
+}
+
+/// Whether a plain run with a trial's settings meets the SLO.
+fn meets(folder: &Folder, trial: &Value, more: &[&str]) -> bool {
+    let settings: Vec<_> =
+        trial["settings"].as_object().unwrap().iter().map(|(k, v)| format!("--set={k}={v}")).collect();
+    let settings: Vec<_> = settings.iter().map(String::as_str).collect();
+    folder.json(&[&["run", "scenario.yaml"], more, &settings].concat())["slo"]["met"] == true
+}
+
+fn with_outcome<'a>(sizing: &'a Value, outcome: &str) -> Vec<&'a Value> {
+    sizing["tried"].as_array().unwrap().iter().filter(|trial| trial["outcome"] == outcome).collect()
+}
+
+#[test]
+fn the_replicas_and_the_headroom_follow_from_the_capacity() {
+    let sizing = size(&traced(1000, 8), &[]);
+    assert_eq!(sizing["best"]["settings"], json!({"cluster.replicas": 13}));
+    assert_eq!((&sizing["closest"]["replicas"], &sizing["closest"]["outcome"]), (&json!(12), &json!("missed")));
+    assert_eq!(sizing["headroom"]["settings"]["workloads.main.speedup"], 1.03, "130 a second is 1.04 times 125");
+    assert_eq!((&sizing["seeds"], &sizing["timing_error"], &sizing["deploy"]), (&json!(1), &Value::Null, &json!([])));
+}
+
+#[test]
+fn no_cheaper_fleet_holds_and_threads_change_nothing() {
+    let folder = Folder::with_scenario(&format!("{CHAT}search: {{engine.tensor_parallel_size: [1, 2]}}"));
+    let sizing = size(&folder, &["--threads=1"]);
+    assert_eq!(sizing, size(&folder, &["--threads=3"]));
+    assert!(meets(&folder, &sizing["best"], &[]) && meets(&folder, &sizing["headroom"], &[]));
+    assert!(sizing["runners_up"].as_array().unwrap().iter().all(|trial| meets(&folder, trial, &[])));
+    let gpus = sizing["best"]["gpus"].as_u64().unwrap();
+    assert!(gpus > 2);
+    for (width, replicas) in [1, 2].into_iter().flat_map(|width| (1..=(gpus - 1) / width).map(move |n| (width, n))) {
+        let cheaper = json!({"settings": {"engine.tensor_parallel_size": width, "cluster.replicas": replicas}});
+        assert!(!meets(&folder, &cheaper, &[]), "{cheaper}");
+    }
+}
+
+#[test]
+fn a_count_that_holds_is_found_below_one_that_misses() {
+    // Every sixth request is long. In rotation over 6 replicas they all meet on one; over 5 or 7 they don't.
+    let folder = seats("trace: t.jsonl");
+    let row = |n: u32| json!({"timestamp": n * 1000, "input_length": 20, "output_length": if n.is_multiple_of(6) { 70 } else { 1 }});
+    folder.write("t.jsonl", (0..600).map(|n| format!("{}\n", row(n))).collect::<String>());
+    let sizing = size(&folder, &["--set=slo={ttft_p99: 2.2s}"]);
+    assert_eq!(sizing["best"]["replicas"], 5);
+    assert!(with_outcome(&sizing, "holds").len() > 1);
+    let missed = [with_outcome(&sizing, "missed"), with_outcome(&sizing, "stopped_early")].concat();
+    assert!(missed.iter().any(|trial| trial["replicas"] == 6));
+}
+
+#[test]
+fn a_run_is_stopped_only_if_it_would_miss() {
+    let folder = seats("concurrency: 12, requests: 200, input_tokens: 20, output_tokens: 3, timeout: 2s");
+    for slo in ["{ttft_p50: 500ms, max_failed_share: 0.1}", "{e2e_mean: 320ms, max_failed_share: 1}", "{queue_max: 1s}"]
+    {
+        let slo = format!("--set=slo={slo}");
+        let sizing = size(&folder, &[&slo]);
+        let stopped = with_outcome(&sizing, "stopped_early");
+        assert!(!stopped.is_empty() && meets(&folder, &sizing["best"], &[&slo]), "{slo}");
+        assert!(stopped.iter().all(|trial| !meets(&folder, trial, &[&slo])), "{slo}");
+    }
+}
+
+#[test]
+fn the_winner_holds_on_every_seed() {
+    let folder = seats("concurrency: 6, requests: 12, input_tokens: 20, output_tokens: 1");
+    let random = "--set=cluster.routing=random";
+    let (lucky, sizing) = (size(&folder, &[random, "--seeds=1"]), size(&folder, &[random]));
+    assert!(lucky["best"]["gpus"].as_u64() < sizing["best"]["gpus"].as_u64());
+    assert!(!with_outcome(&sizing, "missed_on_another_seed").is_empty());
+    assert!((1..=5).all(|seed| meets(&folder, &sizing["best"], &[random, &format!("--set=seed={seed}")])));
+}
+
+#[test]
+fn prices_decide_where_they_are_given() {
+    let folder = Folder::with_scenario(&format!("{CHAT}search: {{gpu: [h100-sxm, b200-sxm]}}"));
+    assert_eq!(size(&folder, &[])["best"]["settings"]["gpu"], "b200-sxm");
+    let best = &size(&folder, &["--set=price_per_gpu_hour={h100-sxm: 2, b200-sxm: 50}"])["best"];
+    assert_eq!(best["settings"]["gpu"], "h100-sxm");
+    assert_eq!(best["cost_per_hour"].as_f64(), best["gpus"].as_f64().map(|gpus| 2.0 * gpus));
+    folder.refuse(&["size", "scenario.yaml", "--set=price_per_gpu_hour={h100-sxm: 2}"], &["no price", "b200-sxm"]);
+}
+
+#[test]
+fn the_counts_can_be_listed_capped_or_left_to_an_autoscaler() {
+    let folder = traced(300, 8);
+    assert_eq!(size(&folder, &["--set=search={cluster.replicas: [32, 8, 16]}"])["best"]["replicas"], 16);
+    let capped = size(&folder, &["--max-replicas=11"]);
+    assert!(capped["best"].is_null() && capped["obstacles"].to_string().contains("--max-replicas"));
+    assert_eq!(size(&folder, &["--set=events=[{at: 0s, fail: 4}]"])["best"]["replicas"], 14);
+    let scaled = "--set=cluster={replicas: 20, autoscale: {queue_depth: 1, min_replicas: 14, max_replicas: 20, \
+        interval: 1s, cooldown: 0s}}";
+    let best = &size(&folder, &[scaled])["best"];
+    assert!(best["gpus"] == 20 && best["mean_gpus"].as_f64() < Some(19.0), "{best}");
+}
+
+#[test]
+fn what_cannot_run_is_skipped_and_a_mistake_is_refused() {
+    let folder = Folder::with_scenario(CHAT);
+    let search = "--set=search={engine.tensor_parallel_size: [1, 3, 8]}";
+    let sizing = size(&folder, &["--set=model=llama-3.1-70b", search]);
+    assert_eq!(sizing["best"]["settings"]["engine.tensor_parallel_size"], 8);
+    assert_eq!(sizing["skipped"].as_array().unwrap().len(), 2);
+    assert!(sizing["skipped"][0]["reason"].as_str().unwrap().contains("does not fit"));
+    let mistakes = [
+        ("search={engine.tensor_paralel_size: [1, 2]}", "tensor_parallel_size"),
+        ("search={cluster.routing: [round_robin, prefix]}", "prefix_aware"),
+        ("search={gpu: [h100-sxm, h1000]}", "h1000"),
+        ("search={model: [qwen3-8b, ./none]}", "no file"),
+        ("search={cluster.replicas: [1, 0]}", "search.cluster.replicas"),
+        ("search={seed: [1, 2]}", "search.seed"),
+        ("model=llama-3.1-70b", "does not fit"),
+        ("slo=null", "no target"),
+    ];
+    for (setting, word) in mistakes {
+        folder.refuse(&["size", "scenario.yaml", "--set", setting], &[word]);
+    }
+}
+
+#[test]
+fn an_impossible_target_is_explained() {
+    let folder = Folder::with_scenario(CHAT);
+    let obstacles = |args: &[&str]| {
+        let sizing = size(&folder, args);
+        assert!(sizing["best"].is_null() && !sizing["closest"].is_null());
+        sizing["obstacles"].to_string()
+    };
+    let causes = [
+        ("slo.ttft_p99=20ms", "Even on an idle GPU, the slowest prompts, of 4,000"),
+        ("slo={itl_p99: 1ms}", "a decode step takes"),
+        ("engine.max_model_len=2000", "max_model_len"),
+    ];
+    for (setting, cause) in causes {
+        assert!(obstacles(&["--max-replicas=96", "--set", setting]).contains(cause), "{setting}");
+    }
+    assert!(obstacles(&["--set=slo.ttft_p99=20ms", "--max-load"]).contains("prompts"));
+}
+
+#[test]
+fn a_close_answer_says_what_would_survive_slower_steps() {
+    let folder = Folder::with_scenario(CHAT);
+    let loose = size(&folder, &[]);
+    let tight = format!("--set=slo.ttft_p99={}ms", loose["best"]["checks"][0]["value"].as_f64().unwrap().ceil());
+    let (sizing, slower) = (size(&folder, &[&tight]), [tight.as_str(), "--set=timing.step_scale=1.1"]);
+    let error = &sizing["timing_error"];
+    assert_eq!((&error["slowdown"], &error["survives"]), (&json!(1.1), &json!(false)));
+    assert!(!meets(&folder, &sizing["best"], &slower) && meets(&folder, &error["best"], &slower));
+    assert_eq!(size(&folder, &["--set=slo.ttft_p99=1m"])["timing_error"]["survives"], true);
+}
+
+#[test]
+fn the_most_load_is_the_capacity_for_each_kind_of_traffic() {
+    let most = |folder: Folder, key: &str| {
+        let best = &size(&folder, &["--max-load", "--set=cluster.replicas=4"])["best"];
+        assert!(meets(&folder, best, &[]));
+        best["settings"][format!("workloads.main.{key}")].as_f64().unwrap()
+    };
+    assert!((3.95..=4.05).contains(&most(traced(1000, 100), "speedup")));
+    assert!((0.197..=0.203).contains(&most(traced(1000, 5), "speedup")));
+    assert_eq!(most(seats("concurrency: 1, requests: 20, input_tokens: 20, output_tokens: 1"), "concurrency"), 4.0);
+}
+
+#[test]
+fn a_short_overload_is_not_taken_for_a_lasting_load() {
+    // With a minute allowed, 100 requests pass at any rate at all.
+    let patient = ["--max-load", "--set=slo={ttft_p99: 1m}"];
+    let folder = seats("rate: 8, arrivals: constant, requests: 100, input_tokens: 20, output_tokens: 1");
+    let rate = size(&folder, &patient)["best"]["settings"]["workloads.main.rate"].as_f64().unwrap();
+    assert!((9.9..10.4).contains(&rate), "{rate}");
+
+    // With a seat for everyone nothing queues, and only the number in flight shows it.
+    let sizing = size(&traced(100, 100), &[&patient[..], &["--set=engine.max_num_seqs=100"]].concat());
+    assert_eq!(sizing["closest"]["outcome"], "burst");
+}
+
+#[test]
+fn the_terminal_and_the_folder_give_the_answer() {
+    let folder = Folder::with_scenario(&format!(
+        "{CHAT}engine: {{reserve_max_tokens: true}}\ncluster: {{prefill_replicas: 6}}\nprice_per_gpu_hour: 2\n\
+         search: {{engine.max_num_seqs: [64, 128]}}"
+    ));
+    let page = folder.succeed(&["size", "scenario.yaml", "--out", "out"]);
+    let sizing: Value = serde_json::from_str(&folder.read("out/size.json")).unwrap();
+    assert_eq!(sizing, size(&folder, &[]));
+    assert!(page.starts_with("7 GPUs at 14.0 an hour: llama-3.1-8b on 6 prefill replicas"), "{page}");
+    let connector = r#"--kv-transfer-config '{"kv_connector":"NixlConnector","kv_role":"kv_producer"}'"#;
+    for part in ["to spare", "Headroom", "max_num_seqs  replicas", connector, "no equivalent of `engine.reserve_max"] {
+        assert!(page.contains(part), "{part}: {page}");
+    }
+    assert!(!page.contains("--reserve-max-tokens"));
+}

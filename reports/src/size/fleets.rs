@@ -1,5 +1,7 @@
 //! The search for the cheapest fleet: one ladder of replica counts for each combination, all under one budget.
 
+use std::sync::Arc;
+
 use servesim_scenarios::Document;
 
 use super::ladder::Ladder;
@@ -16,9 +18,11 @@ const LOOK_BACK: usize = 6;
 const ROUND: usize = 4;
 
 pub struct FleetSearch {
-    document: Document,
+    document: Arc<Document>,
     entrants: Vec<Entrant>,
     slowdown: Option<f64>,
+    /// An entrant whose smallest fleet is tried before all else, and ends the search if it holds.
+    favourite: Option<usize>,
     /// The entrant and the rung of each point of the round under way.
     pending: Vec<(usize, usize)>,
 }
@@ -40,7 +44,7 @@ impl Entrant {
     }
 
     fn next(&self, budget: f64, width: usize) -> Vec<usize> {
-        if is_elastic(&self.candidate.scenario) {
+        if is_elastic(&self.candidate.scenario.spec) {
             return self.ladder.untested(0..self.candidate.replicas.len());
         }
         self.ladder.next(self.candidate.affordable(budget), width)
@@ -57,9 +61,9 @@ fn odd_part(number: usize) -> usize {
 }
 
 impl FleetSearch {
-    pub fn new(document: &Document, candidates: Vec<Candidate>) -> Self {
+    pub fn new(document: &Arc<Document>, candidates: Vec<Candidate>) -> Self {
         let entrants = candidates.into_iter().map(Entrant::new).collect();
-        Self { document: document.clone(), entrants, slowdown: None, pending: Vec::new() }
+        Self { document: Arc::clone(document), entrants, slowdown: None, favourite: None, pending: Vec::new() }
     }
 
     /// A new search that leaves out the counts which missed here, since slower steps will not rescue them.
@@ -69,7 +73,9 @@ impl FleetSearch {
             let replicas = candidate.replicas[first..].to_vec();
             (!replicas.is_empty()).then(|| Candidate { replicas, ..candidate.clone() })
         });
-        Self { slowdown: Some(slowdown), ..Self::new(&self.document, rest.collect()) }
+        let rest: Vec<_> = rest.collect();
+        let favourite = self.best().and_then(|best| rest.iter().position(|own| own.settings_at(0) == best.settings));
+        Self { slowdown: Some(slowdown), favourite, ..Self::new(&self.document, rest) }
     }
 
     /// The cheapest that holds of each combination within the budget, the best first.
@@ -96,7 +102,7 @@ impl FleetSearch {
         self.entrants.iter().flat_map(|entrant| entrant.ladder.results())
     }
 
-    fn best(&self) -> Option<&Trial> {
+    pub fn best(&self) -> Option<&Trial> {
         self.entrants.iter().filter_map(Entrant::cheapest).min_by(|a, b| a.rank(b))
     }
 
@@ -107,6 +113,11 @@ impl FleetSearch {
     }
 
     fn choose(&self) -> Vec<(usize, usize)> {
+        match self.favourite.map(|position| (position, self.entrants[position].ladder.get(0))) {
+            Some((position, None)) => return vec![(position, 0)],
+            Some((_, Some(trial))) if trial.holds() => return Vec::new(),
+            _ => {}
+        }
         let of_each = |rungs: &dyn Fn(&Entrant) -> Vec<usize>| -> Vec<(usize, usize)> {
             let own = |(position, entrant)| rungs(entrant).into_iter().map(move |rung| (position, rung));
             self.entrants.iter().enumerate().flat_map(own).collect()

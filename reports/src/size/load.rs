@@ -3,6 +3,8 @@
 //! More load is the same requests in less time. So everything else that the scenario times (the warm-up, each
 //! workload's start and duration, the events) moves with it. A closed loop gets more clients instead.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use servesim_scenarios::spec::ScalarOr;
 use servesim_scenarios::{Document, Scenario, Workload};
@@ -12,9 +14,13 @@ use super::ladder::Ladder;
 use super::testing::{Point, Search};
 use super::trial::{REPLICAS, Settings, Trial};
 
-/// The loads go from 2^-10 to 2^10 times the scenario's, in steps of about 1%.
+/// The loads go from 2^-10 to 2^10 times the scenario's.
 const DOUBLINGS: i32 = 10;
-const STEPS_PER_DOUBLING: i32 = 64;
+/// Steps to each doubling: of 1% where the load is the answer, and of 3% where it is a remark on one.
+const FINE_STEPS: i32 = 64;
+const COARSE_STEPS: i32 = 26;
+/// A closed loop gets more requests with more clients, until each has this many.
+const REQUESTS_PER_CLIENT: f64 = 20.0;
 const MOST_CLIENTS: f64 = 1e6;
 const WIDTH: usize = 2;
 
@@ -27,29 +33,28 @@ pub struct LoadSearch {
 
 impl LoadSearch {
     /// For the scenario's own deployment.
-    pub fn new(document: &Document, scenario: &Scenario, slowdown: Option<f64>) -> Self {
+    pub fn new(document: &Arc<Document>, scenario: &Scenario, slowdown: Option<f64>) -> Self {
         let fleet = Settings::from_iter([(REPLICAS.to_owned(), scenario.serve.replicas.into())]);
-        Self::around(&Point { slowdown, ..Point::new(document, fleet) }, scenario)
+        Self::around(&Point { slowdown, ..Point::new(document, fleet) }, scenario, FINE_STEPS)
     }
 
     /// For a deployment that is known to hold the scenario's traffic.
-    pub fn above(document: &Document, scenario: &Scenario, holding: &Trial) -> Self {
-        let mut search = Self::around(&holding.point(document), scenario);
+    pub fn above(document: &Arc<Document>, scenario: &Scenario, holding: &Trial) -> Self {
+        let mut search = Self::around(&holding.point(document), scenario, COARSE_STEPS);
         search.ladder.record(own_rung(&search.points), true, holding.clone());
         search
     }
 
-    fn around(base: &Point, scenario: &Scenario) -> Self {
-        let steps = -DOUBLINGS * STEPS_PER_DOUBLING..=DOUBLINGS * STEPS_PER_DOUBLING;
+    fn around(base: &Point, scenario: &Scenario, per_doubling: i32) -> Self {
+        let steps = -DOUBLINGS * per_doubling..=DOUBLINGS * per_doubling;
         let (mut points, mut landings) = (Vec::<Point>::new(), Vec::new());
         for step in steps.rev() {
-            let load_factor =
-                attainable(scenario, rounded(libm::exp2(f64::from(step) / f64::from(STEPS_PER_DOUBLING)), 3));
-            if points.last().is_none_or(|last| last.load_factor != load_factor) {
+            let load_factor = attainable(scenario, rounded(libm::exp2(f64::from(step) / f64::from(per_doubling)), 3));
+            if points.last().is_none_or(|last| last.load_factor != Some(load_factor)) {
                 let settings = base.settings.clone().into_iter().chain(scaled(scenario, load_factor)).collect();
-                points.push(Point { settings, load_factor, ..base.clone() });
+                points.push(Point { settings, load_factor: Some(load_factor), ..base.clone() });
             }
-            if step % STEPS_PER_DOUBLING == 0 {
+            if step % per_doubling == 0 {
                 landings.push(points.len() - 1);
             }
         }
@@ -86,7 +91,7 @@ impl Search for LoadSearch {
 }
 
 fn own_rung(points: &[Point]) -> usize {
-    points.partition_point(|point| point.load_factor > 1.0)
+    points.partition_point(|point| point.load_factor > Some(1.0))
 }
 
 fn rounded(value: f64, digits: usize) -> f64 {
@@ -117,9 +122,10 @@ fn scaled(scenario: &Scenario, factor: f64) -> Settings {
         match (spec.concurrency, &spec.rate) {
             (Some(concurrency), _) => {
                 set("concurrency", json!(clients(concurrency, factor) as u32));
-                // Each client keeps its share of the requests, or the run would be all start and finish.
+                // With too few requests for each client, the run would be all start and finish.
                 if let Some(requests) = spec.requests.filter(|_| spec.trace.is_none() && factor > 1.0) {
-                    set("requests", json!((requests as f64 * factor).ceil() as u64));
+                    let more = (requests as f64 * factor).min(REQUESTS_PER_CLIENT * clients(concurrency, factor));
+                    set("requests", json!(requests.max(more.ceil() as u64)));
                 }
                 times.extend(spec.duration.map(|duration| (key("duration"), duration)));
             }

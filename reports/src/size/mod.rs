@@ -13,6 +13,8 @@ mod terminal;
 mod testing;
 mod trial;
 
+use std::sync::Arc;
+
 use fleets::FleetSearch;
 use load::LoadSearch;
 use serde::Serialize;
@@ -59,6 +61,8 @@ pub struct Sizing {
     pub runners_up: Vec<Trial>,
     /// The most traffic that the cheapest deployment holds.
     pub headroom: Option<Trial>,
+    /// The next heavier load, which it does not hold.
+    pub beyond_headroom: Option<Trial>,
     /// None without a `best`, and with linear timing.
     pub timing_error: Option<TimingError>,
     /// One for each pool of `best`. Empty where the scenario names no model.
@@ -94,17 +98,22 @@ pub fn search(document: &Document, goal: Goal, seeds: u32, runners: &Runners) ->
         obstacles: Vec::new(),
         runners_up: Vec::new(),
         headroom: None,
+        beyond_headroom: None,
         timing_error: None,
         deploy: Vec::new(),
         summary: None,
         skipped: Vec::new(),
         tried: Vec::new(),
     };
+    // Every point would otherwise copy the lists of values.
+    let base = Arc::new(document.with("search", serde_json::Value::Null)?);
     match goal {
-        Goal::Cheapest { max_replicas } => sizing.find_cheapest(document, max_replicas, &tester)?,
-        Goal::MaxLoad => sizing.find_max_load(document, &tester)?,
+        Goal::Cheapest { max_replicas } => {
+            sizing.find_cheapest(&base, Space::of(document, &base, max_replicas)?, &tester)?;
+        }
+        Goal::MaxLoad => sizing.find_max_load(&base, &tester)?,
     }
-    let run = sizing.conclude(document, &tester)?;
+    let run = sizing.conclude(&base, &tester)?;
     Ok((sizing, run))
 }
 
@@ -114,8 +123,8 @@ impl Sizing {
         serde_json::to_string_pretty(self).expect("a sizing is plain data") + "\n"
     }
 
-    fn find_cheapest(&mut self, document: &Document, max_replicas: u32, tester: &Tester) -> Result<()> {
-        let Space { candidates, skipped } = Space::of(document, max_replicas)?;
+    fn find_cheapest(&mut self, document: &Arc<Document>, space: Space, tester: &Tester) -> Result<()> {
+        let Space { candidates, skipped } = space;
         candidates.iter().try_for_each(|candidate| require_slo(&candidate.scenario))?;
         let mut fleets = FleetSearch::new(document, candidates);
         tester.drive(&mut [&mut fleets])?;
@@ -132,27 +141,29 @@ impl Sizing {
 
         let scenario = Point::new(document, best.settings.clone()).resolve()?;
         let mut headroom = LoadSearch::above(document, &scenario, best);
-        let Some(slowdown) = timing_error(&scenario) else {
-            tester.drive(&mut [&mut headroom])?;
-            self.headroom = headroom.heaviest().cloned();
-            return Ok(());
-        };
-        let mut slower = fleets.with_slower_steps(slowdown);
-        tester.drive(&mut [&mut headroom, &mut slower])?;
-        self.headroom = headroom.heaviest().cloned();
-        let survivors = slower.ranking();
-        let same = survivors.iter().find(|survivor| survivor.settings == best.settings);
-        let best = same.or(survivors.first()).map(|trial| Trial::clone(trial));
-        self.timing_error = Some(TimingError { slowdown, survives: same.is_some(), best });
+        let mut slower = timing_error(&scenario).map(|slowdown| (slowdown, fleets.with_slower_steps(slowdown)));
+        match &mut slower {
+            Some((_, slower)) => tester.drive(&mut [&mut headroom, slower])?,
+            None => tester.drive(&mut [&mut headroom])?,
+        }
+        (self.headroom, self.beyond_headroom) = (headroom.heaviest().cloned(), headroom.lightest_miss().cloned());
+        self.timing_error = slower.map(|(slowdown, slower)| {
+            let held = slower.best().cloned();
+            TimingError {
+                slowdown,
+                survives: held.as_ref().is_some_and(|held| held.settings == best.settings),
+                best: held,
+            }
+        });
         Ok(())
     }
 
-    fn find_max_load(&mut self, document: &Document, tester: &Tester) -> Result<()> {
+    fn find_max_load(&mut self, document: &Arc<Document>, tester: &Tester) -> Result<()> {
         let scenario = document.resolve()?;
         require_slo(&scenario)?;
         let mut loads = LoadSearch::new(document, &scenario, None);
         let slowdown = timing_error(&scenario);
-        let mut slower = slowdown.map(|slowdown| LoadSearch::new(document, &scenario, Some(slowdown)));
+        let mut slower = slowdown.map(|_| LoadSearch::new(document, &scenario, slowdown));
         match &mut slower {
             Some(slower) => tester.drive(&mut [&mut loads, slower])?,
             None => tester.drive(&mut [&mut loads])?,
@@ -169,7 +180,12 @@ impl Sizing {
     }
 
     /// Runs the `largest` fleets to their end, since a run that was stopped says nothing of how close it came.
-    fn nearest_miss(&mut self, document: &Document, largest: Vec<&Trial>, tester: &Tester) -> Result<Option<Trial>> {
+    fn nearest_miss(
+        &mut self,
+        document: &Arc<Document>,
+        largest: Vec<&Trial>,
+        tester: &Tester,
+    ) -> Result<Option<Trial>> {
         let stopped = largest.into_iter().filter(|trial| trial.outcome == Outcome::StoppedEarly);
         let finished = tester.finish(stopped.map(|trial| trial.point(document)).collect())?;
         finished.iter().for_each(|trial| self.update(trial));
@@ -178,7 +194,7 @@ impl Sizing {
     }
 
     /// Fills in what needs whole runs of `best` and `closest`.
-    fn conclude(&mut self, document: &Document, tester: &Tester) -> Result<Option<Run>> {
+    fn conclude(&mut self, document: &Arc<Document>, tester: &Tester) -> Result<Option<Run>> {
         let unfinished =
             self.closest.iter().filter(|trial| self.best.is_none() || trial.outcome == Outcome::StoppedEarly);
         let points: Vec<_> = self.best.iter().chain(unfinished).map(|trial| trial.point(document)).collect();

@@ -7,6 +7,9 @@ use super::{Goal, Outcome, Sizing};
 use crate::summary::{BoundCheck, SlowTail, Summary, stage_key};
 use crate::text::{count, counted, duration};
 
+/// Below this many requests on a replica, on average, they seldom meet.
+const IDLE: f64 = 0.25;
+
 pub fn explain(sizing: &Sizing, scenario: &Scenario) -> Vec<String> {
     let (Some(closest), Some(summary)) = (&sizing.closest, &sizing.summary) else { return Vec::new() };
     let mut sentences = Vec::new();
@@ -22,22 +25,28 @@ pub fn explain(sizing: &Sizing, scenario: &Scenario) -> Vec<String> {
         sentences.push(format!("It meets the SLO as the scenario stands, but {}.", closest.outcome.describe()));
     }
     let at_ceiling = sizing.goal == Goal::Cheapest { max_replicas: scenario.serve.replicas };
-    if at_ceiling && alone.is_empty() && summary.kv.serve.mean_running >= 1.0 {
+    if at_ceiling && alone.is_empty() && !is_idle(summary) {
         let ceiling = counted(scenario.serve.replicas.into(), "replica");
-        sentences.push(format!("The search ends at {ceiling}, and they are busy: raise --max-replicas."));
+        sentences
+            .push(format!("The search ends at {ceiling}, which are still busy: raise --max-replicas to try more."));
     }
     alone.into_iter().chain(sentences).collect()
 }
 
+fn is_idle(summary: &Summary) -> bool {
+    summary.kv.prefill.iter().chain([&summary.kv.serve]).all(|pool| pool.mean_running + pool.mean_waiting < IDLE)
+}
+
 /// If the slowest requests would miss the bound with no wait at all, and on replicas that are mostly idle.
 fn even_alone(check: &BoundCheck, summary: &Summary) -> Option<String> {
-    let diagnosis = summary.diagnosis.as_ref()?;
-    let idle = summary.kv.prefill.iter().chain([&summary.kv.serve]).all(|pool| pool.mean_running < 1.0);
+    // The diagnosis is of all traffic together.
+    let diagnosis = summary.diagnosis.as_ref().filter(|_| check.workload.is_none() || summary.workloads.len() == 1)?;
+
     let own = |tail: &SlowTail| -> f64 {
         [Stage::FrontEnd, Stage::Prefill, Stage::Decode].iter().map(|stage| tail.stages_ms[stage_key(*stage)]).sum()
     };
     let (name, limit, prompt) = (&check.name, duration(check.limit), diagnosis.ttft.prompt_tokens.round() as u64);
-    let cause = match name.split('_').next().filter(|_| idle)? {
+    let cause = match name.split('_').next().filter(|_| is_idle(summary))? {
         "ttft" if own(&diagnosis.ttft) > check.limit.max(0.9 * diagnosis.ttft.total_ms) => format!(
             "the slowest prompts, of {} tokens on average, take {} to their first token",
             count(prompt),

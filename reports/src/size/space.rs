@@ -1,5 +1,7 @@
 //! The combinations in `search`, each with the numbers of replicas that it may have.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 use servesim_scenarios::spec::Spec;
 use servesim_scenarios::{Axis, Document, Scenario};
@@ -34,14 +36,15 @@ pub struct Candidate {
 }
 
 impl Space {
-    pub fn of(document: &Document, max_replicas: u32) -> Result<Self> {
+    /// `base` is the document without its `search`.
+    pub fn of(document: &Document, base: &Arc<Document>, max_replicas: u32) -> Result<Self> {
         let (listed, axes): (Vec<_>, Vec<_>) =
             document.search()?.into_iter().partition(|axis| axis.key.eq_ignore_ascii_case(REPLICAS));
         let listed = listed.first().map(|axis| counts(axis, max_replicas)).transpose();
         let listed = listed.map_err(|error| document.locate(error))?;
         let (mut space, mut first_error) = (Self { candidates: Vec::new(), skipped: Vec::new() }, None);
         for settings in combinations(&axes).map_err(|error| document.locate(error))? {
-            let changed = Point::new(document, settings.clone()).document()?;
+            let changed = Point::new(base, settings.clone()).document()?;
             let spec: Spec = changed.read()?;
             let replicas = listed.clone().unwrap_or_else(|| possible_counts(&spec, max_replicas));
             match changed.with(REPLICAS, replicas[replicas.len() - 1])?.resolve() {
@@ -67,7 +70,7 @@ impl Candidate {
         let scenario = &self.scenario;
         let gpus = |replicas| scenario.gpus() - scenario.serve.gpus() + replicas * scenario.serve.engine.gpus;
         let cost = |replicas| hourly_price(scenario, replicas).unwrap_or(gpus(replicas).into());
-        self.replicas.partition_point(|replicas| is_elastic(scenario) || cost(*replicas) <= budget)
+        self.replicas.partition_point(|replicas| is_elastic(&scenario.spec) || cost(*replicas) <= budget)
     }
 }
 
@@ -107,7 +110,7 @@ fn counts(axis: &Axis, max_replicas: u32) -> Result<Vec<u32>> {
 
 /// An autoscaler or a resize sets the count itself, and a replica that is to fail has to exist.
 fn possible_counts(spec: &Spec, max_replicas: u32) -> Vec<u32> {
-    if spec.cluster.autoscale.is_some() || spec.events.iter().any(|event| event.resize.is_some()) {
+    if is_elastic(spec) {
         return vec![spec.cluster.replicas];
     }
     let named = spec.events.iter().filter_map(|event| event.fail.or(event.recover)).max().unwrap_or(0);

@@ -1,9 +1,9 @@
 //! A sizing for a planner to read: the answer, how firm it is, what else would do, and how to deploy it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::trial::{REPLICAS, assignments, plain};
-use super::{Goal, Outcome, Sizing, TimingError, Trial};
+use super::{Goal, Outcome, Settings, Sizing, Skipped, TimingError, Trial};
 use crate::summary::BoundCheck;
 use crate::text::{self, counted, figure, labelled};
 
@@ -40,7 +40,7 @@ impl Sizing {
                 let most = self.tried.iter().map(|trial| trial.replicas).max().unwrap_or(0);
                 format!("No deployment of up to {} meets the SLO", counted(most.into(), "replica"))
             }
-            (Goal::MaxLoad, None) => "The deployment meets the SLO at no load".into(),
+            (Goal::MaxLoad, None) => "The deployment holds no load, however light".into(),
         }
     }
 
@@ -56,13 +56,7 @@ impl Sizing {
                 facts.extend(self.obstacles.iter().map(|sentence| ("In the way", sentence.clone())));
             }
         }
-        for skipped in self.skipped.iter().take(MOST_ROWS) {
-            let settings = assignments(&skipped.settings).collect::<Vec<_>>().join(" ");
-            facts.push(("Cannot run", format!("{settings}: {}", skipped.reason.lines().next().unwrap_or(""))));
-        }
-        if let Some(more @ 1..) = self.skipped.len().checked_sub(MOST_ROWS) {
-            facts.push(("Cannot run", format!("{more} more, which --json lists")));
-        }
+        facts.extend(cannot_run(&self.skipped).into_iter().map(|sentence| ("Cannot run", sentence)));
         facts.push(("Searched", self.effort()));
         facts
     }
@@ -76,15 +70,16 @@ impl Sizing {
             Goal::Cheapest { .. } => {
                 ("Next smaller", format!("with {} it {}", counted(miss.replicas.into(), "replica"), fate(miss)))
             }
-            Goal::MaxLoad => ("Next heavier", format!("at {} times it {}", figure(miss.load.factor), fate(miss))),
+            Goal::MaxLoad => ("Next heavier", heavier(miss)),
         }));
         let larger = |trial: &&Trial| trial.replicas > best.replicas && trial.combination() == best.combination();
         facts.extend(self.tried.iter().filter(larger).find(|trial| !trial.holds()).map(|miss| {
             ("Caution", format!("more is not always better here: with {} replicas it {}", miss.replicas, fate(miss)))
         }));
-        facts.extend(self.headroom.iter().map(|most| match most.load.factor > 1.0 {
-            true => ("Headroom", format!("it holds up to {}", load(most))),
-            false => ("Headroom", "none: it does not hold the next step of load".into()),
+        facts.extend(self.headroom.iter().map(|most| {
+            let held = if most.load.factor > 1.0 { format!("it holds {}", load(most)) } else { "none".into() };
+            let beyond = self.beyond_headroom.as_ref().map(|miss| format!("; {}", heavier(miss)));
+            ("Headroom", held + &beyond.unwrap_or_default())
         }));
         facts.extend(self.timing_error.iter().map(|error| ("Timing error", self.if_slower(error))));
         if let Some(summary) = &self.summary {
@@ -98,7 +93,7 @@ impl Sizing {
         let verdict = match (&error.best, self.goal) {
             _ if error.survives => "it still holds".into(),
             (None, Goal::Cheapest { .. }) => "it does NOT hold, and nothing else in the search does".into(),
-            (None, Goal::MaxLoad) => "it holds at NO load".into(),
+            (None, Goal::MaxLoad) => "it misses the SLO however light the load".into(),
             (Some(safe), Goal::Cheapest { .. }) => {
                 let same = self.best.as_ref().is_some_and(|best| best.combination() == safe.combination());
                 let settings = if same { String::new() } else { format!(" with {}", safe.combination()) };
@@ -123,6 +118,25 @@ impl Sizing {
         };
         format!("{scope}; {stopped} stopped early")
     }
+}
+
+/// One sentence for each reason, with the settings that all its combinations share.
+fn cannot_run(skipped: &[Skipped]) -> Vec<String> {
+    let mut reasons: BTreeMap<&str, Settings> = BTreeMap::new();
+    for Skipped { settings, reason } in skipped {
+        let shared = reasons.entry(reason.lines().next().unwrap_or("")).or_insert_with(|| settings.clone());
+        shared.retain(|key, value| settings[key] == *value);
+    }
+    let sentence = |(reason, shared): (&&str, &Settings)| {
+        let settings: Vec<_> = assignments(shared).collect();
+        format!("{}: {}", settings.join(" "), reason.trim_end_matches(':'))
+    };
+    let rest = (reasons.len() > MOST_ROWS).then(|| "and more, which --json lists".into());
+    reasons.iter().take(MOST_ROWS).map(sentence).chain(rest).collect()
+}
+
+fn heavier(miss: &Trial) -> String {
+    format!("at {} times it {}", figure(miss.load.factor), fate(miss))
 }
 
 fn is_notable(check: &BoundCheck) -> bool {

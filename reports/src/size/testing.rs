@@ -28,14 +28,14 @@ const MOST_LENGTHENED: f64 = 2e6;
 pub struct Point {
     pub base: Arc<Document>,
     pub settings: Settings,
-    /// What `settings` do to the traffic.
-    pub load_factor: f64,
+    /// What `settings` do to the traffic, in a search for load.
+    pub load_factor: Option<f64>,
     pub slowdown: Option<f64>,
 }
 
 impl Point {
-    pub fn new(document: &Document, settings: Settings) -> Self {
-        Self { base: Arc::new(document.clone()), settings, load_factor: 1.0, slowdown: None }
+    pub fn new(document: &Arc<Document>, settings: Settings) -> Self {
+        Self { base: Arc::clone(document), settings, load_factor: None, slowdown: None }
     }
 
     pub fn document(&self) -> Result<Document> {
@@ -94,7 +94,7 @@ impl<'a> Tester<'a> {
         }
     }
 
-    /// Runs points to their end, without confirming them.
+    /// Runs points that were stopped early to their end.
     pub fn finish(&self, points: Vec<Point>) -> Result<Vec<Trial>> {
         let finish = |host: &Host, point: Point| {
             let scenario = point.resolve()?;
@@ -103,7 +103,7 @@ impl<'a> Tester<'a> {
         self.runners.map(points, finish).into_iter().collect()
     }
 
-    /// What `servesim run` gives for each point.
+    /// What `servesim run` gives for each point, unless it is swamped.
     pub fn run(&self, points: Vec<Point>) -> Result<Vec<Option<Run>>> {
         self.runners
             .map(points, |host, point| unless_swamped(host.run(&point.resolve()?).map(Some)))
@@ -118,8 +118,12 @@ impl<'a> Tester<'a> {
         });
         let (points, owners): (Vec<_>, Vec<_>) = owed.unzip();
         for ((confirming, _), (owner, otherwise)) in self.attempt(points)?.into_iter().zip(owners) {
-            if trials[owner].holds() && !confirming.holds() {
-                (trials[owner].outcome, trials[owner].checks) = (otherwise, confirming.checks);
+            let trial = &mut trials[owner];
+            if trial.holds() && !confirming.holds() {
+                trial.outcome = otherwise;
+                if confirming.outcome == Outcome::Missed {
+                    trial.checks = confirming.checks;
+                }
             }
         }
         Ok(trials)
@@ -151,7 +155,7 @@ fn unless_swamped(attempt: Result<Option<Run>>) -> Result<Option<Run>> {
 fn trial(point: &Point, scenario: &Scenario, run: Option<&Run>) -> Trial {
     let Some(run) = run else { return Trial::stopped(point, scenario) };
     let mut trial = Trial::of(point, run);
-    if trial.holds() && point.load_factor > 1.0 && is_burst(run) {
+    if trial.holds() && point.load_factor.is_some() && is_burst(run) {
         trial.outcome = Outcome::Burst;
     }
     trial
@@ -163,7 +167,8 @@ fn confirmations(point: &Point, run: &Run, seeds: u32) -> Vec<Confirmation> {
         let seed = scenario.seed.wrapping_add(offset.into());
         (point.with([("seed".to_owned(), seed.into())]), Outcome::MissedOnAnotherSeed)
     });
-    let longer = lengthened(run, point.load_factor).map(|longer| (point.with(longer), Outcome::MissedWhenLonger));
+    let longer =
+        lengthened(run, point.load_factor.unwrap_or(1.0)).map(|longer| (point.with(longer), Outcome::MissedWhenLonger));
     longer.into_iter().chain(reseeded).collect()
 }
 

@@ -1,9 +1,11 @@
 //! One deployment under one load, and how it fared.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::Value;
+use servesim_scenarios::spec::Spec;
 use servesim_scenarios::{Document, Run, Scenario};
 
 use super::testing::Point;
@@ -27,7 +29,7 @@ pub struct Trial {
     pub cost_per_hour: Option<f64>,
     pub load: Load,
     pub outcome: Outcome,
-    /// Of the run on the scenario's own seed, or of the confirming run that missed. Empty if it was stopped early.
+    /// Of the run on the scenario's seed, or of a confirming run that missed at its end. Empty if stopped early.
     pub checks: Vec<BoundCheck>,
     /// As in `llama-3.1-8b on 8 replicas of 1 × h100-sxm, routed by round_robin`.
     pub description: String,
@@ -104,8 +106,8 @@ impl Trial {
         keys(self).partial_cmp(&keys(other)).expect("costs and strains are numbers")
     }
 
-    pub(super) fn point(&self, document: &Document) -> Point {
-        Point { load_factor: self.load.factor, ..Point::new(document, self.settings.clone()) }
+    pub(super) fn point(&self, document: &Arc<Document>) -> Point {
+        Point { load_factor: Some(self.load.factor), ..Point::new(document, self.settings.clone()) }
     }
 
     pub(super) fn stopped(point: &Point, scenario: &Scenario) -> Self {
@@ -115,7 +117,7 @@ impl Trial {
             replicas: scenario.serve.replicas,
             mean_gpus: scenario.gpus().into(),
             cost_per_hour: hourly_price(scenario, scenario.serve.replicas),
-            load: Load { factor: point.load_factor, requests_per_s: None },
+            load: Load { factor: point.load_factor.unwrap_or(1.0), requests_per_s: None },
             outcome: Outcome::StoppedEarly,
             checks: Vec::new(),
             description: Deployment::of(scenario).describe(),
@@ -125,7 +127,7 @@ impl Trial {
     pub(super) fn of(point: &Point, run: &Run) -> Self {
         let Summary { traffic, cost, .. } = Summary::of(run);
         let mut trial = Self::stopped(point, &run.scenario);
-        if is_elastic(&run.scenario) {
+        if is_elastic(&run.scenario.spec) {
             (trial.mean_gpus, trial.cost_per_hour) = (cost.mean_gpus, cost.per_hour);
         }
         trial.load.requests_per_s = Some(traffic.throughput.requests_per_s);
@@ -160,7 +162,6 @@ pub(super) fn hourly_price(scenario: &Scenario, replicas: u32) -> Option<f64> {
 }
 
 /// Whether the fleet changes size, so that only a run can say what it costs.
-pub(super) fn is_elastic(scenario: &Scenario) -> bool {
-    let spec = &scenario.spec;
+pub(super) fn is_elastic(spec: &Spec) -> bool {
     spec.cluster.autoscale.is_some() || spec.events.iter().any(|event| event.resize.or(event.resize_prefill).is_some())
 }

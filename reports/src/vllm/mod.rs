@@ -1,5 +1,12 @@
-//! `vllm serve` command lines, as vLLM 0.33 reads them.
+//! `vllm serve` command lines in both directions, as vLLM 0.33 reads them, and the scenario that `init` makes of one.
 
+mod flags;
+mod import;
 mod launch;
+mod names;
+mod shell;
+mod starter;
 
+pub use import::Import;
 pub use launch::{Launch, quoted};
+pub use starter::Starter;
