@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use servesim_reports::folder;
 use servesim_reports::size::{self, Goal};
+use servesim_reports::{folder, html};
 use servesim_scenarios::Scenario;
 use servesim_sim::{Result, files};
 
@@ -43,12 +43,20 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let goal = if args.max_load { Goal::MaxLoad } else { Goal::Cheapest { max_replicas: args.max_replicas } };
     let runners = args.machine.start()?;
     args.out.as_deref().map(files::create_folder).transpose()?;
-    let (sizing, _run) = {
+    let (sizing, run) = {
         let _progress = progress::show(&runners, Counting::Runs);
         size::search(&document, goal, args.seeds, &runners)?
     };
     if let Some(out) = &args.out {
-        folder::write(out, &[("size.json", &|file| file.write_all(sizing.to_json().as_bytes()))])?;
+        let (json, page) = (sizing.to_json(), html::size(&sizing, run.as_ref()));
+        folder::write(
+            out,
+            &[
+                ("size.json", &|file| file.write_all(json.as_bytes())),
+                ("report.html", &|file| file.write_all(page.as_bytes())),
+            ],
+        )?;
+        output::note(format_args!("Wrote the report to {}", out.join("report.html").display()));
     }
     output::show(args.json, &sizing, size::render)?;
     Ok(if sizing.best.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -127,7 +127,7 @@ fn the_counts_can_be_listed_capped_or_left_to_an_autoscaler() {
     assert_eq!(size(&folder, &["--set=events=[{at: 0s, fail: 4}]"])["best"]["replicas"], 14);
     let scaled = "--set=cluster={replicas: 20, autoscale: {queue_depth: 1, min_replicas: 14, max_replicas: 20, \
         interval: 1s, cooldown: 0s}}";
-    let best = &size(&folder, &[scaled])["best"];
+    let best = &size(&folder, &[scaled, "--set=slo.ttft_p99=300ms"])["best"];
     assert!(best["gpus"] == 20 && best["mean_gpus"].as_f64() < Some(19.0), "{best}");
 }
 
@@ -225,4 +225,5 @@ fn the_terminal_and_the_folder_give_the_answer() {
         assert!(page.contains(part), "{part}: {page}");
     }
     assert!(!page.contains("--reserve-max-tokens"));
+    assert!(folder.read("out/report.html").contains("7 GPUs"));
 }

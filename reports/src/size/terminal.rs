@@ -36,10 +36,7 @@ impl Sizing {
                 let bound = if self.closest.is_some() { "Up to" } else { "At least" };
                 format!("{bound} {}: {}", load(best), best.description)
             }
-            (Goal::Cheapest { .. }, None) => {
-                let most = self.tried.iter().map(|trial| trial.replicas).max().unwrap_or(0);
-                format!("No deployment of up to {} meets the SLO", counted(most.into(), "replica"))
-            }
+            (Goal::Cheapest { .. }, None) => format!("No deployment of up to {} meets the SLO", self.most_replicas()),
             (Goal::MaxLoad, None) => "The deployment holds no load, however light".into(),
         }
     }
@@ -105,6 +102,10 @@ impl Sizing {
         format!("if real steps are {:.0}% slower, {verdict}", (error.slowdown - 1.0) * 100.0)
     }
 
+    fn most_replicas(&self) -> String {
+        counted(self.tried.iter().map(|trial| trial.replicas).max().unwrap_or(0).into(), "replica")
+    }
+
     fn effort(&self) -> String {
         let tried = self.tried.len() as u64;
         let stopped = self.tried.iter().filter(|trial| trial.outcome == Outcome::StoppedEarly).count();
@@ -113,7 +114,10 @@ impl Sizing {
             Goal::Cheapest { max_replicas } => {
                 let combinations = self.tried.iter().map(Trial::combination).collect::<BTreeSet<_>>().len() as u64;
                 let (fleets, combinations) = (counted(tried, "fleet"), counted(combinations, "combination"));
-                format!("{fleets} of {combinations}, with a ceiling of {}", counted(max_replicas.into(), "replica"))
+                format!(
+                    "{fleets} of {combinations}, with at most {} (--max-replicas is {max_replicas})",
+                    self.most_replicas()
+                )
             }
         };
         format!("{scope}; {stopped} stopped early")
