@@ -50,13 +50,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let lineup = Lineup::new(documents, &args.vary)?;
     let runners = args.machine.start()?;
     args.out.as_deref().map(files::create_folder).transpose()?;
-    let (comparison, _runs) = {
+    let (comparison, runs) = {
         let _progress = progress::show(&runners, Counting::Runs);
         Comparison::run(&runners, lineup, args.seeds, if args.out.is_some() { Keep::Runs } else { Keep::Summaries })?
     };
     if let Some(out) = &args.out {
-        comparison.write(out)?;
-        output::note(format_args!("Wrote the comparison to {}", out.display()));
+        comparison.write(out, &runs)?;
+        output::note(format_args!("Wrote the report to {}", out.join("report.html").display()));
     }
     output::print(&match if args.json { Format::Json } else { args.format } {
         Format::Table => comparison.to_terminal(),

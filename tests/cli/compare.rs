@@ -207,6 +207,7 @@ fn every_format_shows_the_same_comparison_at_any_thread_count() {
     let call = |options: &[&str]| folder.succeed(&[&["compare", "scenario.yaml", "--seeds", "4"], options].concat());
     insta::assert_snapshot!("table", call(&["--out", "out", "--threads", "1"]));
     insta::assert_snapshot!("markdown", folder.read("out/comparison.md"));
+    assert!(folder.read("out/report.html").contains("it alone meets the SLO"));
     for (format, file) in [("json", "json"), ("csv", "csv"), ("markdown", "md")] {
         assert_eq!(call(&["--format", format, "--threads", "3"]), folder.read(&format!("out/comparison.{file}")));
     }
@@ -235,6 +236,7 @@ fn many_variants_and_long_names_fit_a_terminal() {
 fn names_stay_text() {
     let folder = folder(&[STEADY, r#"variants: {"=1+1,|<b>*x*`\e[2J\n": {cluster: {replicas: 2}}}"#]);
     assert!(!folder.succeed(&["compare", "scenario.yaml", "--out", "out"]).contains('\x1b'));
+    assert!(!folder.read("out/report.html").contains("<b>*x*"));
     assert!(folder.read("out/comparison.csv").contains("\n\"'=1+1,|"));
     assert!(folder.read("out/comparison.md").contains(r#"| =1+1,\|\<b\>\*x\*\`\\u{1b}\[2J\\n |"#));
 }

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
+use servesim_scenarios::Run;
 use servesim_sim::Result;
 
 use super::{Comparison, Figure, Variant};
-use crate::{folder, text};
+use crate::{folder, html, text};
 
 /// Keys of a change and of its interval, as in the JSON.
 const CHANGE_COLUMNS: [&str; 4] = ["difference", "scale", "low", "high"];
@@ -70,11 +71,12 @@ impl Comparison {
         page
     }
 
-    /// The files of `compare --out`.
-    pub fn write(&self, folder: &Path) -> Result<()> {
+    /// The files of `compare --out`. `runs` are those that [`Comparison::run`] kept.
+    pub fn write(&self, folder: &Path, runs: &[Run]) -> Result<()> {
         folder::write(
             folder,
             &[
+                ("report.html", &|out| out.write_all(html::compare(self, runs).as_bytes())),
                 ("comparison.json", &|out| out.write_all(self.to_json().as_bytes())),
                 ("comparison.csv", &|out| out.write_all(self.to_csv().as_bytes())),
                 ("comparison.md", &|out| out.write_all(self.to_markdown().as_bytes())),

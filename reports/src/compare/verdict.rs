@@ -204,7 +204,7 @@ fn may_be_chance(variant: &Variant, other: &Variant) -> bool {
 }
 
 fn shortfall(variant: &Variant, other: &Variant) -> String {
-    let [own, others] = [variant, other].map(|variant| unserved(variant));
+    let [own, others] = [variant, other].map(unserved);
     let against = match own.0 == others.0 {
         true => "and delivers fewer tokens than".to_owned(),
         false => format!("against {} for", percent(others.1)),
