@@ -202,6 +202,7 @@ fn a_cell_that_fails_while_it_runs_lets_shards_finish_and_is_tried_again() {
 fn a_sweep_that_cannot_work_is_refused_before_anything_is_written() {
     let folder = Folder::with_scenario(&SCENARIO.replace("max_num_seqs", "max_num_seq"));
     folder.refuse(&SWEEP, &["scenario.yaml:7", "did you mean `max_num_seqs`"]);
+    folder.refuse(&sweep_with(&["--set=search={cluster.replicas: [0, 0]}"]), &["out of range"]);
     folder.refuse(&sweep_with(&["--set=search=null"]), &["nothing to sweep"]);
     let axes: serde_json::Map<_, _> = (0..70).map(|axis| (format!("key{axis}"), json!([1, 2]))).collect();
     folder.refuse(&sweep_with(&[&format!("--set=search={}", json!(axes))]), &["limit of 100,000"]);

@@ -28,6 +28,11 @@ impl Survey {
     /// Refuses a sweep of which no cell can run, as with a misspelled key, and then leaves the folder as it was.
     pub fn new(document: &Document, folder: &Path, shard: Shard, runners: &Runners) -> Result<Self> {
         let grid = Arc::new(Grid::of(document)?);
+        // Every cell has every key of `search`, so one is enough to find a misspelling.
+        if let Some(typo) = grid.document(0)?.resolve().err().filter(|error| error.problem().starts_with("unknown key"))
+        {
+            return Err(blame_axis(&typo, &grid, document));
+        }
         let shared = Arc::clone(&grid);
         let resolved = runners.map(0..grid.cells, move |host, position| {
             let scenario = shared.document(position)?.resolve()?;
@@ -142,7 +147,7 @@ fn failure(error: &Error) -> Outcome {
 fn blame_axis(error: &Error, grid: &Grid, document: &Document) -> Error {
     match grid.axes.iter().find(|axis| error.blamed_key().is_some_and(|key| axis.key.starts_with(key))) {
         Some(axis) => {
-            document.locate(Error::new(format!("no cell can run\n{error}")).key(format!("search.{}", axis.key)))
+            document.locate(Error::new(format!("the sweep cannot start\n{error}")).key(format!("search.{}", axis.key)))
         }
         None => error.clone(),
     }
