@@ -11,6 +11,8 @@ use super::Traffic;
 use crate::text::{count, percent};
 
 const SLOWEST_SHARE: f64 = 0.01;
+/// The hit ratio above which the traffic evidently repeats itself.
+const SHARING: f64 = 0.02;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Diagnosis {
@@ -88,13 +90,25 @@ impl Diagnosis {
         let [ttft, e2e] = [&run.slowest_to_first_token, &run.slowest_to_finish]
             .map(|slowest| SlowTail::of(slowest.tail(SLOWEST_SHARE)));
         let missed = traffic.slo.checks.iter().find(|check| !check.met).and_then(|check| check.name.split('_').next());
-        let (stage, sentence) = match missed {
+        let (stage, mut sentence) = match missed {
             Some("itl" | "tpot") => between_tokens(&e2e, traffic, &run.scenario),
             Some("e2e") => in_tail(&e2e, "to finish", &run.scenario),
             _ => in_tail(&ttft, "to their first token", &run.scenario),
         };
+        // Where prompts do share content, prefill is often work that a cache could have saved.
+        if matches!(stage, Stage::Prefill | Stage::Budget) && traffic.hit_ratio > SHARING && traffic.hit_ratio < 0.9 {
+            sentence.pop();
+            sentence += &more_hits(traffic, &run.scenario);
+        }
         Some(Self { bottleneck: stage_key(stage).into(), sentence, ttft, e2e })
     }
+}
+
+fn more_hits(traffic: &Traffic, scenario: &Scenario) -> String {
+    let pool = scenario.prefill.as_ref().unwrap_or(&scenario.serve);
+    let blind = !["prefix_aware", "session_affinity"].contains(&scenario.routing_name(pool).as_str());
+    let setting = if blind && pool.replicas > 1 { "`prefix_aware` routing" } else { "a larger `cache.host_size`" };
+    format!("; {setting} may also save prefill, as {} of prompt tokens hit the cache.", percent(traffic.hit_ratio))
 }
 
 fn in_tail(tail: &SlowTail, until: &str, scenario: &Scenario) -> (Stage, String) {
@@ -147,7 +161,7 @@ fn advice(stage: Stage, tail: &SlowTail, scenario: &Scenario) -> String {
             format!(": raise `engine.max_num_seqs` from {seats}, or add `cluster.replicas`")
         }
         Stage::Budget => format!(
-            ", behind other requests' prefills: add {more_prefill}, or route by load or by cache with `cluster.routing`"
+            ", behind other requests' prefills: add {more_prefill}, or spread the load better with `cluster.routing`"
         ),
         Stage::Blocks | Stage::Preemption => ", because the KV pool is full: add `cluster.replicas`, raise \
             `engine.tensor_parallel_size`, or set `engine.kv_cache_dtype` to fp8"
