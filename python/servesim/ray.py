@@ -54,6 +54,7 @@ def _run_pending(scenario: Scenario, settings: Settings | None, flags: Sequence[
         _Job(Path(parcel["result"]), parcel["scenario"], program | {k: contents[v] for k, v in parcel["files"].items()})
         for parcel in parcels
     ]
+    print(f"Cells to run on the cluster: {len(jobs)}", file=sys.stderr)
     if lost := _dispatch(jobs):
         raise ServesimError(
             f"{len(lost)} of {len(jobs)} cells could not run on the cluster. The first: {lost[0]}\n"
@@ -86,7 +87,9 @@ def _dispatch(jobs: Sequence[_Job]) -> list[str]:
     running: dict[ray.ObjectRef[bytes], _Job] = {}
     lost = []
     try:
-        for _ in jobs:
+        for count in range(len(jobs)):
+            if sys.stderr.isatty():
+                print(f"{count} of {len(jobs)} cells", end="\r", file=sys.stderr)
             room = QUEUED + int(ray.cluster_resources().get("CPU", 0)) - len(running)
             for job in islice(waiting, max(room, 0)):
                 running[task.remote(job.scenario, job.files, job.result.name)] = job
