@@ -4,7 +4,7 @@ use super::page;
 use crate::text;
 
 /// What fits along the narrowest chart.
-const CHARACTERS_ACROSS: usize = 44;
+pub const CHARACTERS_ACROSS: usize = 38;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Unit {

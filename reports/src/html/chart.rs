@@ -4,14 +4,14 @@
 
 use askama::Template;
 
-use super::axis::Axis;
+use super::axis::{self, Axis};
 use super::page;
 use crate::text;
 
 /// The most lines that the styles can tell apart.
 pub const MOST_LINES: usize = 8;
 /// The side of the square in which lines are drawn.
-const RESOLUTION: f64 = 1000.0;
+pub const RESOLUTION: f64 = 1000.0;
 
 #[derive(Template)]
 #[template(path = "chart.html", whitespace = "minimize")]
@@ -46,9 +46,11 @@ pub struct Dot {
 /// A level that should not be passed: everywhere, or up to one value of x.
 #[derive(Clone)]
 pub struct Limit {
-    label: String,
+    pub label: String,
     pub y: f64,
     pub until: Option<f64>,
+    /// A rising line has passed it, which leaves room for the label at the lower right instead of the upper left.
+    pub is_passed: bool,
 }
 
 /// What to mark along a time axis, in milliseconds.
@@ -74,9 +76,17 @@ impl Legend {
     }
 }
 
+impl Dot {
+    /// The left of a frontier is empty, so that is where labels go if they can. Further right they must.
+    fn has_room_on_left(&self, x: &Axis) -> bool {
+        let needed = (self.label.chars().count() + 1) as f64 / axis::CHARACTERS_ACROSS as f64;
+        x.place(self.x) > needed.min(0.4)
+    }
+}
+
 impl Limit {
     pub fn on(name: &str, millis: f64, until: Option<f64>) -> Self {
-        Self { label: format!("{name} ≤ {}", text::duration(millis)), y: millis, until }
+        Self { label: format!("{name} ≤ {}", text::duration(millis)), y: millis, until, is_passed: false }
     }
 }
 
@@ -102,6 +112,10 @@ impl Chart {
             moments: Moments::default(),
         }
     }
+
+    pub fn is_blank(&self) -> bool {
+        self.dots.is_empty() && self.paths.iter().all(String::is_empty)
+    }
 }
 
 /// Each piece starts with a stroke of no length, so that a point between two gaps shows as a dot.
@@ -122,7 +136,7 @@ fn path(points: &[(f64, Option<f64>)], x: &Axis, y: &Axis) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::super::axis::Unit;
+    use super::axis::Unit;
     use super::*;
 
     #[test]

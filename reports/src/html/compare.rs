@@ -12,8 +12,9 @@ use crate::compare::{Comparison, Figure, Variant};
 pub fn compare(comparison: &Comparison, runs: &[Run]) -> String {
     let (verdict, baseline) = (&comparison.verdict, &comparison.variants[0]);
     let winner = comparison.variants.iter().position(|variant| Some(&variant.name) == verdict.winner.as_ref());
-    let remarks = comparison.remarks().into_iter().filter(|(label, _)| *label != "Verdict");
-    let (notes, warnings): (Vec<_>, Vec<_>) = remarks.partition(|(label, _)| ["Note", "Timing"].contains(label));
+    let remarks = comparison.remarks();
+    let labelled =
+        |wanted: fn(&str) -> bool| remarks.iter().filter(move |(label, _)| wanted(label)).map(|(_, text)| text.clone());
 
     let mut sections = vec![figures(comparison, winner)];
     let shown = shown(runs.len(), winner);
@@ -22,13 +23,15 @@ pub fn compare(comparison: &Comparison, runs: &[Run]) -> String {
     let deployments = shown.iter().map(|position| &comparison.variants[*position]);
     let deployments = deployments
         .map(|own| ("Deployment", format!("`{}`: {}", page::name(&own.name), own.summary.deployment.describe())));
-    let facts = page::abridged(notes, |more| ("Note", format!("And {more} more."))).into_iter().chain(deployments);
+    let notes = page::abridged(comparison.notes.clone(), |more| format!("And {more} more."));
+    let facts = deployments.chain(notes.into_iter().skip(1).map(|note| ("Note", note)));
     sections.push(Section::new("Details", "", vec![Block::Facts(facts.collect())]));
     Page {
         command: "compare",
         subject: format!("{}; the baseline is {}", comparison.title(), baseline.summary.deployment.describe()),
         verdict: banner(comparison, winner.map(|winner| &comparison.variants[winner])),
-        warnings: warnings.into_iter().map(|(_, warning)| warning).collect(),
+        warnings: labelled(|label| !["Verdict", "Note", "Timing"].contains(&label)).collect(),
+        timing: labelled(|label| label == "Timing").collect(),
         tiles: winner.map(|winner| tiles(&comparison.variants[winner])).unwrap_or_default(),
         sections,
         footer: format!("The baseline's fingerprint is {}.", baseline.summary.fingerprint),
@@ -39,7 +42,7 @@ pub fn compare(comparison: &Comparison, runs: &[Run]) -> String {
 fn banner(comparison: &Comparison, winner: Option<&Variant>) -> Banner {
     let all_miss = comparison.variants.iter().all(|own| own.slo_met_seeds.is_some_and(|met| met < comparison.seeds));
     let (tone, headline) = match winner {
-        Some(winner) => (Tone::Good, format!("{} comes out best", page::name(&winner.name))),
+        Some(winner) => (Tone::Good, format!("“{}” comes out best", page::shortened(&winner.name, 60))),
         None if all_miss => (Tone::Bad, "No variant meets the SLO".into()),
         None => (Tone::Plain, "No variant comes out best".into()),
     };
@@ -58,8 +61,8 @@ fn tiles(winner: &Variant) -> Vec<Tile> {
         let own = winner.figures.get(&figure)?;
         let detail = match own.change.map(|change| figure.show_change(&change)) {
             None => String::new(),
-            Some(change) if change.is_empty() => "as the baseline".into(),
-            Some(change) => format!("{change} on baseline"),
+            Some(change) if change.is_empty() => "no change".into(),
+            Some(change) => format!("change: {change}"),
         };
         Some(Tile { label: figure.label(), value: figure.show(own.value), detail })
     };
@@ -70,7 +73,7 @@ fn figures(comparison: &Comparison, winner: Option<usize>) -> Section {
     let table = |figures: Vec<Figure>| {
         let row = |(position, variant): (usize, &Variant)| {
             let roles = [
-                (position == 0, "baseline"),
+                (position == 0 && variant.label != "baseline", "baseline"),
                 (Some(position) == winner, "best"),
                 (!variant.unlike_baseline.is_empty(), "not ranked"),
             ];

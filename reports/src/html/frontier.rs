@@ -7,6 +7,7 @@ use servesim_actors::trace_event::Metric;
 use super::axis::{Axis, Unit};
 use super::chart::{Chart, Dot, Legend, Limit, Series};
 use super::page::{self, Block, Section};
+use super::run;
 use crate::Summary;
 use crate::summary::Verdict;
 use crate::text;
@@ -15,7 +16,7 @@ pub const METRICS: [Metric; 2] = [Metric::Ttft, Metric::Itl];
 /// Of the dots that are alike and fall in one square of a grid this fine, one is drawn.
 const GRID: f64 = 40.0;
 /// The share of the plot's width and height that a label keeps for itself.
-const LABEL_ROOM: (f64, f64) = (0.25, 0.09);
+const LABEL_ROOM: (f64, f64) = (0.25, 0.06);
 
 /// A latency that gets a chart.
 pub struct Measure {
@@ -37,6 +38,7 @@ pub struct Point {
 pub enum Standing {
     MeetsSlo,
     HasNoSlo,
+    /// Or meets it with a growing backlog, and so would miss it in a longer run.
     MissesSlo,
     /// Its latencies are flattered by the requests that it left out, or are of other traffic.
     Apart,
@@ -47,9 +49,9 @@ impl Standing {
     pub fn of(summary: &Summary, least_unserved: f64) -> Self {
         match (summary.traffic.slo.declared, summary.traffic.slo.met) {
             _ if summary.traffic.requests.completed == 0 => Self::Apart,
-            (true, true) => Self::MeetsSlo,
+            (true, true) if !run::is_overloaded(summary) => Self::MeetsSlo,
             _ if unserved(summary) > least_unserved => Self::Apart,
-            (true, false) => Self::MissesSlo,
+            (true, _) => Self::MissesSlo,
             (false, _) => Self::HasNoSlo,
         }
     }
@@ -59,7 +61,7 @@ impl Standing {
         [
             ("fit", "meets the SLO"),
             ("fit", "has no SLO"),
-            ("misses", "misses the SLO"),
+            ("misses", "misses the SLO, or falls behind"),
             ("apart", "serves less, or other traffic: kept off the frontier"),
         ][self as usize]
     }

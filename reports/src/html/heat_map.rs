@@ -11,7 +11,7 @@ use servesim_actors::window_device::Entity;
 use servesim_scenarios::{Pool, Run};
 
 use super::axis::{Axis, Unit};
-use super::chart::Moments;
+use super::chart::{Moments, RESOLUTION};
 use super::history;
 use super::page::{Block, Section};
 use crate::timeline;
@@ -32,7 +32,6 @@ pub struct HeatMap {
     scale: Axis,
     moments: Moments,
     rows: usize,
-    columns: usize,
     /// How far down each label is, in percent, and the row's first replica.
     labels: Vec<(f64, usize)>,
     /// For each shade, a stroke through its cells.
@@ -42,7 +41,8 @@ pub struct HeatMap {
 /// None for a fleet of one replica, of which the timelines say it all.
 pub fn section(run: &Run) -> Option<Section> {
     let maps = (run.roles.len() > 1).then(|| run.scenario.pools().flat_map(|pool| of_pool(run, pool)))?;
-    let introduction = "Replicas run from top to bottom. Rows that look alike share the load evenly; white is idle.";
+    let introduction =
+        "Replicas run from top to bottom. Rows that look alike share the load evenly; white is idle or down.";
     Some(Section::new("By replica", introduction, vec![Block::HeatMaps(maps.collect())]))
 }
 
@@ -90,29 +90,31 @@ impl HeatMap {
 
         let mut caption = Vec::new();
         if run.scenario.prefill.is_some() {
-            caption.push(if role == Role::Prefill { "prefill replicas" } else { "decode replicas" }.to_owned());
+            caption.push(if role == Role::Prefill { "prefill" } else { "decode" }.to_owned());
         }
         if per_row > 1 {
-            caption.push(format!("the highest of every {per_row}"));
+            caption.push(format!("highest of each {per_row}"));
         }
-        let rows = cells.len();
+        let (rows, x) = (cells.len(), Axis::time(history::end(run)));
+        let edges = columns.iter().map(|windows| windows.start).chain([run.windows.grid.windows()]);
+        let edges: Vec<_> =
+            edges.map(|window| (x.place(run.readings[window].at.millis()) * RESOLUTION) as u32).collect();
         let label = |row: usize| ((row as f64 + 0.5) / rows as f64 * 100.0, replicas[row * per_row]);
         Some(Self {
             title: title.into(),
             caption: caption.join(", "),
-            x: Axis::time(history::end(run)),
+            x,
             moments: history::moments(run),
             labels: (0..rows).step_by(rows.div_ceil(MOST_ROW_LABELS)).map(label).collect(),
-            paths: strokes(&cells, &scale),
+            paths: strokes(&cells, &edges, &scale),
             scale,
             rows,
-            columns: columns.len(),
         })
     }
 }
 
-/// Neighbours of one shade share a stroke.
-fn strokes(cells: &[Vec<Option<f64>>], scale: &Axis) -> [String; SHADES.len()] {
+/// Neighbours of one shade share a stroke. `edges` are the columns' left sides, and the last one's right.
+fn strokes(cells: &[Vec<Option<f64>>], edges: &[u32], scale: &Axis) -> [String; SHADES.len()] {
     let shade =
         |value: &Option<f64>| Some(((scale.place((*value)?) * SHADES.len() as f64) as usize).min(SHADES.len() - 1));
     let mut paths = [const { String::new() }; SHADES.len()];
@@ -120,7 +122,7 @@ fn strokes(cells: &[Vec<Option<f64>>], scale: &Axis) -> [String; SHADES.len()] {
         let mut column = 0;
         for alike in cells.chunk_by(|a, b| shade(a) == shade(b)) {
             if let Some(shade) = shade(&alike[0]) {
-                paths[shade] += &format!("M{column} {row}h{}", alike.len());
+                paths[shade] += &format!("M{} {row}H{}", edges[column], edges[column + alike.len()]);
             }
             column += alike.len();
         }
@@ -135,7 +137,7 @@ mod tests {
     #[test]
     fn each_cell_is_drawn_once_in_its_shade() {
         let cells = [vec![Some(0.2), Some(0.4), None, Some(10.0)], vec![Some(5.5), Some(9.5), Some(9.9), None]];
-        let paths = strokes(&cells, &Axis::from_zero(Unit::Number, [10.0]));
-        assert_eq!(paths, ["M0 0h2", "", "", "", "", "M0 1h1", "", "", "", "M3 0h1M1 1h2"]);
+        let paths = strokes(&cells, &[0, 10, 20, 30, 35], &Axis::from_zero(Unit::Number, [10.0]));
+        assert_eq!(paths, ["M0 0H20", "", "", "", "", "M0 1H10", "", "", "", "M30 0H35M10 1H30"]);
     }
 }

@@ -1,6 +1,6 @@
 //! A run along its clock. Neighbouring windows are merged until they fit a chart; the files beside the page keep all.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use servesim_actors::trace_event::Metric;
 use servesim_actors::window_device::Entity;
@@ -13,7 +13,9 @@ use super::page::{self, Block, Section};
 use crate::text;
 use crate::timeline::{self, Window};
 
-const MOST_POINTS: usize = 200;
+const POINTS: RangeInclusive<u64> = 20..=200;
+/// With fewer, a timeline shows little but the chance of single arrivals.
+const REQUESTS_PER_POINT: u64 = 5;
 /// As shares of the run: the room that an event's label needs, and the least distance between two marks.
 const LABEL_ROOM: f64 = 0.2;
 const MARK_ROOM: f64 = 0.01;
@@ -27,7 +29,8 @@ pub struct History<'a> {
 
 impl<'a> History<'a> {
     pub fn of(run: &'a Run) -> Self {
-        let stretches = timeline::stretches(run, MOST_POINTS).into_iter();
+        let points = (run.last_reading().flow.arrived / REQUESTS_PER_POINT).clamp(*POINTS.start(), *POINTS.end());
+        let stretches = timeline::stretches(run, points as usize).into_iter();
         Self { run, stretches: stretches.map(|windows| (windows.clone(), Window::over(run, windows))).collect() }
     }
 
@@ -120,7 +123,7 @@ pub fn overlaid(runs: &[&Run]) -> Vec<Chart> {
         ("Cache hits", "of prompt tokens", Unit::Share, |window| window.hit_ratio),
     ];
     let histories: Vec<_> = runs.iter().map(|run| History::of(run)).collect();
-    let resized = runs.iter().any(|run| run.roles.len() != runs[0].roles.len() || !events(run).is_empty());
+    let resized = runs.iter().any(|run| run.scenario.spec.cluster.autoscale.is_some() || !events(run).is_empty());
     let replicas: (_, _, _, Gauge) = ("Replicas", "that are up", Unit::Number, |window| Some(window.replicas_up));
     let longest = histories.iter().max_by_key(|history| history.run.last_reading().at).expect("there is a run");
     let chart = |(title, caption, unit, gauge)| {

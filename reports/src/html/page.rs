@@ -22,6 +22,8 @@ pub struct Page {
     pub verdict: Banner,
     pub warnings: Vec<String>,
     pub tiles: Vec<Tile>,
+    /// Where the step times come from, on which every figure rests.
+    pub timing: Vec<String>,
     pub sections: Vec<Section>,
     pub footer: String,
 }
@@ -102,6 +104,7 @@ struct Prose {
 impl Page {
     pub fn finish(mut self) -> String {
         self.warnings = abridged(self.warnings, |more| format!("And {more} more, which `--json` lists."));
+        self.timing = abridged(self.timing, |more| format!("And {more} more."));
         self.verdict.checks = abridged(self.verdict.checks, |more| format!("and {more} more").into());
         self.render().expect("writing to a string cannot fail")
     }

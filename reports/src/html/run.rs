@@ -23,6 +23,7 @@ pub fn run(run: &Run, summary: &Summary) -> String {
         verdict: banner(summary),
         warnings: warnings(summary).collect(),
         tiles: tiles(summary),
+        timing: vec![summary.timing.note.clone()],
         sections: sections(run, summary),
         footer: format!("Fingerprint {}.", summary.fingerprint),
     }
@@ -33,6 +34,8 @@ fn banner(summary: &Summary) -> Banner {
     let (requests, slo) = (&summary.traffic.requests, &summary.traffic.slo);
     let (tone, headline) = match (slo.declared, slo.met) {
         _ if requests.completed == 0 => (Tone::Bad, "No request completed".into()),
+        (true, true) if is_overloaded(summary) => (Tone::Bad, "The SLO is met, but the fleet is falling behind".into()),
+        (false, true) if is_overloaded(summary) => (Tone::Bad, "The fleet is falling behind".into()),
         (true, true) => (Tone::Good, "The SLO is met".into()),
         (true, false) => (Tone::Bad, "The SLO is missed".into()),
         (false, true) => {
@@ -52,25 +55,28 @@ pub fn checks(traffic: &Traffic) -> Vec<Cell> {
     checks.into_iter().map(|check| Cell::toned(&check.describe(), Tone::of(check.met))).collect()
 }
 
-pub fn warnings(summary: &Summary) -> impl Iterator<Item = String> {
-    summary.sensitivity.note.iter().chain(summary.warnings.iter().map(|warning| &warning.message)).cloned()
+/// Each one's code and message.
+pub fn coded_warnings(summary: &Summary) -> impl Iterator<Item = (&str, &String)> {
+    let saturation = summary.sensitivity.note.iter().map(|note| ("near_saturation", note));
+    summary.warnings.iter().map(|warning| (warning.code.as_str(), &warning.message)).chain(saturation)
 }
 
-/// The kinds of its warnings, a word each.
-pub fn cautions(summary: &Summary) -> Vec<&str> {
-    let saturation = summary.sensitivity.near_saturation.then_some("near_saturation");
-    let mut codes: Vec<_> = summary.warnings.iter().map(|warning| warning.code.as_str()).chain(saturation).collect();
-    codes.dedup();
-    codes
+pub fn warnings(summary: &Summary) -> impl Iterator<Item = String> {
+    coded_warnings(summary).map(|(_, message)| message.clone())
+}
+
+/// Then the SLO holds only because the run is short.
+pub fn is_overloaded(summary: &Summary) -> bool {
+    summary.warnings.iter().any(|warning| warning.code == "overloaded")
 }
 
 fn measured(traffic: &Traffic, metric: Metric, millis: f64) -> String {
     if traffic.latency(metric).count > 0 { duration(millis) } else { page::NOTHING.into() }
 }
 
-/// A mean that is whole reads as a count.
-pub fn gpus(mean: f64) -> String {
-    if (mean - mean.round()).abs() < 1e-6 { count(mean.round() as u64) } else { figure(mean) }
+/// A mean of GPUs, or a cost. One that is whole needs no decimals.
+pub fn amount(value: f64) -> String {
+    if value >= 1.0 && (value - value.round()).abs() < 1e-6 { count(value.round() as u64) } else { figure(value) }
 }
 
 pub fn p99(traffic: &Traffic, metric: Metric) -> String {
@@ -103,16 +109,12 @@ pub fn tiles(summary: &Summary) -> Vec<Tile> {
             figure(rates.output_tokens_per_s),
             format!("{} requests/s", figure(rates.requests_per_s)),
         ),
-        tile(
-            "Cache hits",
-            percent(traffic.hit_ratio),
-            format!("KV use peaks at {}", percent(summary.kv.serve.peak_use)),
-        ),
+        tile("Cache hits", percent(traffic.hit_ratio), format!("peak KV use {}", percent(summary.kv.serve.peak_use))),
         match cost.per_hour.zip(cost.per_million_tokens) {
             Some((hourly, by_token)) => {
                 tile("Cost an hour", figure(hourly), format!("{} per M tokens", figure(by_token)))
             }
-            None => tile("GPUs on average", gpus(cost.mean_gpus), format!("{} GPU-hours", figure(cost.gpu_hours))),
+            None => tile("GPUs on average", amount(cost.mean_gpus), format!("{} GPU-hours", figure(cost.gpu_hours))),
         },
     ]
 }
@@ -197,7 +199,7 @@ fn workloads(run: &Run, summary: &Summary, history: &History) -> Vec<Section> {
 }
 
 fn details(run: &Run, summary: &Summary) -> Section {
-    let shown_above = ["SLO", "Slowest 1%", "Bottleneck", "Sensitivity"];
+    let shown_above = ["SLO", "Slowest 1%", "Bottleneck", "Timing", "Sensitivity"];
     let names = run.scenario.workloads.iter().map(|workload| page::name(&workload.name)).collect();
     let mut facts = vec![("Workloads", page::abridged(names, |more| format!("and {more} more")).join(", "))];
     facts.extend(terminal::facts(summary).into_iter().filter(|(label, _)| !shown_above.contains(label)));

@@ -9,15 +9,19 @@ use super::page::{self, Banner, Block, Cell, Page, Section, Table, Tone};
 use super::run;
 use crate::size::{Goal, Sizing, Trial};
 use crate::summary::BoundCheck;
-use crate::text::{counted, figure};
+use crate::text::{self, counted, figure};
 
 const MOST_ROWS: usize = 60;
-/// The most bounds that get a chart each.
+/// The most bounds that get a chart each. The tightest are chosen.
 const MOST_BOUNDS: usize = 3;
 
 /// `run` is that of the best deployment or, if none holds, of the closest.
 pub fn size(sizing: &Sizing, run: Option<&Run>) -> String {
-    let (mut sentences, mut warnings, mut facts) = (Vec::new(), Vec::new(), Vec::new());
+    // The answer makes the headline, and the deployment that follows its colon a sentence.
+    let verdict = text::printable(&sizing.headline());
+    let mut parts = verdict.splitn(2, ": ").map(String::from);
+    let headline = parts.next().unwrap_or_default();
+    let (mut sentences, mut warnings, mut facts) = (Vec::from_iter(parts), Vec::new(), Vec::new());
     let is_fragile = sizing.timing_error.as_ref().is_some_and(|error| !error.survives);
     for (label, fact) in sizing.facts() {
         match label {
@@ -32,7 +36,7 @@ pub fn size(sizing: &Sizing, run: Option<&Run>) -> String {
     }
     warnings.extend(sizing.summary.iter().flat_map(run::warnings));
 
-    let mut sections = vec![Section::new("How firm the answer is", "", vec![Block::Facts(facts)])];
+    let mut sections = vec![Section::new("The evidence", "", vec![Block::Facts(facts)])];
     sections.extend(deploy(sizing));
     sections.extend(search(sizing));
     if let Some((run, summary)) = run.zip(sizing.summary.as_ref()) {
@@ -47,14 +51,10 @@ pub fn size(sizing: &Sizing, run: Option<&Run>) -> String {
             Goal::Cheapest { .. } => "The cheapest deployment that meets the SLO".into(),
             Goal::MaxLoad => "The most traffic that the deployment holds within the SLO".into(),
         },
-        verdict: Banner {
-            tone: Tone::of(sizing.best.is_some()),
-            headline: crate::text::printable(&sizing.headline()),
-            checks: checks.collect(),
-            sentences,
-        },
+        verdict: Banner { tone: Tone::of(sizing.best.is_some()), headline, checks: checks.collect(), sentences },
         warnings,
         tiles: sizing.summary.as_ref().map(run::tiles).unwrap_or_default(),
+        timing: sizing.summary.iter().map(|summary| summary.timing.note.clone()).collect(),
         sections,
         footer: sizing.summary.iter().map(|summary| format!("Fingerprint {}.", summary.fingerprint)).collect(),
     }
@@ -72,7 +72,9 @@ fn deploy(sizing: &Sizing) -> Option<Section> {
 fn search(sizing: &Sizing) -> Vec<Section> {
     let checks = sizing.best.iter().chain(&sizing.closest).take(1).flat_map(|trial| &trial.checks);
     let mut bounds: Vec<_> = checks.filter(|check| check.name != BoundCheck::FAILED_SHARE).collect();
-    bounds.sort_by(|a, b| (b.value / b.limit).total_cmp(&(a.value / a.limit)));
+    if bounds.len() > MOST_BOUNDS {
+        bounds.sort_by(|a, b| (b.value / b.limit).total_cmp(&(a.value / a.limit)));
+    }
     bounds.truncate(MOST_BOUNDS);
 
     let mut sections = Vec::from_iter(match sizing.goal {
@@ -135,8 +137,10 @@ fn against_load(sizing: &Sizing, bounds: &[&BoundCheck]) -> Option<Section> {
     let chart = |bound: &&BoundCheck| {
         let points = finished.iter().map(|trial| (trial.load.factor, value(trial, bound)));
         let line = [Series { name: String::new(), points: points.collect() }];
-        let mut chart = measure(bound).chart("against times the traffic", &x, Series::values(&line), &line);
-        chart.dots.extend(finished.iter().filter_map(|trial| {
+        let mut chart =
+            measure(bound).chart("against the load, where 1 is the scenario's", &x, Series::values(&line), &line);
+        // The lighter loads are drawn last, so that the near misses don't hide the answer.
+        chart.dots.extend(finished.iter().rev().filter_map(|trial| {
             let tooltip = format!("{} times: {}", figure(trial.load.factor), trial.outcome.describe());
             let class = standing(trial).look().0;
             Some(Dot { x: trial.load.factor, y: value(trial, bound)?, class, label: String::new(), tooltip })
@@ -153,23 +157,22 @@ fn table(sizing: &Sizing, trials: &[&Trial]) -> Vec<Block> {
     let optional = |value: Option<f64>| value.map_or(page::NOTHING.into(), figure);
     let is_load = sizing.goal == Goal::MaxLoad;
     let row = |trial: &&Trial| {
-        let (what, figures) = match is_load {
-            true => (figure(trial.load.factor), vec![optional(trial.load.requests_per_s)]),
-            false => {
-                let figures =
-                    vec![trial.replicas.to_string(), run::gpus(trial.mean_gpus), optional(trial.cost_per_hour)];
-                (Some(trial.combination()).filter(|text| !text.is_empty()).unwrap_or("the scenario's".into()), figures)
-            }
-        };
         let outcome = Cell::toned(trial.outcome.describe(), Tone::of(trial.holds()));
         let tightest = trial.tightest().map_or(page::NOTHING.into(), BoundCheck::describe);
-        [what.into(), outcome, tightest.into()].into_iter().chain(figures.into_iter().map(Cell::from)).collect()
+        let (amount, rest) = match is_load {
+            true => (figure(trial.load.factor), vec![optional(trial.load.requests_per_s)]),
+            false => (
+                trial.replicas.to_string(),
+                vec![trial.combination(), run::amount(trial.mean_gpus), optional(trial.cost_per_hour)],
+            ),
+        };
+        [amount.into(), outcome, tightest.into()].into_iter().chain(rest.into_iter().map(Cell::from)).collect()
     };
-    let header: &[_] = match is_load {
-        true => &["Times the traffic", "Outcome", "Tightest bound", "requests/s"],
-        false => &["Settings", "Outcome", "Tightest bound", "replicas", "GPUs", "cost an hour"],
+    let (header, words): (&[_], _) = match is_load {
+        true => (&["Times the traffic", "Outcome", "Tightest bound", "requests/s"], 3),
+        false => (&["Replicas", "Outcome", "Tightest bound", "Settings", "GPUs", "cost an hour"], 4),
     };
-    let mut blocks = vec![Block::Table(Table::new(header, 3, trials.iter().take(MOST_ROWS).map(row)))];
+    let mut blocks = vec![Block::Table(Table::new(header, words, trials.iter().take(MOST_ROWS).map(row)))];
     if trials.len() > MOST_ROWS {
         blocks.push(Block::Note(format!("These are the first {MOST_ROWS} of {}; `size.json` has all.", trials.len())));
     }

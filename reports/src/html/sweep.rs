@@ -1,6 +1,6 @@
 //! The page of a sweep. It ranks the cells and shows the best; results.csv has them all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use servesim_actors::trace_event::Metric;
 
@@ -50,7 +50,8 @@ pub fn sweep(sweep: &Sweep) -> String {
         warnings: warnings(sweep, best),
         tiles: best.map(|best| run::tiles(best.summary)).unwrap_or_default(),
         sections,
-        footer: ranked.first().map(|first| first.summary.timing.note.clone()).unwrap_or_default(),
+        timing: ranked.iter().take(1).map(|first| first.summary.timing.note.clone()).collect(),
+        footer: String::new(),
     }
     .finish()
 }
@@ -99,7 +100,7 @@ impl Entry<'_> {
     }
 
     fn cost_text(&self) -> String {
-        self.cost.map_or(page::NOTHING.into(), figure)
+        self.cost.map_or(page::NOTHING.into(), run::amount)
     }
 }
 
@@ -139,33 +140,38 @@ fn banner(sweep: &Sweep, ranked: &[Entry], best: Option<&Entry>, expense: Expens
     let (tone, headline, sentence) = match best {
         Some(best) => {
             let met = ranked.iter().filter(|entry| entry.standing == Standing::MeetsSlo).count();
-            let sentence = format!("By {}, the cheapest of them at {} is {named}", expense.name, best.cost_text());
-            (Tone::Good, format!("The SLO is met in {} of {cells}", count(met as u64)), sentence)
+            let sentence =
+                format!("The figures here are those of the cheapest ({}: {}), {named}", expense.name, best.cost_text());
+            (Tone::Good, format!("The SLO holds in {} of {cells}", count(met as u64)), sentence)
         }
         None if first.summary.traffic.requests.completed == 0 => {
             (Tone::Bad, "No request completed".into(), String::new())
         }
-        None if first.summary.traffic.slo.declared => (Tone::Bad, format!("The SLO is missed in all {cells}"), fastest),
+        None if first.summary.traffic.slo.declared => (Tone::Bad, format!("The SLO holds in none of {cells}"), fastest),
         None => (Tone::Plain, format!("{cells}, with no SLO to meet"), fastest),
     };
     Banner { tone, headline, checks: run::checks(&first.summary.traffic), sentences: vec![sentence] }
 }
 
-/// Each error once, the best cell's own warnings, and how many cells have a warning of each kind.
+/// The best cell's own warnings, each error once, and one example of each kind of warning among the other cells.
 fn warnings(sweep: &Sweep, best: Option<&Entry>) -> Vec<String> {
-    let mut affected: BTreeMap<String, Vec<usize>> = BTreeMap::new();
-    for cell in &sweep.cells {
-        let error = cell.error().map(|error| format!("Failed: {error}"));
-        let codes = cell.summary().into_iter().flat_map(run::cautions).map(|code| format!("Warned `{code}`"));
-        error.into_iter().chain(codes).for_each(|what| affected.entry(what).or_default().push(cell.number));
+    let mut kinds: BTreeMap<(bool, &str), (&str, Vec<usize>)> = BTreeMap::new();
+    for cell in sweep.cells.iter().filter(|cell| best.is_none_or(|best| best.cell.number != cell.number)) {
+        let error = cell.error().map(|error| ((false, error), error));
+        let warnings = cell.summary().into_iter().flat_map(run::coded_warnings);
+        for (kind, message) in error.into_iter().chain(warnings.map(|(code, message)| ((true, code), message.as_str())))
+        {
+            kinds.entry(kind).or_insert((message, Vec::new())).1.push(cell.number);
+        }
     }
-    let own = best
-        .into_iter()
-        .flat_map(|best| run::warnings(best.summary).map(|text| format!("Cell {}: {text}", best.cell.number)));
-    let others = affected.into_iter().map(|(what, numbers)| {
-        let cells = if numbers.len() == 1 { "cell" } else { "cells" };
-        let numbers = page::abridged(numbers.iter().map(usize::to_string).collect(), |more| format!("and {more} more"));
-        format!("{what} ({cells} {}).", numbers.join(", "))
+    let own = best.into_iter().flat_map(|best| {
+        run::warnings(best.summary).map(|text| format!("Cell {}, the cheapest: {text}", best.cell.number))
+    });
+    let others = kinds.into_iter().map(|((ran, _), (message, mut numbers))| {
+        numbers.dedup();
+        let others = page::abridged(numbers[1..].iter().map(usize::to_string).collect(), |more| format!("{more} more"));
+        let likewise = if others.is_empty() { String::new() } else { format!(" (and likewise {})", others.join(", ")) };
+        format!("Cell {}{likewise}{}: {}", numbers[0], if ran { "" } else { " failed" }, message.replace('\n', " "))
     });
     own.chain(others).collect()
 }
@@ -173,7 +179,7 @@ fn warnings(sweep: &Sweep, best: Option<&Entry>) -> Vec<String> {
 /// Against the setting with the most values, a line for each combination of the others, if there are few enough.
 fn curves(sweep: &Sweep, best: &Summary) -> Option<Section> {
     let along = sweep.axes.iter().rev().max_by_key(|axis| axis.values.len()).filter(|axis| axis.values.len() > 1)?;
-    let mut lines: Vec<(String, Vec<(f64, Option<&Summary>)>)> = Vec::new();
+    let mut lines: Vec<(String, Vec<_>)> = Vec::new();
     for cell in &sweep.cells {
         let others = cell.settings.keys().zip(cell.values()).filter(|(key, _)| **key != along.key);
         let name = others.map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(", ");
@@ -211,9 +217,10 @@ fn curves(sweep: &Sweep, best: &Summary) -> Option<Section> {
 /// What each value can achieve, whatever the other settings.
 fn by_setting(sweep: &Sweep, ranked: &[Entry], expense: Expense) -> Option<Section> {
     let axes = sweep.axes.iter().filter(|axis| axis.values.len() > 1);
+    // With a single setting, this would repeat the table of cells.
     axes.clone().nth(1)?;
-    let values = axes
-        .flat_map(|axis| axis.values.iter().take(MOST_ROWS / sweep.axes.len()).map(move |value| (&axis.key, value)));
+    let most = MOST_ROWS / axes.clone().count();
+    let values = axes.flat_map(|axis| axis.values.iter().take(most).map(move |value| (&axis.key, value)));
     let rows = values.filter_map(|(key, value)| {
         let entries: Vec<_> = ranked.iter().filter(|entry| entry.cell.settings[key] == *value).collect();
         let (best, met) =
@@ -230,7 +237,10 @@ fn by_setting(sweep: &Sweep, ranked: &[Entry], expense: Expense) -> Option<Secti
         )
     });
     let header = ["Setting", "Value", "meet the SLO", "best cell", expense.name, "TTFT p99", "ITL p99"];
-    let introduction = "The best cell that has each value, ranked as below.";
+    let mut introduction = "The best cell that has each value, ranked as below.".to_owned();
+    if sweep.axes.iter().any(|axis| axis.values.len() > most) {
+        introduction += &format!(" Only the first {most} values of a setting are listed.");
+    }
     Some(Section::new("By setting", introduction, vec![Block::Table(Table::new(&header, 2, rows))]))
 }
 
@@ -238,7 +248,8 @@ fn cells(sweep: &Sweep, ranked: &[Entry], expense: Expense) -> Section {
     let row = |entry: &Entry| {
         let traffic = &entry.summary.traffic;
         let settings = [entry.cell.number.to_string()].into_iter().chain(entry.cell.values()).map(Cell::from);
-        let slo = Cell { detail: run::cautions(entry.summary).join(" "), ..run::slo_cell(&traffic.slo) };
+        let codes: BTreeSet<_> = run::coded_warnings(entry.summary).map(|(code, _)| code).collect();
+        let slo = Cell { detail: Vec::from_iter(codes).join(" "), ..run::slo_cell(&traffic.slo) };
         let figures = [
             entry.cost_text(),
             run::p99(traffic, Metric::Ttft),

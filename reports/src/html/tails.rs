@@ -43,7 +43,7 @@ pub fn metrics(usual: &[Metric], slo: Option<&Slo>) -> Vec<Metric> {
 /// One curve for each distribution. None if they are all empty.
 pub fn chart(metric: Metric, latencies: &[Latency], slo: Option<&Slo>) -> Option<Chart> {
     let samples = latencies.iter().map(Latency::count).max().filter(|samples| *samples > 0)?;
-    let limits: Vec<_> = bounds(slo, metric).map(limit).collect();
+    let limits: Vec<_> = bounds(slo, metric).map(|bound| limit(bound, latencies)).collect();
     let rarest = limits.iter().filter_map(|limit| limit.until).fold(libm::log10(samples as f64), f64::max);
     let nines = (rarest.ceil() as u32).clamp(2, MOST_NINES);
     let series: Vec<_> =
@@ -59,12 +59,14 @@ fn bounds(slo: Option<&Slo>, metric: Metric) -> impl Iterator<Item = &Bound> {
     slo.into_iter().flat_map(|slo| &slo.bounds).filter(move |bound| bound.metric == metric)
 }
 
-fn limit(bound: &Bound) -> Limit {
+fn limit(bound: &Bound, latencies: &[Latency]) -> Limit {
     let until = match bound.statistic {
         Statistic::Percentile(percent) => Some(libm::log10(100.0 / (100.0 - percent))),
         Statistic::Mean | Statistic::Max => None,
     };
-    Limit::on(&bound.name(), bound.limit.millis(), until.filter(|nines| *nines <= f64::from(MOST_NINES) + 1e-6))
+    let until = until.filter(|nines| *nines <= f64::from(MOST_NINES) + 1e-6);
+    let is_passed = latencies.iter().all(|latency| latency.quantile(0.99) > bound.limit);
+    Limit { is_passed, ..Limit::on(&bound.name(), bound.limit.millis(), until) }
 }
 
 /// The quantiles of [`Latency::quantile`], in one pass over the bins.
