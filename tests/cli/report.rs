@@ -168,6 +168,7 @@ const MEASURE: &str = r#"<script>
 const box = element => element.getBoundingClientRect();
 const collide = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom - 3 && b.top < a.bottom - 3;
 const within = (a, b) => a.left >= b.left && a.right <= b.right && a.top >= b.top && a.bottom <= b.bottom;
+const sticksOut = text => box(text).width > 0 && !within(box(text), box(text.closest('.plot')));
 const measure = frame => {
   const page = frame.contentDocument, all = (selector, root = page) => [...root.querySelectorAll(selector)];
   const width = page.documentElement.clientWidth, plots = all('.plot:not(.scale) > svg');
@@ -177,14 +178,17 @@ const measure = frame => {
     plots: plots.length,
     small: plots.filter(plot => box(plot).width < 200 || box(plot).height < 120).length,
     blank: plots.filter(plot => !all('path, circle', plot).some(mark => box(mark).width > 5)).length,
-    clipped: all('.plot text').filter(text => box(text).width > 0 && !within(box(text), box(text.closest('.plot')))).length,
+    clipped: all('.plot text').filter(sticksOut).length,
     collisions: plots.flatMap(plot => ticks(plot).filter((a, i, rest) => rest.slice(0, i).some(b => collide(a, b)))).length,
     injected: all('img, b, script').length,
     verdict_bottom: box(page.querySelector('h1')).bottom,
     shows_name: page.body.innerText.includes('<b>R&D</b>'),
   };
 };
-onload = () => document.body.innerHTML = `<output>${JSON.stringify([...document.querySelectorAll('iframe')].map(measure))}</output>`;
+onload = () => {
+  const layouts = [...document.querySelectorAll('iframe')].map(measure);
+  document.body.innerHTML = `<output>${JSON.stringify(layouts)}</output>`;
+};
 </script>"#;
 
 #[test]
