@@ -27,7 +27,7 @@ const INTERRUPTED: u8 = 130;
     name = "servesim",
     version,
     after_help = "Start with `servesim init first.yaml`, then `servesim run first.yaml`.\n\n\
-        Exit status: 0 done; 1 a snapshot differs or is missing, or no deployment meets the target; 2 bad input."
+        Exit status: 0 done; 1 a snapshot differs or is missing, or no deployment meets the target; 2 bad input, or a sweep cell that failed."
 )]
 enum Command {
     /// Write a commented scenario that runs as it is

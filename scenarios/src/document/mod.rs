@@ -68,23 +68,32 @@ impl Document {
 
     /// Applies `dotted.key=value`, where the value is YAML. `null` takes a setting away.
     pub fn set(&mut self, setting: &str) -> Result<()> {
-        let malformed = |problem: &str| Error::new(format!("the setting `{setting}` {problem}"));
-        let (key, text) = setting
-            .split_once('=')
-            .filter(|(key, text)| !key.trim().is_empty() && !text.trim().is_empty())
-            .ok_or_else(|| malformed("needs a key and a value").remedy("write it as in cluster.replicas=8"))?;
-        let mut value = Node::parse(text).map_err(|error| malformed(&format!("is {}", error.problem())))?;
-        let origin = Origin::Setting(setting.into());
-        value.set_origin(&origin);
-        *self.root.make(shallow(key.trim())?, &origin) = value;
-        Ok(())
+        let parts = setting.split_once('=').filter(|(key, text)| !key.trim().is_empty() && !text.trim().is_empty());
+        let Some((key, text)) = parts else {
+            let error = Error::new(format!("the setting `{setting}` needs a key and a value"));
+            return Err(error.remedy("write it as in cluster.replicas=8"));
+        };
+        self.assign(key.trim(), text)
     }
 
     /// A copy with one setting changed.
     pub fn with(&self, key: &str, value: impl Into<serde_json::Value>) -> Result<Self> {
         let mut changed = self.clone();
-        changed.set(&format!("{key}={}", value.into()))?;
+        changed.assign(key, &value.into().to_string())?;
         Ok(changed)
+    }
+
+    fn assign(&mut self, key: &str, yaml: &str) -> Result<()> {
+        let setting = format!("{key}={yaml}");
+        let malformed = |error: Error| {
+            Error::new(format!("the setting `{setting}` is {}", error.problem()))
+                .remedy("check its brackets and quotes")
+        };
+        let mut value = Node::parse(yaml).map_err(malformed)?;
+        let origin = Origin::Setting(setting.into());
+        value.set_origin(&origin);
+        *self.root.make(shallow(key)?, &origin) = value;
+        Ok(())
     }
 
     /// What is written at a dotted key.
