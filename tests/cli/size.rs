@@ -1,6 +1,7 @@
 //! `servesim size`, held against plain runs and against fleets whose capacity is known.
 
 use serde_json::{Value, json};
+use servesim_sim::Span;
 
 use crate::support::Folder;
 
@@ -76,7 +77,8 @@ fn no_cheaper_fleet_holds_and_threads_change_nothing() {
 fn a_count_that_holds_is_found_below_one_that_misses() {
     // Every sixth request is long. In rotation over 6 replicas they all meet on one; over 5 or 7 they don't.
     let folder = seats("trace: t.jsonl");
-    let row = |n: u32| json!({"timestamp": n * 1000, "input_length": 20, "output_length": if n.is_multiple_of(6) { 70 } else { 1 }});
+    let answer = |n: u32| if n.is_multiple_of(6) { 70 } else { 1 };
+    let row = |n: u32| json!({"timestamp": n * 1000, "input_length": 20, "output_length": answer(n)});
     folder.write("t.jsonl", (0..600).map(|n| format!("{}\n", row(n))).collect::<String>());
     let sizing = size(&folder, &["--set=slo={ttft_p99: 2.2s}"]);
     assert_eq!(sizing["best"]["replicas"], 5);
@@ -195,6 +197,19 @@ fn the_most_load_is_the_capacity_for_each_kind_of_traffic() {
     assert!((3.95..=4.05).contains(&most(traced(1000, 100), "speedup")));
     assert!((0.197..=0.203).contains(&most(traced(1000, 5), "speedup")));
     assert_eq!(most(seats("concurrency: 1, requests: 20, input_tokens: 20, output_tokens: 1"), "concurrency"), 4.0);
+}
+
+#[test]
+fn more_load_does_not_shorten_an_outage() {
+    let outage = ["--max-load", "--set=cluster.replicas=3", "--set=events=[{at: 4s, fail: 0}, {at: 7s, recover: 0}]"];
+    let settings = &size(&traced(400, 100), &outage)["best"]["settings"];
+    assert_eq!(settings["workloads.main.speedup"].as_f64().map(f64::round), Some(2.0), "two replicas are left");
+    let at = |event| settings[format!("events.{event}.at")].as_str().unwrap().parse::<Span>().unwrap();
+    assert!(at(0) < Span::SECOND * 3 && at(1) == at(0) + Span::SECOND * 3);
+
+    let steady = seats("concurrency: 1, duration: 10s, input_tokens: 20, output_tokens: 1");
+    let settings = &size(&steady, &outage)["best"]["settings"];
+    assert_eq!(*settings, json!({"cluster.replicas": 3, "workloads.main.concurrency": 2}));
 }
 
 #[test]

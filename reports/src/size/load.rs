@@ -1,7 +1,7 @@
 //! The search for the most traffic that one deployment holds.
 //!
-//! More load is the same requests in less time. So everything else that the scenario times (the warm-up, each
-//! workload's start and duration, the events) moves with it. A closed loop gets more clients instead.
+//! More load is a higher rate, a trace played faster, or more clients in a closed loop. Where the same requests then
+//! take less time, what else the scenario times moves with them.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use servesim_scenarios::{Document, Scenario, Workload};
 use servesim_sim::Span;
 
 use super::ladder::Ladder;
-use super::testing::{Point, Search};
+use super::testing::{Point, Search, is_steady};
 use super::trial::{REPLICAS, Settings, Trial};
 
 /// The loads go from 2^-10 to 2^10 times the scenario's.
@@ -21,7 +21,9 @@ const FINE_STEPS: i32 = 64;
 const COARSE_STEPS: i32 = 26;
 /// A closed loop gets more requests with more clients, until each has this many.
 const REQUESTS_PER_CLIENT: f64 = 20.0;
+const FEWEST_REQUESTS: f64 = 100.0;
 const MOST_CLIENTS: f64 = 1e6;
+/// Loads tried in one round.
 const WIDTH: usize = 2;
 
 pub struct LoadSearch {
@@ -46,10 +48,12 @@ impl LoadSearch {
     }
 
     fn around(base: &Point, scenario: &Scenario, per_doubling: i32) -> Self {
-        let steps = -DOUBLINGS * per_doubling..=DOUBLINGS * per_doubling;
+        let factor = |step| rounded(libm::exp2(f64::from(step) / f64::from(per_doubling)), 3);
+        let steps =
+            (-DOUBLINGS * per_doubling..=DOUBLINGS * per_doubling).filter(|step| factor(*step) >= lightest(scenario));
         let (mut points, mut landings) = (Vec::<Point>::new(), Vec::new());
         for step in steps.rev() {
-            let load_factor = attainable(scenario, rounded(libm::exp2(f64::from(step) / f64::from(per_doubling)), 3));
+            let load_factor = attainable(scenario, factor(step));
             if points.last().is_none_or(|last| last.load_factor != Some(load_factor)) {
                 let settings = base.settings.clone().into_iter().chain(scaled(scenario, load_factor)).collect();
                 points.push(Point { settings, load_factor: Some(load_factor), ..base.clone() });
@@ -108,17 +112,31 @@ fn attainable(scenario: &Scenario, factor: f64) -> f64 {
     loops.and_then(|loops| loops.into_iter().max()).map_or(factor, |most| clients(most, factor) / f64::from(most))
 }
 
+/// Whether more load is more requests in the same time. That takes traffic which can be drawn at any rate, and is worth
+/// the longer runs only where something in the scenario goes by the clock.
+fn keeps_time(scenario: &Scenario) -> bool {
+    let (spec, mut workloads) = (&scenario.spec, scenario.workloads.iter().map(|workload| &workload.spec));
+    let is_timed = spec.warmup > Span::ZERO
+        || !spec.events.is_empty()
+        || spec.cluster.autoscale.is_some()
+        || workloads.any(|own| own.duration.is_some() || own.think_time.is_some() || own.start > Span::ZERO);
+    is_timed && is_steady(scenario)
+}
+
+/// Below this factor, a workload would have too few requests to judge.
+fn lightest(scenario: &Scenario) -> f64 {
+    let expected = scenario.workloads.iter().filter(|_| keeps_time(scenario)).flat_map(|Workload { spec, .. }| {
+        let Some(ScalarOr::Scalar(rate)) = spec.rate else { return [None, None] };
+        [spec.duration.map(|duration| rate * duration.seconds()), spec.requests.map(|requests| requests as f64)]
+    });
+    expected.flatten().map(|requests| FEWEST_REQUESTS / requests).fold(0.0, f64::max).min(1.0)
+}
+
 /// The settings that make the traffic `factor` times as heavy.
 fn scaled(scenario: &Scenario, factor: f64) -> Settings {
-    let compresses = scenario.workloads.iter().any(|workload| workload.spec.concurrency.is_none());
-    let mut settings = Settings::new();
-    let mut times = vec![("warmup".to_owned(), scenario.spec.warmup)];
-    times
-        .extend(scenario.spec.events.iter().enumerate().map(|(place, event)| (format!("events.{place}.at"), event.at)));
+    let (mut settings, keeps_time) = (Settings::new(), keeps_time(scenario));
     for Workload { name, spec, .. } in &scenario.workloads {
-        let key = |setting: &str| format!("workloads.{name}.{setting}");
-        let mut set = |setting: &str, value: Value| settings.insert(key(setting), value);
-        times.push((key("start"), spec.start));
+        let mut set = |key: &str, value: Value| drop(settings.insert(format!("workloads.{name}.{key}"), value));
         match (spec.concurrency, &spec.rate) {
             (Some(concurrency), _) => {
                 set("concurrency", json!(clients(concurrency, factor) as u32));
@@ -127,17 +145,38 @@ fn scaled(scenario: &Scenario, factor: f64) -> Settings {
                     let more = (requests as f64 * factor).min(REQUESTS_PER_CLIENT * clients(concurrency, factor));
                     set("requests", json!(requests.max(more.ceil() as u64)));
                 }
-                times.extend(spec.duration.map(|duration| (key("duration"), duration)));
             }
             (None, Some(ScalarOr::Scalar(rate))) => {
                 set("rate", json!(rounded(rate * factor, 12)));
-                times.extend(spec.duration.map(|duration| (key("duration"), duration)));
+                if let Some(requests) = spec.requests.filter(|_| keeps_time) {
+                    set("requests", json!((requests as f64 * factor).round() as u64));
+                }
             }
-            (None, _) => drop(set("speedup", json!(rounded(spec.speedup.unwrap_or(1.0) * factor, 12)))),
+            (None, _) => set("speedup", json!(rounded(spec.speedup.unwrap_or(1.0) * factor, 12))),
         }
     }
-    for (key, time) in times.into_iter().filter(|(_, time)| compresses && *time > Span::ZERO) {
-        settings.insert(key, json!(Span::from_seconds(rounded(time.seconds() / factor, 6))));
+    if !keeps_time && scenario.workloads.iter().any(|workload| !workload.client.closed_loop) {
+        settings.extend(hastened(scenario, factor).into_iter().map(|(key, time)| (key, json!(time))));
     }
     settings
+}
+
+/// The scenario's times, moved so that they meet the same requests when those come `factor` times as fast.
+fn hastened(scenario: &Scenario, factor: f64) -> Vec<(String, Span)> {
+    let sooner = |time: Span| Span::from_seconds(rounded(time.seconds() / factor, 4));
+    let mut times = vec![("warmup".to_owned(), sooner(scenario.spec.warmup))];
+    for Workload { name, spec, .. } in &scenario.workloads {
+        times.push((format!("workloads.{name}.start"), sooner(spec.start)));
+        // A schedule's `speedup` shortens its duration already.
+        let duration = spec.duration.filter(|_| !matches!(spec.rate, Some(ScalarOr::Mapping(_))));
+        times.extend(duration.map(|duration| (format!("workloads.{name}.duration"), sooner(duration))));
+    }
+    // An outage is no shorter for more traffic, so the events keep their distances.
+    let events = scenario.spec.events.iter().map(|event| event.at);
+    let first = events.clone().min().unwrap_or_default();
+    times.extend(
+        events.enumerate().map(|(place, at)| (format!("events.{place}.at"), sooner(first) + Span(at.0 - first.0))),
+    );
+    times.retain(|(_, time)| *time > Span::ZERO);
+    times
 }

@@ -3,6 +3,7 @@
 use servesim_actors::stage::Stage;
 use servesim_scenarios::Scenario;
 
+use super::trial::is_elastic;
 use super::{Goal, Outcome, Sizing};
 use crate::summary::{BoundCheck, SlowTail, Summary, stage_key};
 use crate::text::{count, counted, duration};
@@ -29,6 +30,13 @@ pub fn explain(sizing: &Sizing, scenario: &Scenario) -> Vec<String> {
         let ceiling = counted(scenario.serve.replicas.into(), "replica");
         sentences
             .push(format!("The search ends at {ceiling}, which are still busy: raise --max-replicas to try more."));
+    }
+    if sizing.goal != Goal::MaxLoad && is_elastic(&scenario.spec) {
+        sentences.push(
+            "This fleet changes size by itself, so no other size was tried: list starting sizes or the \
+            settings that resize it in `search`."
+                .into(),
+        );
     }
     alone.into_iter().chain(sentences).collect()
 }

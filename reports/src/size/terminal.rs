@@ -36,8 +36,8 @@ impl Sizing {
                 let bound = if self.closest.is_some() { "Up to" } else { "At least" };
                 format!("{bound} {}: {}", load(best), best.description)
             }
-            (Goal::Cheapest { .. }, None) => format!("No deployment of up to {} meets the SLO", self.most_replicas()),
-            (Goal::MaxLoad, None) => "The deployment holds no load, however light".into(),
+            (Goal::Cheapest { .. }, None) => "No deployment in the search meets the SLO".into(),
+            (Goal::MaxLoad, None) => "The deployment holds none of the loads tried".into(),
         }
     }
 
@@ -60,7 +60,7 @@ impl Sizing {
 
     fn support(&self, best: &Trial) -> Vec<(&'static str, String)> {
         let checks: Vec<_> = best.checks.iter().filter(|check| is_notable(check)).map(margin).collect();
-        let seeds = if self.seeds > 1 { format!("; met on all of {} seeds", self.seeds) } else { String::new() };
+        let seeds = if self.seeds > 1 { format!("; met on each of {} seeds", self.seeds) } else { String::new() };
         let checks = if checks.is_empty() { "no request fails".into() } else { checks.join(", ") };
         let mut facts = vec![("SLO", checks + &seeds)];
         facts.extend(self.closest.iter().map(|miss| match self.goal {
@@ -90,7 +90,7 @@ impl Sizing {
         let verdict = match (&error.best, self.goal) {
             _ if error.survives => "it still holds".into(),
             (None, Goal::Cheapest { .. }) => "it does NOT hold, and nothing else in the search does".into(),
-            (None, Goal::MaxLoad) => "it misses the SLO however light the load".into(),
+            (None, Goal::MaxLoad) => "it holds none of the loads tried".into(),
             (Some(safe), Goal::Cheapest { .. }) => {
                 let same = self.best.as_ref().is_some_and(|best| best.combination() == safe.combination());
                 let settings = if same { String::new() } else { format!(" with {}", safe.combination()) };
@@ -102,10 +102,6 @@ impl Sizing {
         format!("if real steps are {:.0}% slower, {verdict}", (error.slowdown - 1.0) * 100.0)
     }
 
-    fn most_replicas(&self) -> String {
-        counted(self.tried.iter().map(|trial| trial.replicas).max().unwrap_or(0).into(), "replica")
-    }
-
     fn effort(&self) -> String {
         let tried = self.tried.len() as u64;
         let stopped = self.tried.iter().filter(|trial| trial.outcome == Outcome::StoppedEarly).count();
@@ -114,10 +110,8 @@ impl Sizing {
             Goal::Cheapest { max_replicas } => {
                 let combinations = self.tried.iter().map(Trial::combination).collect::<BTreeSet<_>>().len() as u64;
                 let (fleets, combinations) = (counted(tried, "fleet"), counted(combinations, "combination"));
-                format!(
-                    "{fleets} of {combinations}, with at most {} (--max-replicas is {max_replicas})",
-                    self.most_replicas()
-                )
+                let most = counted(self.tried.iter().map(|trial| trial.replicas).max().unwrap_or(0).into(), "replica");
+                format!("{fleets} of {combinations}, with at most {most} (--max-replicas is {max_replicas})")
             }
         };
         format!("{scope}; {stopped} stopped early")

@@ -167,13 +167,12 @@ fn confirmations(point: &Point, run: &Run, seeds: u32) -> Vec<Confirmation> {
         let seed = scenario.seed.wrapping_add(offset.into());
         (point.with([("seed".to_owned(), seed.into())]), Outcome::MissedOnAnotherSeed)
     });
-    let longer =
-        lengthened(run, point.load_factor.unwrap_or(1.0)).map(|longer| (point.with(longer), Outcome::MissedWhenLonger));
+    let longer = lengthened(run).map(|longer| (point.with(longer), Outcome::MissedWhenLonger));
     longer.into_iter().chain(reseeded).collect()
 }
 
 /// Whether the traffic is synthetic throughout, and comes at rates that could go on for ever.
-fn is_steady(scenario: &Scenario) -> bool {
+pub fn is_steady(scenario: &Scenario) -> bool {
     scenario
         .workloads
         .iter()
@@ -181,16 +180,14 @@ fn is_steady(scenario: &Scenario) -> bool {
 }
 
 /// The settings that make steady traffic last long enough to judge, if it doesn't.
-fn lengthened(run: &Run, load_factor: f64) -> Option<Settings> {
+fn lengthened(run: &Run) -> Option<Settings> {
     let (scenario, requests) = (&run.scenario, run.last_reading().flow.arrived as f64);
     if !is_steady(scenario) || scenario.workloads.iter().all(|workload| workload.client.closed_loop) {
         return None;
     }
-    // Pauses between turns don't shrink with the load, so conversations need the scenario's own time to build up.
-    let converses = scenario.workloads.iter().any(|workload| workload.spec.think_time.is_some());
+
     let times = (TELLING_REQUESTS / requests)
         .max(2.0 * peak_in_flight(run) as f64 / (MOST_IN_FLIGHT * requests))
-        .max(if converses { load_factor } else { 1.0 })
         .min(MOST_LENGTHENED / requests);
     let longer = scenario.workloads.iter().flat_map(|Workload { name, spec, .. }| {
         let requests = spec.requests.map(|requests| ("requests", ((requests as f64 * times).ceil() as u64).into()));

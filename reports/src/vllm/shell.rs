@@ -96,7 +96,7 @@ fn after_image(words: &[String]) -> Option<usize> {
 
 /// A pipe, a redirection or the start of another command.
 fn is_operator(word: &str) -> bool {
-    word.trim_start_matches(['1', '2']).starts_with(['|', '>', '&', ';']) || word == "<"
+    word == "<" || ["|", "&", ";", ">", "1>", "2>"].iter().any(|operator| word.starts_with(operator))
 }
 
 fn variable(word: &str) -> Option<String> {
