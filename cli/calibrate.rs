@@ -1,8 +1,71 @@
 //! `servesim calibrate`.
 
-#[derive(clap::Args)]
-pub struct Args {}
+use std::path::PathBuf;
+use std::process::ExitCode;
 
-pub fn run(_: Args) -> servesim_sim::Result<std::process::ExitCode> {
-    Err(servesim_sim::Error::new("calibrate is not built yet"))
+use servesim_reports::calibrate::{self, Measurement};
+use servesim_sim::{Result, files};
+
+use crate::options::{Machine, Settings};
+use crate::progress::{self, Counting};
+use crate::{inspect, output};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The YAML file of a scenario that describes the measured server. Its traffic is not used
+    scenario: PathBuf,
+    /// The run: a detailed log of vllm bench, AIPerf or GuideLLM, or a trace with ttft_ms and e2e_ms
+    #[arg(long, value_name = "FILE")]
+    measured: PathBuf,
+    /// Where to write the calibration. A scenario applies it with `timing: {calibration: FILE}`
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    #[command(flatten)]
+    settings: Settings,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    machine: Machine,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reading the measured file")]
+struct Reading {
+    /// Replay it as a closed loop of this many clients [default: if its times show one]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    concurrency: Option<u32>,
+    /// The tokens that one hash id covers [default: the scenario's trace_block_size]
+    #[arg(long, value_name = "TOKENS", value_parser = clap::value_parser!(u32).range(1..))]
+    trace_block_size: Option<u32>,
+    /// What a CSV file's columns hold, as for `servesim inspect`
+    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',')]
+    columns: Vec<String>,
+    /// Which run to read, from 0, of a GuideLLM or vLLM report that holds several
+    #[arg(long, value_name = "N")]
+    benchmark: Option<u32>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let Reading { concurrency, trace_block_size, columns, benchmark } = args.reading;
+    let columns = (!columns.is_empty()).then(|| inspect::columns(&columns)).transpose()?;
+    let measurement = Measurement { path: args.measured, trace_block_size, columns, benchmark, concurrency };
+    let document = args.settings.load(&args.scenario)?;
+    output::check_destinations([&args.out], &measurement.scenario(&document)?)?;
+    // The scenario's own traces are safe too. The calibration that it names is there to be replaced.
+    if let Ok(written) = document.with("timing", serde_json::Value::Null)?.resolve() {
+        output::check_destinations([&args.out], &written)?;
+    }
+
+    let runners = args.machine.start()?;
+    let report = {
+        let _progress = progress::show(&runners, Counting::Runs);
+        calibrate::calibrate(&runners, &document, &measurement)?
+    };
+    files::write(&args.out, calibrate::to_yaml(&report))?;
+    output::show(args.json, &report, calibrate::render)?;
+    output::note(format_args!("Wrote the calibration to {}", args.out.display()));
+    Ok(ExitCode::SUCCESS)
 }

@@ -51,7 +51,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// The flag takes the keys that a scenario's `columns` does.
-fn columns(pairs: &[String]) -> Result<Columns> {
+pub fn columns(pairs: &[String]) -> Result<Columns> {
     let fault = |problem: String| Error::new(format!("--columns: {problem}")).remedy("see `servesim inspect --help`");
     let mut mapping = Map::new();
     for pair in pairs {
