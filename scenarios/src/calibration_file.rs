@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use servesim_sim::plan::{Calibration, Dtype, KvCacheDtype, Plan, Quantization};
+use servesim_sim::plan::{Calibration, Element, Plan, QuantizationFormat};
 use servesim_sim::{Error, Result};
 
 use crate::Document;
@@ -15,7 +15,17 @@ pub const FORMAT: u32 = 1;
 pub struct CalibrationFile {
     pub format: u32,
     pub fitted_on: FittedOn,
+    pub fit: Quality,
     pub multipliers: Calibration,
+}
+
+/// Kept in the file, so that a run on a doubtful calibration says so long after `calibrate` did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Quality {
+    Good,
+    /// The held-out errors were large, or the scenario did not seem to describe the measured server.
+    Doubtful,
 }
 
 /// The deployment that was measured.
@@ -25,9 +35,8 @@ pub struct FittedOn {
     pub model: String,
     pub gpu: String,
     pub tensor_parallel_size: u32,
-    pub dtype: Dtype,
-    pub quantization: Option<Quantization>,
-    pub kv_cache_dtype: KvCacheDtype,
+    pub weights: QuantizationFormat,
+    pub kv_cache: Element,
     pub model_fingerprint: String,
     pub gpu_fingerprint: String,
 }
@@ -38,9 +47,8 @@ impl FittedOn {
             model: plan.model_name().into(),
             gpu: plan.gpu_name().into(),
             tensor_parallel_size: plan.tensor_parallel_size(),
-            dtype: plan.dtype(),
-            quantization: plan.quantization(),
-            kv_cache_dtype: plan.kv_cache_dtype(),
+            weights: plan.weight_format(),
+            kv_cache: plan.kv_cache_element(),
             model_fingerprint: plan.model_fingerprint().to_string(),
             gpu_fingerprint: plan.gpu_fingerprint().to_string(),
         }
@@ -48,8 +56,8 @@ impl FittedOn {
 }
 
 impl CalibrationFile {
-    pub fn new(plan: &Plan, multipliers: Calibration) -> Self {
-        Self { format: FORMAT, fitted_on: FittedOn::of(plan), multipliers }
+    pub fn new(plan: &Plan, multipliers: Calibration, fit: Quality) -> Self {
+        Self { format: FORMAT, fitted_on: FittedOn::of(plan), fit, multipliers }
     }
 
     pub fn load(path: &Path) -> Result<Self> {
@@ -73,16 +81,18 @@ impl CalibrationFile {
         }
         let changes = [
             ("tensor_parallel_size", then.tensor_parallel_size != now.tensor_parallel_size),
-            ("dtype", then.dtype != now.dtype),
-            ("quantization", then.quantization != now.quantization),
-            ("kv_cache_dtype", then.kv_cache_dtype != now.kv_cache_dtype),
+            ("quantization", then.weights != now.weights),
+            ("kv_cache_dtype", then.kv_cache != now.kv_cache),
         ];
         let changed: Vec<_> = changes.into_iter().filter_map(|(name, differs)| differs.then_some(name)).collect();
-        Ok((!changed.is_empty()).then(|| {
+        let extrapolated = (!changed.is_empty()).then(|| {
             format!(
                 "The calibration was measured with another {}, so it is an extrapolation here.",
                 changed.join(" and ")
             )
-        }))
+        });
+        let doubtful = (self.fit == Quality::Doubtful)
+            .then(|| "The calibration did not fit its measured run well; its file says why.".to_owned());
+        Ok(doubtful.into_iter().chain(extrapolated).reduce(|first, second| format!("{first} {second}")))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use servesim_scenarios::calibration_file::Quality;
 use servesim_sim::plan::Calibration;
 
 use super::errors::Errors;
@@ -11,13 +12,15 @@ use super::replay::Replay;
 use crate::summary::Warning;
 use crate::text::{count, counted, figure, percent};
 
-pub(super) const POOR_FIT: &str = "poor_fit";
-pub(super) const MISMATCH: &str = "mismatch";
+const POOR_FIT: &str = "poor_fit";
+const MISMATCH: &str = "mismatch";
 
 /// The largest error of a held-out mean that passes. Queues magnify any error in TTFT.
 const MEAN_ERROR: f64 = 0.07;
 const MEAN_TTFT_ERROR: f64 = 0.25;
-/// The same for a typical request's TPOT or E2E.
+/// Or this many standard errors, if that is more: a few requests miss by chance.
+const CHANCE: f64 = 2.5;
+/// The largest error of a typical request's TPOT or E2E.
 const TYPICAL_ERROR: f64 = 0.15;
 /// For the terms that a datasheet rate bounds. Below it the GPU would beat its datasheet; above it, idle half the time.
 const PLAUSIBLE: RangeInclusive<f64> = 0.65..=2.0;
@@ -45,10 +48,15 @@ pub(super) fn of(replay: &Replay, held_out: &Errors, multipliers: &Calibration) 
     doubts.into_iter().chain(caveats).filter_map(warning).collect()
 }
 
+pub(super) fn quality(warnings: &[Warning]) -> Quality {
+    let is_grave = |warning: &Warning| [POOR_FIT, MISMATCH].contains(&warning.code.as_str());
+    if warnings.iter().any(is_grave) { Quality::Doubtful } else { Quality::Good }
+}
+
 fn poor_fit(held_out: &Errors) -> Option<String> {
     let faults = held_out.labelled().filter_map(|(label, miss)| {
         let (mean, typical) = if label == "TTFT" { (MEAN_TTFT_ERROR, f64::MAX) } else { (MEAN_ERROR, TYPICAL_ERROR) };
-        if miss.error_of_mean.abs() > mean {
+        if miss.error_of_mean.abs() > f64::max(mean, CHANCE * miss.standard_error) {
             return Some(format!("mean {label} is off by {}", signed(miss.error_of_mean)));
         }
         (miss.typical_error > typical).then(|| format!("a typical {label} is off by {}", percent(miss.typical_error)))

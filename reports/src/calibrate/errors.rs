@@ -74,6 +74,8 @@ impl Groups {
 pub struct Miss {
     pub measured_mean_ms: f64,
     pub error_of_mean: f64,
+    /// How far that would move on another draw of as many requests: a standard error.
+    pub standard_error: f64,
     /// The median size of a single request's error.
     pub typical_error: f64,
 }
@@ -93,7 +95,13 @@ impl Errors {
                 places.clone().filter_map(|place| latency.pair(&samples[place], simulated[place])).collect();
             let typical_error = median(pairs.iter().map(|(ours, real)| (ours / real - 1.0).abs()))?;
             let (ours, real) = pairs.iter().fold((0.0, 0.0), |sums, pair| (sums.0 + pair.0, sums.1 + pair.1));
-            Some(Miss { measured_mean_ms: real / pairs.len() as f64, error_of_mean: ours / real - 1.0, typical_error })
+            let departures = pairs.iter().map(|pair| pair.0 - pair.1 * ours / real);
+            Some(Miss {
+                measured_mean_ms: real / pairs.len() as f64,
+                error_of_mean: ours / real - 1.0,
+                standard_error: departures.map(|departure| departure * departure).sum::<f64>().sqrt() / real,
+                typical_error,
+            })
         };
         let always = |latency| miss(latency).expect("some requests are held out");
         Self { ttft: always(Latency::Ttft), tpot: miss(Latency::Tpot), e2e: always(Latency::E2e) }

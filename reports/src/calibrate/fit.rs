@@ -18,6 +18,8 @@ use super::replay::Replay;
 
 const COUNT: usize = Calibration::NAMES.len();
 type Logs = Vector<COUNT>;
+/// For each target and group, how its residual moves with each logarithm.
+type Slopes = [Vec<Logs>; 2];
 
 /// What is believed of one multiplier's logarithm before the run is seen.
 struct Term {
@@ -29,14 +31,14 @@ struct Term {
 
 /// In the order of `Calibration::NAMES`. Overheads depend on the host and the engine's version, and vary the most.
 const TERMS: [Term; COUNT] = [
-    Term { spread: 0.4, probe: 0.15 },
-    Term { spread: 0.5, probe: 0.25 },
-    Term { spread: 0.15, probe: 0.04 },
-    Term { spread: 0.2, probe: 0.05 },
-    Term { spread: 0.2, probe: 0.06 },
-    Term { spread: 0.3, probe: 0.25 },
-    Term { spread: 0.4, probe: 0.1 },
-    Term { spread: 1.0, probe: 0.3 },
+    Term { spread: 0.4, probe: 0.35 },
+    Term { spread: 0.5, probe: 0.6 },
+    Term { spread: 0.15, probe: 0.1 },
+    Term { spread: 0.2, probe: 0.12 },
+    Term { spread: 0.2, probe: 0.15 },
+    Term { spread: 0.3, probe: 0.6 },
+    Term { spread: 0.4, probe: 0.25 },
+    Term { spread: 1.0, probe: 0.7 },
 ];
 const COMMUNICATION: usize = 6;
 const FRONT_END: usize = 7;
@@ -44,27 +46,31 @@ const FRONT_END: usize = 7;
 const PACE_SPREAD: f64 = 0.3;
 /// The paces that are tried for a start. Queues make the loss far from quadratic, so the search must start close.
 const PACES: [f64; 10] = [1.0, 0.5, 0.7, 0.85, 1.15, 1.35, 1.6, 2.0, 3.0, 5.0];
+/// And then these front ends. In a closed loop that delay acts in whole steps, so its slope is often flat.
+const FRONT_ENDS: [f64; 5] = [1.0, 0.3, 2.0, 4.0, 10.0];
 
 /// The latencies that are fitted, each with the least scatter that its residuals are taken to have.
-const TARGETS: [(Latency, f64); 2] = [(Latency::Ttft, 0.02), (Latency::Tpot, 0.005)];
-/// What one residual counts for. Each request is in two groups, and neighbours in time share their steps.
-const INDEPENDENCE: f64 = 0.25;
+const TARGETS: [(Latency, f64); 2] = [(Latency::Ttft, 0.01), (Latency::Tpot, 0.003)];
 
-const MOST_ROUNDS: usize = 6;
-/// Each round tries these multiples of its step, undamped and damped.
+const MOST_ROUNDS: usize = 8;
+/// Each round tries these: a share of the step, and its damping.
 const TRIALS: [(f64, f64); 4] = [(1.0, 0.0), (0.4, 0.0), (1.0, 300.0), (0.5, 3000.0)];
 const LONGEST_STEP: f64 = 1.0;
 /// A gain in log-likelihood below which the search has settled.
-const SETTLED: f64 = 0.3;
+const SETTLED: f64 = 0.1;
+/// A term is determined once the run has narrowed it to this share of its `spread`.
+const NARROWED: f64 = 0.5;
+/// For that, each latency counts as this many independent readings, in which this share is the least to be noticed.
+const READINGS: f64 = 8.0;
+const NOTICEABLE: f64 = 0.015;
 
 /// How well the run determines a multiplier.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(tag = "standing", rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Standing {
     /// Nothing in this deployment takes that time.
     Unused,
-    /// The run narrowed it to this share of its value: a standard deviation.
-    Determined { deviation: f64 },
+    Determined,
     /// The run says little about it, or cannot tell it from another.
     Undetermined,
 }
@@ -115,7 +121,9 @@ impl<'a> Fit<'a> {
         let starts = self.evaluate(starts.into())?;
         let least_scatter = |target: usize| starts.iter().map(|start| start.scales()[target]).fold(f64::MAX, f64::min);
         let scales = from_fn(least_scatter);
-        self.descend(self.best(starts, scales), MOST_ROUNDS)
+        let paced = self.best(starts, scales).logs;
+        let starts = FRONT_ENDS.map(|own| from_fn(|term| if term == FRONT_END { libm::log(own) } else { paced[term] }));
+        self.descend(self.best(self.evaluate(starts.into())?, scales), MOST_ROUNDS)
     }
 
     /// Goes on from a fit to fewer samples.
@@ -124,11 +132,14 @@ impl<'a> Fit<'a> {
     }
 
     fn descend(&self, mut point: Point, rounds: usize) -> Result<Fitted> {
-        let mut deviations = [0.0; COUNT];
+        let mut standings = [Standing::Undetermined; COUNT];
         for _ in 0..rounds {
             let scales = point.scales();
-            let normal = self.linearize(&point, scales)?;
-            deviations = normal.deviations();
+            let slopes = self.slopes(&point)?;
+            standings = self.standings(&point, &slopes);
+            let normal = self.equations(&point, &slopes, |target, residual| {
+                1.0 / (scales[target] * scales[target] * softened(residual / scales[target]))
+            });
             let trials = TRIALS.map(|(share, damping)| {
                 let step = normal.step(damping);
                 let longest = step.iter().fold(LONGEST_STEP, |longest, part| longest.max(part.abs()));
@@ -141,16 +152,27 @@ impl<'a> Fit<'a> {
                 break;
             }
         }
-        let standings = from_fn(|term| match self.used[term] {
-            false => Standing::Unused,
-            true if deviations[term] < TERMS[term].spread / 2.0 => Standing::Determined { deviation: deviations[term] },
-            true => Standing::Undetermined,
-        });
         Ok(Fitted { logs: point.logs, standings })
     }
 
-    /// Slopes by central differences, with each residual weighted as the soft-L1 loss weights it here.
-    fn linearize(&self, point: &Point, scales: [f64; 2]) -> Result<Normal<COUNT>> {
+    /// Asks whether the others could make up for a change in each term, to within what could be noticed.
+    ///
+    /// The fit's own weights would claim far too much: errors of the model's form do not average out over the groups,
+    /// and scatter in the slopes would pass for information.
+    fn standings(&self, point: &Point, slopes: &Slopes) -> [Standing; COUNT] {
+        let noticeable = point.scales().map(|scale| (2.0 * scale).max(NOTICEABLE));
+        let weight =
+            |target: usize, _| READINGS / slopes[target].len() as f64 / noticeable[target] / noticeable[target];
+        let deviations = self.equations(point, slopes, weight).deviations();
+        from_fn(|term| match (self.used[term], deviations[term] < NARROWED * TERMS[term].spread) {
+            (false, _) => Standing::Unused,
+            (true, true) => Standing::Determined,
+            (true, false) => Standing::Undetermined,
+        })
+    }
+
+    /// By central differences.
+    fn slopes(&self, point: &Point) -> Result<Slopes> {
         let used: Vec<usize> = (0..COUNT).filter(|term| self.used[*term]).collect();
         let moved = |term: usize, direction: f64| {
             let mut logs = point.logs;
@@ -158,20 +180,27 @@ impl<'a> Fit<'a> {
             logs
         };
         let probes = self.evaluate(used.iter().flat_map(|term| [moved(*term, 1.0), moved(*term, -1.0)]).collect())?;
+        let of_group = |target: usize, group: usize| {
+            let mut slopes = [0.0; COUNT];
+            for (term, pair) in used.iter().zip(probes.chunks(2)) {
+                let rise = pair[0].residuals[target][group] - pair[1].residuals[target][group];
+                slopes[*term] = rise / (2.0 * TERMS[*term].probe);
+            }
+            slopes
+        };
+        Ok(from_fn(|target| (0..point.residuals[target].len()).map(|group| of_group(target, group)).collect()))
+    }
 
+    /// The residuals and the prior, as if they were linear. `weight` is given a target and one of its residuals.
+    fn equations(&self, point: &Point, slopes: &Slopes, weight: impl Fn(usize, f64) -> f64) -> Normal<COUNT> {
         let mut normal = Normal::new();
-        for (target, scale) in scales.into_iter().enumerate() {
-            for (group, residual) in point.residuals[target].iter().enumerate() {
-                let mut slopes = [0.0; COUNT];
-                for (term, pair) in used.iter().zip(probes.chunks(2)) {
-                    let rise = pair[0].residuals[target][group] - pair[1].residuals[target][group];
-                    slopes[*term] = rise / (2.0 * TERMS[*term].probe);
-                }
-                normal.add(&slopes, *residual, INDEPENDENCE / (scale * scale * softened(residual / scale)));
+        for (target, (residuals, slopes)) in point.residuals.iter().zip(slopes).enumerate() {
+            for (residual, slopes) in residuals.iter().zip(slopes) {
+                normal.add(slopes, *residual, weight(target, *residual));
             }
         }
         self.prior().for_each(|belief| normal.add(&belief, dot(&belief, &point.logs), 1.0));
-        Ok(normal)
+        normal
     }
 
     /// Whether the term is part of a step, and so shares the general pace.
@@ -181,7 +210,8 @@ impl<'a> Fit<'a> {
 
     /// Sums of the logarithms, each believed to be zero with a standard deviation of 1.
     fn prior(&self) -> impl Iterator<Item = Logs> {
-        let weights: Logs = from_fn(|term| f64::from(u8::from(self.is_paced(term))) / TERMS[term].spread / TERMS[term].spread);
+        let weights: Logs =
+            from_fn(|term| f64::from(u8::from(self.is_paced(term))) / TERMS[term].spread / TERMS[term].spread);
         let pace = weights.map(|weight| weight / weights.iter().sum::<f64>());
         let own = move |term: usize| {
             let shared = |other: usize| if self.is_paced(term) { pace[other] } else { 0.0 };
@@ -194,7 +224,7 @@ impl<'a> Fit<'a> {
     fn loss(&self, point: &Point, scales: [f64; 2]) -> f64 {
         let scaled = point.residuals.iter().zip(scales).flat_map(|(own, scale)| own.iter().map(move |r| r / scale));
         let strain = self.prior().map(|belief| dot(&belief, &point.logs));
-        INDEPENDENCE * scaled.map(softened).sum::<f64>() + strain.map(|strain| strain * strain / 2.0).sum::<f64>()
+        scaled.map(softened).sum::<f64>() + strain.map(|strain| strain * strain / 2.0).sum::<f64>()
     }
 
     /// The first of those with the least loss.

@@ -63,7 +63,6 @@ pub struct HeldOut {
 pub struct Multiplier {
     pub name: &'static str,
     pub value: f64,
-    #[serde(flatten)]
     pub standing: Standing,
 }
 
@@ -79,10 +78,10 @@ pub fn calibrate(runners: &Runners, document: &Document, measurement: &Measureme
 
     let multipliers = fitted.multipliers();
     let warnings = doubts::of(&replay, &after, &multipliers);
-    let poor_fit = warnings.iter().any(|warning| [doubts::POOR_FIT, doubts::MISMATCH].contains(&&*warning.code));
+    let fit = doubts::quality(&warnings);
     let terms = Calibration::NAMES.into_iter().zip(multipliers.to_array()).zip(fitted.standings);
     Ok(Report {
-        file: CalibrationFile::new(replay::plan(&replay.scenario.serve), multipliers),
+        file: CalibrationFile::new(replay::plan(&replay.scenario.serve), multipliers, fit),
         replicas: replay.scenario.serve.replicas,
         concurrency: replay.concurrency(),
         settings_left_out: replay::left_out(document),

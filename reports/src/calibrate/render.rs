@@ -1,6 +1,6 @@
 //! A calibration for a terminal, and as the file that a scenario names.
 
-use super::{Multiplier, Report, Standing};
+use super::{Report, Standing};
 use crate::text::{count, counted, duration, labelled, percent, printable, table};
 
 pub fn render(report: &Report) -> String {
@@ -41,7 +41,10 @@ fn errors(report: &Report) -> String {
 }
 
 fn multipliers(report: &Report) -> String {
-    let rows = report.terms.iter().map(|term| vec![term.name.into(), format!("{:.3}", term.value), remark(term)]);
+    let rows = report
+        .terms
+        .iter()
+        .map(|term| vec![term.name.into(), format!("{:.3}", term.value), remark(term.standing).into()]);
     let mut text = format!(
         "Multipliers on the datasheet's times, fitted again to all {}\n{}",
         counted(report.requests.measured, "request"),
@@ -54,17 +57,18 @@ fn multipliers(report: &Report) -> String {
     text
 }
 
-fn remark(term: &Multiplier) -> String {
-    match term.standing {
-        Standing::Determined { deviation } => format!("± {}", percent(deviation)),
-        Standing::Undetermined => "not determined".into(),
-        Standing::Unused => "not used by this deployment".into(),
+fn remark(standing: Standing) -> &'static str {
+    match standing {
+        Standing::Determined => "",
+        Standing::Undetermined => "not determined",
+        Standing::Unused => "not used by this deployment",
     }
 }
 
 /// The calibration file, under a comment that says how well it fitted.
 pub fn to_yaml(report: &Report) -> String {
-    let errors = report.held_out.after.labelled().map(|(label, miss)| format!("{label} {}", signed(miss.error_of_mean)));
+    let errors =
+        report.held_out.after.labelled().map(|(label, miss)| format!("{label} {}", signed(miss.error_of_mean)));
     let open = report.terms.iter().filter(|term| term.standing == Standing::Undetermined).map(|term| term.name);
     let open: Vec<&str> = open.collect();
     let mut notes = vec![
@@ -78,7 +82,8 @@ pub fn to_yaml(report: &Report) -> String {
     ];
     notes.extend((!open.is_empty()).then(|| format!("Not determined by that run: {}.", open.join(", "))));
     notes.extend(report.warnings.iter().map(|warning| printable(&warning.message)));
-    let comment = textwrap::fill(&notes.join("\n"), textwrap::Options::new(118).initial_indent("# ").subsequent_indent("# "));
+    let comment =
+        textwrap::fill(&notes.join("\n"), textwrap::Options::new(118).initial_indent("# ").subsequent_indent("# "));
     comment + "\n" + &serde_saphyr::to_string(&report.file).expect("a calibration is plain data")
 }
 

@@ -63,7 +63,9 @@ impl Measurement {
         // How one file is to be read says nothing of another.
         let same_file = names.iter().find(|name| {
             let trace = setting(name, "trace").and_then(|trace| Some(document.folder().join(trace.as_str()?)));
-            trace.and_then(|trace| trace.canonicalize().ok()).is_some_and(|trace| Some(trace) == path.canonicalize().ok())
+            trace
+                .and_then(|trace| trace.canonicalize().ok())
+                .is_some_and(|trace| Some(trace) == path.canonicalize().ok())
         });
         let of_same_file = |key| setting(same_file?, key);
 
@@ -132,7 +134,7 @@ impl Replay {
                 .remedy("give rows `ttft_ms` and `e2e_ms`, or name the detailed log of a streaming benchmark"));
         }
 
-        let first = runners.map([scenario.clone()], |host, scenario| records(host, scenario)).remove(0);
+        let first = runners.map([scenario.clone()], records).remove(0);
         let mut records = first.map_err(|error| explain_missing_times(error, path))?;
         records.retain(|record| record.outcome == Outcome::Completed && !record.truncated);
         let sample = |record: &RequestRecord| {
@@ -185,7 +187,8 @@ impl Replay {
         let mut latencies = vec![Measured { ttft: Span::ZERO, e2e: Span::ZERO }; self.samples.len()];
         for record in records(host, scenario)? {
             if let Some(&place) = self.places.get(&record.index) {
-                let ttft = record.ttft().expect("without admission, faults or timeouts, only its length fails a request");
+                let ttft =
+                    record.ttft().expect("without admission, faults or timeouts, only its length fails a request");
                 latencies[place] = Measured { ttft, e2e: record.e2e() };
             }
         }

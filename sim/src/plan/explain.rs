@@ -89,7 +89,7 @@ impl Plan {
             engine_defaults: plan.engine.defaults,
             quantization: plan.weight_format,
             materializer: plan.materializer.to_string(),
-            kv_cache_element: plan.graph.caches().next().expect("a valid graph has a KV cache").element,
+            kv_cache_element: self.kv_cache_element(),
             calibration: plan.calibration,
             memory: self.memory(settings, blocks),
             kernels: self.kernel_choices(),

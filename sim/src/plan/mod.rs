@@ -177,6 +177,16 @@ impl Plan {
         self.0.kv_cache_dtype
     }
 
+    /// How the weights are stored on the GPU, whether a flag or the checkpoint said so.
+    pub fn weight_format(&self) -> QuantizationFormat {
+        self.0.weight_format
+    }
+
+    /// Likewise for the KV cache.
+    pub fn kv_cache_element(&self) -> Element {
+        self.0.graph.caches().next().expect("a valid graph has a KV cache").element
+    }
+
     /// The model's own limit, as vLLM derives it.
     pub fn max_model_len(&self) -> u32 {
         self.0.max_model_len
