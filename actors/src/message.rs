@@ -38,7 +38,11 @@ pub enum TrafficMessage {
 pub enum RequestMessage {
     /// Where to send an abort. Only a request that may give up is told.
     Routed(ReplicaId),
-    FirstToken(ReplicaId),
+    /// With the time that it has spent in queues.
+    FirstToken {
+        replica: ReplicaId,
+        queued: Span,
+    },
     Preempted,
     /// The client's patience is at an end.
     TimedOut,
@@ -164,6 +168,14 @@ impl Post {
     #[inline]
     pub fn end(&mut self, job: Box<Job>, outcome: Outcome) {
         self.tell_request(job.request, RequestMessage::Ended(job, outcome));
+    }
+
+    /// Tells the router that a replica has this much less to do, if that is anything.
+    #[inline]
+    pub fn relieve(&mut self, replica: ReplicaId, load: Load) {
+        if load != Load::default() {
+            self.report(RouterMessage::Relieved(replica, load));
+        }
     }
 
     #[inline]

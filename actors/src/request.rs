@@ -65,8 +65,9 @@ pub struct RequestRecord {
     pub cached: Cached,
     pub preemptions: u32,
     pub retries: u32,
-    pub to_first_token: StageTimes,
-    pub to_finish: StageTimes,
+    /// The part of TTFT spent in queues; zero without a first token.
+    pub queued: Span,
+    pub stages: StageTimes,
 }
 
 impl RequestRecord {
@@ -90,6 +91,7 @@ pub struct Request {
     workload: u8,
     arrival: SimTime,
     first_token: Option<SimTime>,
+    queued: Span,
     replica: Option<ReplicaId>,
     wanted_tokens: u32,
     preemptions: u32,
@@ -113,6 +115,7 @@ impl Request {
             workload: first.view.workload,
             arrival: now,
             first_token: None,
+            queued: Span::ZERO,
             replica: None,
             wanted_tokens: first.output_tokens,
             preemptions: 0,
@@ -193,13 +196,12 @@ impl Request {
             cached: job.cached.unwrap_or_default(),
             preemptions: self.preemptions,
             retries: self.retries,
-            to_first_token: job.clock.to_first_token,
-            to_finish: job.clock.spent,
+            queued: self.queued,
+            stages: job.clock.spent,
         };
         self.replica = job.replica;
         if outcome == Outcome::Completed {
             self.emit(Metric::E2e, record.e2e().0, client, post);
-            self.emit(Metric::Queue, record.to_first_token.queued().0, client, post);
             record.tpot().into_iter().for_each(|tpot| self.emit(Metric::Tpot, tpot.0, client, post));
         } else {
             self.emit(Metric::E2e, TraceEvent::ERROR, client, post);
@@ -261,8 +263,9 @@ impl Actor for Request {
     fn handle(&mut self, message: RequestMessage, RequestPeers { key, client, post }: RequestPeers) {
         match message {
             RequestMessage::Routed(replica) => self.replica = Some(replica),
-            RequestMessage::FirstToken(replica) => {
-                (self.first_token, self.replica) = (Some(post.now()), Some(replica));
+            RequestMessage::FirstToken { replica, queued } => {
+                (self.first_token, self.queued, self.replica) = (Some(post.now()), queued, Some(replica));
+                self.emit(Metric::Queue, queued.0, client, post);
                 self.emit(Metric::Ttft, (post.now() - self.arrival).0, client, post);
             }
             RequestMessage::Preempted => self.preemptions += 1,

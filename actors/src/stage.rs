@@ -76,13 +76,11 @@ pub struct StageClock {
     stage: Stage,
     since: SimTime,
     pub spent: StageTimes,
-    /// What `spent` was at the first token.
-    pub to_first_token: StageTimes,
 }
 
 impl StageClock {
     pub fn new(arrival: SimTime) -> Self {
-        Self { stage: Stage::Gateway, since: arrival, spent: Default::default(), to_first_token: Default::default() }
+        Self { stage: Stage::Gateway, since: arrival, spent: Default::default() }
     }
 
     #[inline]

@@ -17,7 +17,7 @@ pub use actor::{Actor, Ask};
 pub use batch::{BatchShape, StepLine};
 pub use error::{Error, Result, nearest};
 pub use fingerprint::Fingerprint;
-pub use min_tree::MinTree;
+pub use min_tree::{MinTree, Winner};
 pub use queue::{Alarm, Phase, Queue, Turn};
 pub use random::Stream;
 pub use slab::{Key, Slab};

@@ -1,53 +1,67 @@
 //! The smallest of many values that keep changing, such as every replica's next alarm or its load.
 
-/// A tournament tree: reading the minimum is O(1), and changing a value O(log n) with no stale entries left behind.
+/// A tournament tree: changing a value is O(log n), and leaves no stale entry behind.
 #[derive(Clone, Debug)]
 pub struct MinTree {
-    /// The root is at 1 and the leaves fill the second half. A node is its value above its index, so that one
-    /// integer comparison also breaks ties.
-    nodes: Vec<u128>,
+    /// Each node is the smallest value below it. Node `n` is half `n % 2` of pair `n / 2`, so siblings lie together.
+    /// The root is node 1, and the leaves fill the second half.
+    pairs: Vec<[u64; 2]>,
 }
 
-const ABSENT: u128 = u128::MAX;
+/// Where the smallest value is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Winner {
+    /// The lowest among equals.
+    pub index: usize,
+    pub is_tied: bool,
+}
+
+/// It loses to every value, so `u64::MAX` itself is stored as one less.
+const ABSENT: u64 = u64::MAX;
 
 impl Default for MinTree {
     fn default() -> Self {
-        Self { nodes: vec![ABSENT; 2] }
+        Self { pairs: vec![[ABSENT; 2]] }
     }
 }
 
 impl MinTree {
-    /// The smallest value and its index; the lowest index among equals.
     #[inline]
-    pub fn min(&self) -> Option<(u64, usize)> {
-        let root = self.nodes[1];
-        (root != ABSENT).then_some(((root >> 64) as u64, root as usize))
+    pub fn min(&self) -> Option<u64> {
+        Some(self.pairs[0][1]).filter(|root| *root != ABSENT)
+    }
+
+    /// Meaningful only if there is a `min`.
+    #[inline]
+    pub fn winner(&self) -> Winner {
+        let (mut node, mut is_tied) = (1, false);
+        while let Some([left, right]) = self.pairs.get(node) {
+            is_tied |= left == right;
+            node = 2 * node + usize::from(right < left);
+        }
+        Winner { index: node - self.pairs.len(), is_tied }
     }
 
     #[inline]
     pub fn set(&mut self, index: usize, value: Option<u64>) {
-        if index >= self.nodes.len() / 2 {
+        if index >= self.pairs.len() {
             self.grow(index + 1);
         }
-        let mut node = self.nodes.len() / 2 + index;
-        let mut best = value.map_or(ABSENT, |value| u128::from(value) << 64 | index as u128);
-        while node > 1 {
-            self.nodes[node] = best;
-            best = best.min(self.nodes[node ^ 1]);
+        let (mut node, mut least) = (self.pairs.len() + index, value.map_or(ABSENT, |value| value.min(ABSENT - 1)));
+        while node > 0 {
+            let pair = &mut self.pairs[node / 2];
+            pair[node % 2] = least;
+            least = least.min(pair[1 - node % 2]);
             node /= 2;
         }
-        self.nodes[1] = best;
     }
 
     #[cold]
     fn grow(&mut self, leaves: usize) {
-        let (leaves, old) = (leaves.next_power_of_two(), &self.nodes[self.nodes.len() / 2..]);
-        let mut nodes = vec![ABSENT; 2 * leaves];
-        nodes[leaves..leaves + old.len()].copy_from_slice(old);
-        for node in (1..leaves).rev() {
-            nodes[node] = nodes[2 * node].min(nodes[2 * node + 1]);
+        let old = std::mem::replace(&mut self.pairs, vec![[ABSENT; 2]; leaves.next_power_of_two()]);
+        for (index, value) in old.as_flattened()[old.len()..].iter().enumerate() {
+            self.set(index, Some(*value).filter(|value| *value != ABSENT));
         }
-        self.nodes = nodes;
     }
 }
 
@@ -60,10 +74,13 @@ mod tests {
     fn agrees_with_a_scan() {
         let (mut tree, mut values, mut random) = (MinTree::default(), [None; 37], Stream::new(1, "test"));
         for _ in 0..2000 {
-            let (index, value) = (random.below(37) as usize, random.below(12).checked_sub(4));
+            let (index, value) = (random.below(37) as usize, random.below(40).checked_sub(15));
             values[index] = value;
             tree.set(index, value);
-            assert_eq!(tree.min(), values.iter().enumerate().filter_map(|(i, value)| Some(((*value)?, i))).min());
+            let least = values.into_iter().flatten().min();
+            assert_eq!(tree.min(), least);
+            let holders: Vec<_> = (0..37).filter(|index| values[*index] == least).collect();
+            assert!(least.is_none() || tree.winner() == Winner { index: holders[0], is_tied: holders.len() > 1 });
         }
     }
 }

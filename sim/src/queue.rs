@@ -12,7 +12,7 @@
 use std::cmp::{Ordering, Reverse};
 use std::collections::{BinaryHeap, VecDeque};
 
-use crate::{MinTree, SimTime};
+use crate::{MinTree, SimTime, Winner};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
@@ -33,9 +33,14 @@ pub struct Turn(pub usize);
 pub struct Queue<M> {
     now: SimTime,
     alarms: MinTree,
+    /// The instant's last alarm, which has rung and is still in the tree. Its owner nearly always sets it again at
+    /// once, and taking it out first would double the work.
+    rung: Option<usize>,
     /// Most messages are for the instant that they are sent in, and need no heap.
     present: [VecDeque<M>; 3],
     turns: BinaryHeap<Reverse<usize>>,
+    /// The messages and turns in those two.
+    pending: usize,
     future: BinaryHeap<Letter<M>>,
     sent: u64,
 }
@@ -52,8 +57,10 @@ impl<M> Default for Queue<M> {
         Self {
             now: SimTime::ZERO,
             alarms: MinTree::default(),
+            rung: None,
             present: Default::default(),
             turns: BinaryHeap::new(),
+            pending: 0,
             future: BinaryHeap::new(),
             sent: 0,
         }
@@ -69,6 +76,7 @@ impl<M: From<Alarm> + From<Turn>> Queue<M> {
     /// Delivers `message` in this instant.
     #[inline]
     pub fn tell(&mut self, phase: Phase, message: M) {
+        self.pending += 1;
         self.present[phase as usize].push_back(message);
     }
 
@@ -86,31 +94,45 @@ impl<M: From<Alarm> + From<Turn>> Queue<M> {
     #[inline]
     pub fn set_alarm(&mut self, index: usize, at: Option<SimTime>) {
         assert!(at.is_none_or(|at| at >= self.now), "time never reverses");
+        self.rung.take_if(|rung| *rung == index);
+        self.remove_rung();
         self.alarms.set(index, at.map(|at| at.0));
     }
 
     #[inline]
     pub fn request_turn(&mut self, index: usize) {
+        self.pending += 1;
         self.turns.push(Reverse(index));
+    }
+
+    /// Whether the current instant has nothing more to deliver, so that a turn requested now would come next.
+    #[inline]
+    pub fn is_quiet(&self) -> bool {
+        self.pending == 0 && !self.alarm_is_due()
     }
 
     /// The next message of the current instant.
     #[inline]
     pub fn pop(&mut self) -> Option<M> {
-        if let Some((at, index)) = self.alarms.min()
-            && at == self.now.0
-        {
-            self.alarms.set(index, None);
+        if self.alarm_is_due() {
+            let Winner { index, is_tied } = self.alarms.winner();
+            if is_tied {
+                self.alarms.set(index, None);
+            } else {
+                self.rung = Some(index);
+            }
             return Some(Alarm(index).into());
         }
+        self.pending = self.pending.checked_sub(1)?;
         let told = self.present.iter_mut().find_map(VecDeque::pop_front);
         told.or_else(|| self.turns.pop().map(|Reverse(index)| Turn(index).into()))
     }
 
     /// The next instant that has a message, once `pop` has emptied the current one.
     #[inline]
-    pub fn next_instant(&self) -> Option<SimTime> {
-        let alarm = self.alarms.min().map(|(at, _)| SimTime(at));
+    pub fn next_instant(&mut self) -> Option<SimTime> {
+        self.remove_rung();
+        let alarm = self.alarms.min().map(SimTime);
         match (alarm, self.future.peek()) {
             (Some(alarm), Some(letter)) => Some(alarm.min(letter.at)),
             (alarm, letter) => alarm.or(letter.map(|letter| letter.at)),
@@ -125,6 +147,18 @@ impl<M: From<Alarm> + From<Turn>> Queue<M> {
         while self.future.peek().is_some_and(|letter| letter.at == to) {
             let letter = self.future.pop().expect("just seen");
             self.tell(letter.phase, letter.message);
+        }
+    }
+
+    #[inline]
+    fn alarm_is_due(&self) -> bool {
+        self.rung.is_none() && self.alarms.min() == Some(self.now.0)
+    }
+
+    #[inline]
+    fn remove_rung(&mut self) {
+        if let Some(index) = self.rung.take() {
+            self.alarms.set(index, None);
         }
     }
 }

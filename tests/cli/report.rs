@@ -1,6 +1,5 @@
 //! `report.html` of every command, as text and in a browser; and the tables beside that of a run.
 
-use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -202,7 +201,7 @@ fn a_browser_lays_out_every_page_on_a_phone_and_a_desk() {
     let folder = Folder::new();
     folder.write("frames.html", format!("<!doctype html><meta charset=utf-8>{MEASURE}{}", frames.concat()));
     // Chromium refuses to start as root with its sandbox on.
-    let is_root = folder.path("frames.html").metadata().unwrap().uid() == 0;
+    let is_root = Command::new("id").arg("-u").output().is_ok_and(|id| id.stdout == b"0\n");
     let output = Command::new("chromium")
         .args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync", "--dump-dom"])
         .args(["--disable-background-networking", "--disable-component-update"])

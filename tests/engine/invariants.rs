@@ -49,9 +49,9 @@ fn time_is_accounted_for(request: &RequestRecord) {
     let total = |times: &StageTimes| times.0.iter().fold(Span::ZERO, |total, time| total + *time);
     assert!(request.output_tokens <= request.view.max_tokens);
     assert_eq!(request.first_token.is_some(), request.output_tokens > 0);
-    assert_eq!(request.ttft().unwrap_or_default(), total(&request.to_first_token));
+    assert!(request.queued <= request.ttft().unwrap_or_default().min(request.stages.queued()));
     if request.outcome == Fate::Completed {
-        assert_eq!(request.e2e(), total(&request.to_finish));
+        assert_eq!(request.e2e(), total(&request.stages));
     }
 }
 

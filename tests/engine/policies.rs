@@ -221,15 +221,14 @@ mod host_tier {
         let outcome = returning("1GiB", 1000);
         let (request, link) = (&outcome.logs.requests[2], outcome.run.scenario.serve.engine.host_link.unwrap());
         assert_eq!((request.cached.tokens, request.cached.on_host), (160, 160));
-        assert_eq!(request.to_first_token[Stage::Transfer], link.copy_time(20 << 20));
+        assert_eq!(request.stages[Stage::Transfer], link.copy_time(20 << 20));
         assert_eq!(request.ttft().unwrap().0, link.copy_time(20 << 20).0 + 10_000_000);
     }
 
     #[test]
     fn a_reload_queues_behind_an_offload() {
         // It arrives as the other prompt, done at 110 ms, starts on its way to the host.
-        let [alone, behind] =
-            [1000, 110].map(|at| returning("1GiB", at).logs.requests[2].to_first_token[Stage::Transfer]);
+        let [alone, behind] = [1000, 110].map(|at| returning("1GiB", at).logs.requests[2].stages[Stage::Transfer]);
         assert_eq!(behind, alone * 2);
     }
 
@@ -253,7 +252,7 @@ mod disaggregation {
     fn the_first_token_follows_prefill_transfer_and_one_decode_step() {
         let outcome = apart(json!({}), &[row(0, 32, 3)]);
         assert_eq!((outcome.first_tokens_ms(), outcome.finishes_ms()), (vec![10.0 + 25.0 + 10.0], vec![65.0]));
-        assert_eq!(outcome.logs.requests[0].to_first_token[Stage::Transfer].millis(), 25.0);
+        assert_eq!(outcome.logs.requests[0].stages[Stage::Transfer].millis(), 25.0);
     }
 
     #[test]

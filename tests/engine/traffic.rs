@@ -234,7 +234,7 @@ fn a_single_server_matches_queueing_theory_and_overload_is_named() {
 fn waiting_is_put_down_to_what_was_short() {
     let waited = |changes: Value, first: Value, stage: Stage| {
         let outcome = toy(changes, &[first, row(5, 32, 1)]);
-        let times = outcome.logs.requests[1].to_first_token;
+        let times = outcome.logs.requests[1].stages;
         (times[stage].millis(), times.queued().millis(), outcome.summary.diagnosis.unwrap().bottleneck)
     };
     assert_eq!(waited(json!({"engine.max_num_seqs": 1}), row(0, 16, 9), Stage::Seat), (80.0, 85.0, "seat".into()));

@@ -22,7 +22,7 @@ use crate::message::{
     Message, News, Outcome, Post, Pull, Refusal, ReplicaId, RequestMessage, RouterMessage, SchedulerMessage,
 };
 use crate::policy::admission::Admission;
-use crate::policy::routing::Routing;
+use crate::policy::routing::{Reads, Routing};
 use crate::replica::Replica;
 use crate::stage::Stage;
 
@@ -30,13 +30,14 @@ use crate::stage::Stage;
 pub struct Group {
     engine: Arc<Engine>,
     routing: Box<dyn Routing>,
+    reads: Reads,
     /// Ascending.
     up: Vec<ReplicaId>,
     /// The requests of each that is up, as seen.
     by_load: MinTree,
     /// By arrival and index.
     gateway: BTreeMap<(SimTime, u64), Box<Job>>,
-    /// Sent to a replica that has not started on them.
+    /// Sent to a replica that has not started on them. Counted only if a policy looks at it.
     queued: u64,
     /// Replicas that are paid for: all but the stopped.
     billed: u32,
@@ -46,6 +47,7 @@ impl Group {
     pub fn new(engine: Arc<Engine>, routing: Box<dyn Routing>) -> Self {
         Self {
             engine,
+            reads: routing.reads(),
             routing,
             up: Vec::new(),
             by_load: MinTree::default(),
@@ -136,7 +138,7 @@ impl Router {
             return;
         }
 
-        let Group { engine, routing, up, by_load, queued, .. } = &mut self.groups[role as usize];
+        let Group { engine, routing, reads, up, by_load, queued, .. } = &mut self.groups[role as usize];
         let delayed = self.settings.view_delay.is_some();
         let mut view = View::new(engine, up, by_load, &self.members, (!delayed).then_some((replicas, post)), &job);
         let replica = routing.pick(&job.view, &mut view);
@@ -146,12 +148,15 @@ impl Router {
             "the routing policy chose {replica:?}, which is not in its view"
         );
 
-        let prefill_tokens = if job.handoff.is_some() { 0 } else { job.known.saturating_sub(cached) };
-        job.charge =
-            Load { requests: 1, queued: 1, prefill_tokens: prefill_tokens.into(), prompt_tokens: job.known.into() };
+        // A replica reports on what it is charged with, so it is charged only with what somebody looks at.
+        let detailed = *reads == Reads::Everything;
+        let counts_queue = detailed || self.settings.autoscaler.is_some() || !self.settings.admission.is_empty();
+        let prefill_tokens =
+            if detailed && job.handoff.is_none() { job.known.saturating_sub(cached).into() } else { 0 };
+        job.charge = Load { requests: 1, queued: counts_queue.into(), prefill_tokens, prompt_tokens: job.known.into() };
         job.replica = Some(replica);
         job.clock.enter(Stage::FrontEnd, now);
-        *queued += 1;
+        *queued += u64::from(counts_queue);
         let at = now + engine.timing.front_end(job.known);
         self.members[replica.index()].load += job.charge;
         self.learn(replica, News::Burdened(job.charge), post);
@@ -172,6 +177,9 @@ impl Router {
 
     #[inline]
     fn learn(&mut self, replica: ReplicaId, news: News, post: &mut Post) {
+        if self.groups[self.members[replica.index()].role as usize].reads == Reads::Nothing {
+            return;
+        }
         match self.settings.view_delay {
             None => self.see(replica, news),
             Some(delay) => {

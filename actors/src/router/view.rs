@@ -112,7 +112,7 @@ impl FleetView for View<'_> {
     }
 
     fn least_loaded(&self) -> ReplicaId {
-        ReplicaId(self.by_load.min().expect("a view has a replica").1 as u16)
+        ReplicaId(self.by_load.winner().index as u16)
     }
 
     fn kv_use(&mut self, replica: ReplicaId) -> f64 {

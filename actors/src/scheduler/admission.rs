@@ -14,7 +14,7 @@ use super::{Activity, Scheduler, SchedulerPeers};
 use crate::engine::{Reservation, Role};
 use crate::job::{Cached, Job, Load};
 use crate::kv_pool::{Allocate, Claim, Lease, LookUp, LookUpOnHost, Register};
-use crate::message::{Message, Pull, RouterMessage};
+use crate::message::{Message, Pull};
 use crate::policy::queueing::Standing;
 use crate::readback::Reload;
 use crate::stage::Stage;
@@ -134,7 +134,7 @@ impl Scheduler {
             job.clock.blame(shortage, total - before);
         }
         let started = Load { queued: std::mem::take(&mut job.charge.queued), ..Load::default() };
-        peers.post.report(RouterMessage::Relieved(self.id, started));
+        peers.post.relieve(self.id, started);
     }
 
     fn start_running(&mut self, key: Key, tokens: u32, pass: &mut Pass, peers: &mut SchedulerPeers) {

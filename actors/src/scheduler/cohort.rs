@@ -2,7 +2,7 @@
 //!
 //! Each takes one token in every batch, so a step of them all is a few sums: how many they are, the context that they
 //! read, and how many cross into a new block. A member's own counts stand still from when it joins, and are worked
-//! out from the batch numbers when it leaves: before its last step, or because the order of the list is about to
+//! out from the batch numbers when it leaves: to take its last token, or because the order of the list is about to
 //! matter. Its output blocks get their identities only then, which is why nobody else may be able to match them.
 
 use std::cmp::Reverse;
@@ -127,7 +127,7 @@ impl Scheduler {
     pub(super) fn join_cohort_if_steady(&mut self, key: Key) {
         let (seat, cohort) = (&mut self.seats[key], &mut self.cohort);
         let steps_left = seat.job.stop.saturating_sub(seat.computed + 1);
-        if steps_left < 2
+        if steps_left == 0
             || self.pace != Pace::Fast
             || self.engine.role == Role::Prefill
             || seat.job.content.shares_output
@@ -144,13 +144,13 @@ impl Scheduler {
         }
     }
 
-    /// Makes active the members whose last step is the next.
+    /// Makes active the members whose last batch is planned. Every pass and every delivery starts with this.
     #[inline]
     pub(super) fn part_with_finishing(&mut self, pool: &mut KvPool) {
-        if self.cohort.first_finish() != Some(self.planned + 1) {
+        if self.cohort.first_finish() != Some(self.planned) {
             return;
         }
-        while self.cohort.first_finish() == Some(self.planned + 1) {
+        while self.cohort.first_finish() == Some(self.planned) {
             let Reverse((_, key)) = self.cohort.members.pop().expect("just seen");
             self.make_active(key, pool);
         }

@@ -3,19 +3,20 @@
 use servesim_sim::{Ask, Key, SimTime};
 
 use super::seat::{Sample, State};
-use super::{Scheduler, SchedulerPeers};
+use super::{Activity, Scheduler, SchedulerPeers};
 use crate::engine::Role;
 use crate::job::Load;
 use crate::kv_pool::{Offload, Register};
-use crate::message::{RequestMessage, RouterMessage};
+use crate::message::RequestMessage;
 use crate::readback::CopyOut;
 use crate::stage::Stage;
 use crate::trace_event::{Metric, TraceEvent};
-use crate::trace_window::TraceWindow;
+use crate::trace_window::{Answered, TraceWindow};
 
 impl Scheduler {
     /// Delivers the oldest batch in flight, which ends now.
     pub(super) fn deliver(&mut self, peers: &mut SchedulerPeers) {
+        self.part_with_finishing(peers.pool);
         self.deliver_to_cohort(peers.post.now(), &mut peers.post.window);
         self.planned_since_delivery = false;
         let batch = self.delivered as usize % 2;
@@ -36,7 +37,7 @@ impl Scheduler {
         if let Some(log) = self.batches[batch].log.take() {
             peers.post.observers.iter_mut().for_each(|observer| observer.step(&log));
         }
-        self.request_pass(peers.post);
+        self.activity = Activity::Idle;
     }
 
     #[inline]
@@ -69,8 +70,9 @@ impl Scheduler {
         match job.last_token.replace(now) {
             None => {
                 job.clock.update(now);
-                job.clock.to_first_token = job.clock.spent;
-                peers.post.tell_request(job.request, RequestMessage::FirstToken(self.id));
+                peers.post.window.ask(Answered(job));
+                let queued = job.clock.spent.queued();
+                peers.post.tell_request(job.request, RequestMessage::FirstToken { replica: self.id, queued });
             }
             Some(before) if job.measured => {
                 let (value, replica, workload) = ((now - before).0, self.id.0, job.view.workload);
@@ -107,7 +109,7 @@ impl Scheduler {
             seat.job.clock.enter(Stage::Decode, peers.post.now());
             let prefilled =
                 Load { prefill_tokens: std::mem::take(&mut seat.job.charge.prefill_tokens), ..Load::default() };
-            peers.post.report(RouterMessage::Relieved(self.id, prefilled));
+            peers.post.relieve(self.id, prefilled);
             self.offload(key, reached, peers);
         }
     }

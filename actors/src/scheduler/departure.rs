@@ -96,6 +96,6 @@ impl Scheduler {
 
     #[inline]
     fn discharge(&self, job: &mut Job, post: &mut Post) {
-        post.report(RouterMessage::Relieved(self.id, std::mem::take(&mut job.charge)));
+        post.relieve(self.id, std::mem::take(&mut job.charge));
     }
 }

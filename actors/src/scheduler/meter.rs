@@ -25,6 +25,12 @@ pub struct Meter {
 }
 
 impl Meter {
+    /// The time up to `at` that is not yet accounted for.
+    #[inline]
+    pub(super) fn since(&self, at: SimTime) -> Span {
+        at - self.at
+    }
+
     /// Accounts for the time since the last call, through which the counts were as given.
     #[inline]
     pub fn advance(&mut self, to: SimTime, used_blocks: u32, running: u32, waiting: u32, shortage: Option<Stage>) {

@@ -55,6 +55,7 @@ pub struct SchedulerPeers<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Activity {
     Down,
+    /// Waiting for no batch. Any message is followed by a pass.
     Idle,
     AboutToPlan,
     AwaitingTokens,
@@ -172,12 +173,6 @@ impl Scheduler {
         }
     }
 
-    #[inline]
-    fn request_pass(&mut self, post: &mut Post) {
-        self.activity = Activity::AboutToPlan;
-        post.queue.request_turn(self.id.index());
-    }
-
     /// Handles a message from outside the engine loop.
     fn hear(&mut self, message: SchedulerMessage, peers: &mut SchedulerPeers) {
         self.end_stretch(peers);
@@ -194,9 +189,6 @@ impl Scheduler {
                 }
             }
             SchedulerMessage::TokensReady | SchedulerMessage::Pass => unreachable!("these are the loop's own"),
-        }
-        if self.activity == Activity::Idle && !self.seats.is_empty() {
-            self.request_pass(peers.post);
         }
     }
 
@@ -222,9 +214,19 @@ impl Actor for Scheduler {
                 self.deliver(&mut peers);
             }
             // A failure may have come between the request for a pass and its turn.
-            SchedulerMessage::Pass if self.activity != Activity::AboutToPlan => {}
-            SchedulerMessage::Pass => self.plan(&mut peers),
+            SchedulerMessage::Pass if self.activity != Activity::AboutToPlan => return,
+            SchedulerMessage::Pass => return self.plan(&mut peers),
             message => self.hear(message, &mut peers),
+        }
+        if self.activity != Activity::Idle {
+            return;
+        }
+        // Most instants hold nothing else, and then the turn would come at once anyway.
+        if peers.post.queue.is_quiet() {
+            self.plan(&mut peers);
+        } else {
+            self.activity = Activity::AboutToPlan;
+            peers.post.queue.request_turn(self.id.index());
         }
     }
 }

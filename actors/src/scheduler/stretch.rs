@@ -29,7 +29,7 @@ impl Scheduler {
         if !only_cohort || !self.queue_stays_put() || peers.device.link_is_contended() {
             return None;
         }
-        let before_finish = (self.cohort.first_finish()? - self.planned - 1).min(LONGEST) as u32;
+        let before_finish = (self.cohort.first_finish()? - self.planned).min(LONGEST) as u32;
         let turns = self.cohort.steps_within(peers.pool.free(), before_finish);
         if turns == 0 {
             return None;
@@ -55,26 +55,34 @@ impl Scheduler {
     /// Takes the quiet turns that came before `until`.
     #[inline]
     pub fn catch_up(&mut self, until: SimTime, peers: &mut SchedulerPeers) {
-        let Some(Stretch { line, mut turns }) = self.stretch else { return };
-        let (running, mut used) = (self.cohort.len(), peers.pool.used());
-        let waiting = self.seats.len() as u32 - running;
+        if let Some(stretch) = self.stretch
+            && self.batch(self.delivered + 1).end < until
+        {
+            self.take_turns(stretch, until, peers);
+        }
+    }
+
+    fn take_turns(&mut self, Stretch { line, mut turns }: Stretch, until: SimTime, peers: &mut SchedulerPeers) {
+        let (before, mut drawn, mut not_yet_held) = (self.planned, 0, 0);
         while turns > 0
             && let at = self.batch(self.delivered + 1).end
             && at < until
         {
             self.deliver_to_cohort(at, &mut peers.post.window);
             let blocks = self.cohort.blocks_for_next_step();
-            self.meter.advance(at, used, running, waiting, self.shortage);
-            self.meter.steps += 1;
-            used += blocks;
+            drawn += blocks;
+            not_yet_held += u128::from(blocks) * u128::from(self.meter.since(at).0);
             self.planned += 1;
             self.batch(self.planned).end =
                 peers.device.ask(Repeat { line, decode_context: self.cohort.next_context() });
             self.cohort.step();
             turns -= 1;
         }
-        peers.pool.ask(Draw(used - peers.pool.used()));
         self.stretch = Some(Stretch { line, turns });
+        self.meter.steps += self.planned - before;
+        // The meter takes all the blocks for held throughout, and is then given back the time before each was drawn.
+        peers.pool.ask(Draw(drawn));
+        self.meter_at(self.last_delivery, peers.pool).gauges.used_blocks -= not_yet_held;
     }
 
     /// Goes back to waiting for the very next batch, having caught up.

@@ -14,6 +14,7 @@ pub use slowest::{Slowest, Tail};
 pub use tally::{Bounds, Tally};
 pub use timeline::{Flow, Reading, Timeline};
 
+use crate::job::Job;
 use crate::message::Outcome;
 use crate::request::{Client, RequestRecord};
 use crate::trace_event::TraceEvent;
@@ -23,6 +24,9 @@ pub struct Arrived<'a> {
     pub at: SimTime,
     pub client: &'a Client,
 }
+
+/// A job has just got its first token.
+pub struct Answered<'a>(pub &'a Job);
 
 pub struct Departed<'a> {
     pub record: &'a RequestRecord,
@@ -87,12 +91,21 @@ impl Ask<Departed<'_>> for TraceWindow {
         let workload = usize::from(record.view.workload);
         self.flow.add(record);
         self.tallies[workload].add(record, &self.bounds[workload]);
-        if let (true, Outcome::Completed, Some(ttft)) = (record.measured, record.outcome, record.ttft()) {
-            self.slowest_to_first_token.add(ttft, &record.to_first_token, record.view.prompt_tokens);
-            self.slowest_to_finish.add(record.e2e(), &record.to_finish, record.view.prompt_tokens);
-            if !client.closed_loop {
-                self.backlog.add(record.arrival, record.to_first_token.queued());
-            }
+        if record.measured && record.outcome == Outcome::Completed {
+            self.slowest_to_finish.add(record.e2e(), &record.stages, record.view.prompt_tokens);
+        }
+        if record.measured && record.first_token.is_some() && !client.closed_loop {
+            self.backlog.add(record.arrival, record.queued);
+        }
+    }
+}
+
+impl Ask<Answered<'_>> for TraceWindow {
+    type Answer = ();
+    #[inline]
+    fn ask(&mut self, Answered(job): Answered) {
+        if let (true, Some(now)) = (job.measured, job.last_token) {
+            self.slowest_to_first_token.add(now - job.arrival, &job.clock.spent, job.view.prompt_tokens);
         }
     }
 }

@@ -124,7 +124,7 @@ pub fn sections(run: &Run, summary: &Summary) -> Vec<Section> {
     let mut sections = Vec::from_iter(latency(run, &summary.traffic));
     sections.extend(summary.diagnosis.iter().map(|diagnosis| {
         let bars = vec![stages("To the first token", &diagnosis.ttft), stages("To the last token", &diagnosis.e2e)];
-        let introduction = "The slowest hundredth of the completed requests, by TTFT and by E2E.";
+        let introduction = "The slowest hundredth of the requests, by TTFT and by E2E.";
         Section::new(STAGES_TITLE, introduction, vec![Block::Bars(bars)])
     }));
     sections.push(history.section());

@@ -58,7 +58,7 @@ impl Observer for RequestLog {
             cached_tokens: record.cached.tokens,
             preemptions: record.preemptions,
             retries: record.retries,
-            queue_ms: record.first_token.map(|_| record.to_first_token.queued().millis()),
+            queue_ms: record.first_token.map(|_| record.queued.millis()),
             truncated: record.truncated,
             warm_up: !record.measured,
         });

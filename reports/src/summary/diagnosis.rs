@@ -23,7 +23,7 @@ pub struct Diagnosis {
     pub e2e: SlowTail,
 }
 
-/// The slowest hundredth of the completed requests by one metric, or a few more. All are means.
+/// The slowest hundredth of the requests by one metric, or a few more. All are means.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SlowTail {
     pub requests: u64,

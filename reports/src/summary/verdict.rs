@@ -21,7 +21,7 @@ pub struct Verdict {
 pub struct BoundCheck {
     /// As in the scenario: `ttft_p99`, or `max_failed_share`.
     pub name: String,
-    /// Whose own SLO it belongs to.
+    /// Whose requests it is about, unless it is about all.
     pub workload: Option<String>,
     /// Milliseconds, or a share.
     pub limit: f64,
@@ -46,19 +46,25 @@ impl BoundCheck {
 impl Verdict {
     pub(super) fn of_workload(run: &Run, position: usize) -> Self {
         let slo = run.scenario.slo_of(&run.scenario.workloads[position]);
-        Self::new(slo.is_some(), checks(run, slo, Some(position), &run.tallies[position]))
+        let checks = bounds(run, slo, Some(position)).chain([failures(run, slo, &run.tallies[position])]);
+        Self::new(slo.is_some(), checks.collect())
     }
 
     pub(super) fn of_all(run: &Run) -> Self {
-        let (scenario, workloads) = (&run.scenario, || run.scenario.workloads.iter().zip(&run.tallies).enumerate());
-        let shared =
-            workloads().filter(|(_, (workload, _))| workload.spec.slo.is_none()).map(|(_, (_, tally))| tally).sum();
-        let mut all = checks(run, scenario.spec.slo.as_ref(), None, &shared);
-        for (position, (workload, tally)) in workloads().filter(|(_, (workload, _))| workload.spec.slo.is_some()) {
-            let own = checks(run, workload.spec.slo.as_ref(), Some(position), tally).into_iter();
-            all.extend(own.map(|check| BoundCheck { workload: Some(workload.name.clone()), ..check }));
+        let (workloads, slo) = (&run.scenario.workloads, run.scenario.spec.slo.as_ref());
+        let (own, sharing): (Vec<_>, Vec<_>) = (0..workloads.len()).partition(|at| workloads[*at].spec.slo.is_some());
+        let about = |positions: &[usize], check| {
+            let names: Vec<_> = positions.iter().map(|at| workloads[*at].name.as_str()).collect();
+            BoundCheck { workload: (!own.is_empty()).then(|| names.join(", ")), ..check }
+        };
+        let mut checks: Vec<_> = bounds(run, slo, None).collect();
+        if !sharing.is_empty() {
+            checks.push(about(&sharing, failures(run, slo, &sharing.iter().map(|at| &run.tallies[*at]).sum())));
         }
-        Self::new(scenario.workloads.iter().any(|workload| scenario.slo_of(workload).is_some()), all)
+        for &position in &own {
+            checks.extend(Self::of_workload(run, position).checks.into_iter().map(|check| about(&[position], check)));
+        }
+        Self::new(slo.is_some() || !own.is_empty(), checks)
     }
 
     /// The checks worth showing: every bound, and the failed share where any request failed.
@@ -71,14 +77,18 @@ impl Verdict {
     }
 }
 
-fn checks(run: &Run, slo: Option<&Slo>, workload: Option<usize>, tally: &Tally) -> Vec<BoundCheck> {
-    let check = |name: String, limit, value| BoundCheck { name, workload: None, limit, value, met: value <= limit };
-    let bounds = slo.iter().flat_map(|slo| &slo.bounds).map(|bound| {
+fn check(name: String, limit: f64, value: f64) -> BoundCheck {
+    BoundCheck { name, workload: None, limit, value, met: value <= limit }
+}
+
+fn bounds(run: &Run, slo: Option<&Slo>, workload: Option<usize>) -> impl Iterator<Item = BoundCheck> {
+    slo.into_iter().flat_map(|slo| &slo.bounds).map(move |bound| {
         check(bound.name(), bound.limit.millis(), bound.statistic.millis(&run.windows.latency(bound.metric, workload)))
-    });
+    })
+}
+
+fn failures(run: &Run, slo: Option<&Slo>, tally: &Tally) -> BoundCheck {
     let cut_by_pool = if run.scenario.tightest_pool().length_limited_by_pool { tally.truncated } else { 0 };
     let failed = (tally.rejected() + tally.aborted + cut_by_pool) as f64 / tally.arrived().max(1) as f64;
-    bounds
-        .chain([check(BoundCheck::FAILED_SHARE.into(), slo.map_or(0.0, |slo| slo.max_failed_share), failed)])
-        .collect()
+    check(BoundCheck::FAILED_SHARE.into(), slo.map_or(0.0, |slo| slo.max_failed_share), failed)
 }

@@ -7,6 +7,7 @@ use servesim_actors::engine::Engine;
 use servesim_actors::fabric::{Fabric, Link};
 use servesim_actors::message::{Message, Post, ReplicaId, RequestMessage, RouterMessage, TrafficMessage};
 use servesim_actors::observer::Observer;
+use servesim_actors::policy::routing::Reads;
 use servesim_actors::replica::{Audience, Replica};
 use servesim_actors::request::{Client, Conversation, Request, RequestPeers};
 use servesim_actors::router::{Group, Router, RouterPeers, RouterSettings};
@@ -65,7 +66,7 @@ impl World {
             audiences.push(Audience {
                 step_log,
                 cache_log,
-                delayed_view: view_delay.filter(|_| routing.reads_pools()),
+                delayed_view: view_delay.filter(|_| routing.reads() == Reads::Everything),
             });
             groups.push((Group::new(Arc::clone(&pool.engine), routing), pool.replicas));
         }

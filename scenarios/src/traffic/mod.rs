@@ -60,6 +60,8 @@ struct Orders {
     priority: Option<i32>,
     max_tokens: Option<u32>,
     block_size: u32,
+    /// Without a prefix cache, nobody asks what a prompt holds.
+    caching: bool,
     labelling: Option<Labelling>,
 }
 
@@ -145,6 +147,7 @@ impl Feed {
             priority: spec.priority,
             max_tokens: spec.max_tokens,
             block_size: scenario.serve.settings.block_size,
+            caching: scenario.pools().any(|pool| pool.settings.enable_prefix_caching),
             labelling,
         };
         Ok(Self {

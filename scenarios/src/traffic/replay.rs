@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use servesim_actors::content::Sequence;
+use servesim_actors::content::{Content, Sequence};
 use servesim_actors::policy::RequestView;
 use servesim_actors::request::{Conversation, Order};
 use servesim_sim::{Error, Result, Span};
@@ -34,7 +34,9 @@ fn view(row: &Row, prompt_tokens: u32) -> RequestView {
 fn order(row: &Row, block_size: u32, orders: &Orders) -> Order {
     let (output, (own, _)) = (orders.taken(row.output_tokens), orders.own_names(row.index));
     let mut sequence = orders.sequence();
-    let content = if row.input_ids.is_empty() {
+    let content = if !orders.caching {
+        Content::default()
+    } else if row.input_ids.is_empty() {
         let unnamed = push_hash_ids(&mut sequence, row, block_size, orders);
         sequence.finish(own, unnamed + output)
     } else if row.output_ids.is_empty() {

@@ -1,4 +1,4 @@
-use super::{FleetView, ReplicaId, RequestView, Routing};
+use super::{FleetView, Reads, ReplicaId, RequestView, Routing};
 
 /// The replica with the fewest unfinished requests.
 pub struct LeastLoaded;
@@ -8,7 +8,7 @@ impl Routing for LeastLoaded {
         fleet.least_loaded()
     }
 
-    fn reads_pools(&self) -> bool {
-        false
+    fn reads(&self) -> Reads {
+        Reads::RequestCounts
     }
 }

@@ -24,10 +24,19 @@ pub trait Routing {
     /// Returns one of `fleet.replicas()`.
     fn pick(&mut self, request: &RequestView, fleet: &mut dyn FleetView) -> ReplicaId;
 
-    /// Whether `pick` calls `kv_use` or `cached_tokens`. If not, a delayed view need not track them.
-    fn reads_pools(&self) -> bool {
-        true
+    /// The router tracks no more than this, which saves messages.
+    fn reads(&self) -> Reads {
+        Reads::Everything
     }
+}
+
+/// How much of the [`FleetView`] a policy looks at, beyond which replicas are up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reads {
+    Nothing,
+    /// `least_loaded`, and `requests` of `load`.
+    RequestCounts,
+    Everything,
 }
 
 /// What the router knows of the replicas. Which are up is always current; the rest is `cluster.view_delay` old.

@@ -1,6 +1,6 @@
 use servesim_sim::Stream;
 
-use super::{FleetView, ReplicaId, RequestView, Routing};
+use super::{FleetView, Reads, ReplicaId, RequestView, Routing};
 
 /// The less loaded of two different replicas drawn at random. It keeps working when the view is stale.
 pub struct PowerOfTwo(pub Stream);
@@ -15,7 +15,7 @@ impl Routing for PowerOfTwo {
         if fleet.load(second).requests < fleet.load(first).requests { second } else { first }
     }
 
-    fn reads_pools(&self) -> bool {
-        false
+    fn reads(&self) -> Reads {
+        Reads::RequestCounts
     }
 }

@@ -1,6 +1,6 @@
 use servesim_sim::Stream;
 
-use super::{FleetView, ReplicaId, RequestView, Routing};
+use super::{FleetView, Reads, ReplicaId, RequestView, Routing};
 
 /// Any replica, with equal chances.
 pub struct Random(pub Stream);
@@ -11,7 +11,7 @@ impl Routing for Random {
         replicas[self.0.below(replicas.len() as u64) as usize]
     }
 
-    fn reads_pools(&self) -> bool {
-        false
+    fn reads(&self) -> Reads {
+        Reads::Nothing
     }
 }

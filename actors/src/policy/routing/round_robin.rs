@@ -1,4 +1,4 @@
-use super::{FleetView, ReplicaId, RequestView, Routing};
+use super::{FleetView, Reads, ReplicaId, RequestView, Routing};
 
 /// Each replica in turn.
 #[derive(Default)]
@@ -13,7 +13,7 @@ impl Routing for RoundRobin {
         replicas[(self.sent - 1) % replicas.len()]
     }
 
-    fn reads_pools(&self) -> bool {
-        false
+    fn reads(&self) -> Reads {
+        Reads::Nothing
     }
 }

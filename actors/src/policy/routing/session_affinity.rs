@@ -1,4 +1,4 @@
-use super::{FleetView, ReplicaId, RequestView, Routing};
+use super::{FleetView, Reads, ReplicaId, RequestView, Routing};
 use crate::content::chain;
 
 /// Every turn of a conversation goes to one replica, and a request without a session to the least loaded.
@@ -13,7 +13,7 @@ impl Routing for SessionAffinity {
         replicas.max_by_key(|replica| chain(session, u64::from(replica.0))).expect("a view has a replica")
     }
 
-    fn reads_pools(&self) -> bool {
-        false
+    fn reads(&self) -> Reads {
+        Reads::RequestCounts
     }
 }
