@@ -96,13 +96,36 @@ pub struct Sequence {
     length: u32,
     key: u64,
     extents: Vec<Extent>,
-    /// Every token so far, kept only for labels.
-    spelling: Option<(Labelling, Vec<u32>)>,
+    spelling: Option<Box<Spelling>>,
+}
+
+/// The tokens themselves, kept only for labels, and no further than any block can reach.
+#[derive(Clone, Debug)]
+struct Spelling {
+    labelling: Labelling,
+    longest: usize,
+    tokens: Vec<u32>,
+}
+
+impl Spelling {
+    fn extend(&mut self, tokens: impl Iterator<Item = u32>) {
+        self.tokens.extend(tokens.take(self.longest - self.tokens.len()));
+    }
+
+    fn into_labels(self, block_size: u32) -> Labels {
+        let hashes = hash_blocks(&self.tokens, block_size).collect();
+        Labels { hashes, tokens: if self.labelling == Labelling::HashesAndTokens { self.tokens } else { Vec::new() } }
+    }
 }
 
 impl Sequence {
-    pub fn new(block_size: u32, labelling: Option<Labelling>) -> Self {
-        Self { block_size, length: 0, key: 0, extents: Vec::new(), spelling: labelling.map(|how| (how, Vec::new())) }
+    pub fn new(block_size: u32) -> Self {
+        Self { block_size, length: 0, key: 0, extents: Vec::new(), spelling: None }
+    }
+
+    /// Makes an empty sequence keep labels for its first `longest` tokens.
+    pub fn labelled(self, labelling: Labelling, longest: u32) -> Self {
+        Self { spelling: Some(Box::new(Spelling { labelling, longest: longest as usize, tokens: Vec::new() })), ..self }
     }
 
     /// Starts with real tokens. Those of a last, partial block get their identity from whatever completes it.
@@ -113,8 +136,8 @@ impl Sequence {
         let full = self.extents.last().map_or(0, |extent| extent.key);
         self.key = partial.iter().fold(full, |key, token| chain(key, u64::from(*token)));
         self.length = tokens.len() as u32;
-        if let Some((_, spelled)) = &mut self.spelling {
-            *spelled = tokens.to_vec();
+        if let Some(spelling) = &mut self.spelling {
+            spelling.extend(tokens.iter().copied());
         }
         self
     }
@@ -141,13 +164,7 @@ impl Sequence {
     #[inline]
     pub fn finish(mut self, name: u64, tokens: u32) -> Content {
         self.append(name, tokens);
-        let labels = self.spelling.map(|(labelling, tokens)| {
-            let hashes = hash_blocks(&tokens, self.block_size).collect();
-            Arc::new(Labels {
-                hashes,
-                tokens: if labelling == Labelling::HashesAndTokens { tokens } else { Vec::new() },
-            })
-        });
+        let labels = self.spelling.map(|spelling| Arc::new(spelling.into_labels(self.block_size)));
         Content { extents: self.extents, tail: self.key, shares_output: false, labels }
     }
 
@@ -156,8 +173,8 @@ impl Sequence {
         // The start is part of the name: the same segment after a shorter copy of the one before is other text.
         self.key = chain(self.key.wrapping_add(u64::from(self.length)), name);
         self.length = self.length.saturating_add(tokens);
-        if let Some((_, spelled)) = &mut self.spelling {
-            spelled.extend((0..tokens).map(|offset| (chain(name, u64::from(offset)) >> 33) as u32));
+        if let Some(spelling) = &mut self.spelling {
+            spelling.extend((0..tokens).map(|offset| (chain(name, u64::from(offset)) >> 33) as u32));
         }
     }
 }
@@ -175,7 +192,7 @@ mod tests {
     }
 
     fn named(segments: &[(u64, u32)], tail: u64) -> Content {
-        let mut sequence = Sequence::new(4, Some(Labelling::HashesAndTokens));
+        let mut sequence = Sequence::new(4).labelled(Labelling::HashesAndTokens, 64);
         segments.iter().for_each(|(name, tokens)| sequence.push(*name, *tokens));
         sequence.finish(tail, 32)
     }

@@ -25,12 +25,21 @@ pub struct Order {
     pub content: Content,
 }
 
+/// Each with the pause between the end of the turn before and its arrival. A turn is made only when it is wanted,
+/// because every prompt repeats the ones before.
+pub type LaterTurns = Box<dyn ExactSizeIterator<Item = (Span, Order)>>;
+
 /// A request and the turns that follow it.
-#[derive(Debug)]
 pub struct Conversation {
     pub first: Order,
-    /// Each with the pause between the end of the turn before and its arrival.
-    pub later: std::vec::IntoIter<(Span, Order)>,
+    pub later: LaterTurns,
+}
+
+impl Conversation {
+    #[inline]
+    pub fn single(first: Order) -> Self {
+        Self { first, later: Box::new(std::iter::empty()) }
+    }
 }
 
 /// What the requests of one workload have in common.
@@ -96,7 +105,7 @@ pub struct Request {
     wanted_tokens: u32,
     preemptions: u32,
     retries: u32,
-    later: std::vec::IntoIter<(Span, Order)>,
+    later: LaterTurns,
 }
 
 pub struct RequestPeers<'a> {
@@ -215,7 +224,7 @@ impl Request {
     fn go_on(&mut self, client: &Client, post: &mut Post) {
         let (pause, message) = match self.later.next() {
             Some((pause, first)) => {
-                let later = std::mem::take(&mut self.later);
+                let later = std::mem::replace(&mut self.later, Box::new(std::iter::empty()));
                 (pause, TrafficMessage::NextTurn(Box::new(Conversation { first, later })))
             }
             None if client.closed_loop => {

@@ -12,7 +12,7 @@ pub fn render(plan: &Explanation) -> String {
 fn heading(plan: &Explanation) -> String {
     let timing = if plan.calibration.is_some() { "calibrated" } else { "from the datasheet, not calibrated" };
     format!(
-        "{} on {} x {}\n  {} billion parameters in {} layers, for up to {} tokens a request\n  \
+        "{} on {} × {}\n  {} billion parameters in {} layers, for up to {} tokens a request\n  \
          weights {} ({}), KV cache {}\n  timing for {}, {timing}\n",
         printable(&plan.model),
         plan.tensor_parallel_size,
@@ -145,7 +145,7 @@ mod tests {
         let text = render(&explanation(None));
         assert!(text.lines().all(|line| line.chars().count() <= 120), "{text}");
         assert_eq!(text.matches("gemm-nvfp4: the GPU lacks fp4\n").count(), 1, "{text}");
-        for part in ["llama-3.1-70b on 2 x a100-80gb", "not calibrated", "mlp_all_reduce", "sampled_token_ranks"] {
+        for part in ["llama-3.1-70b on 2 × a100-80gb", "not calibrated", "mlp_all_reduce", "sampled_token_ranks"] {
             assert!(text.contains(part), "{part} is missing from\n{text}");
         }
         assert!(!text.contains("more than the GPU has"));

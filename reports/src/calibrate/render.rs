@@ -6,7 +6,7 @@ use crate::text::{count, counted, duration, labelled, percent, printable, table}
 pub fn render(report: &Report) -> String {
     let on = &report.file.fitted_on;
     let heading = format!(
-        "{} on {} of {} x {}\n",
+        "{} on {} of {} × {}\n",
         printable(&on.model),
         counted(report.replicas.into(), "replica"),
         on.tensor_parallel_size,

@@ -1,6 +1,7 @@
 //! Where the slowest requests' time went, and which setting would move it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use servesim_actors::stage::Stage;
@@ -11,8 +12,8 @@ use super::Traffic;
 use crate::text::{count, percent};
 
 const SLOWEST_SHARE: f64 = 0.01;
-/// The hit ratio above which the traffic evidently repeats itself.
-const SHARING: f64 = 0.02;
+/// The hit ratios at which the traffic evidently repeats itself, and most of it may yet miss.
+const SOME_HITS: Range<f64> = 0.02..0.6;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Diagnosis {
@@ -96,7 +97,7 @@ impl Diagnosis {
             _ => in_tail(&ttft, "to their first token", &run.scenario),
         };
         // Where prompts do share content, prefill is often work that a cache could have saved.
-        if matches!(stage, Stage::Prefill | Stage::Budget) && traffic.hit_ratio > SHARING && traffic.hit_ratio < 0.9 {
+        if matches!(stage, Stage::Prefill | Stage::Budget) && SOME_HITS.contains(&traffic.hit_ratio) {
             sentence.pop();
             sentence += &more_hits(traffic, &run.scenario);
         }

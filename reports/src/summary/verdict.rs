@@ -39,7 +39,12 @@ impl BoundCheck {
             name => (name, crate::text::duration),
         };
         let owner: String = self.workload.iter().map(|workload| format!("{workload}: ")).collect();
-        format!("{owner}{name} {} {} {}", show(self.value), if self.met { "≤" } else { ">" }, show(self.limit))
+        let (value, limit) = (show(self.value), show(self.limit));
+        // A miss too narrow for three digits must not read as `100 ms > 100 ms`.
+        match self.met {
+            false if value == limit => format!("{owner}{name} just over {limit}"),
+            met => format!("{owner}{name} {value} {} {limit}", if met { "≤" } else { ">" }),
+        }
     }
 }
 

@@ -80,7 +80,7 @@ pub fn autoscaler(spec: &Spec) -> Result<Option<Autoscaler>> {
     let problem = format!("the fleet starts outside the autoscaler's {min_replicas} to {max_replicas} replicas");
     let starts_within = (min_replicas..=max_replicas).contains(&spec.cluster.replicas);
     require(starts_within, "cluster.replicas", problem, "start it within them")?;
-    let interval = autoscale.interval.unwrap_or(Span::SECOND * 15);
+    let interval = autoscale.interval();
     let limits = ScalingLimits {
         min_replicas,
         max_replicas,

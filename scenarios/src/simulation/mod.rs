@@ -21,7 +21,7 @@ use crate::traffic::{self, Feed, Stall};
 use crate::{Host, Scenario};
 
 /// Requests alive at once. Each takes about 700 bytes.
-const MOST_ALIVE: usize = 5_000_000;
+const MOST_ALIVE: usize = 2_000_000;
 /// How often an autoscaler may look in one run.
 const MOST_LOOKS: u64 = 10_000_000;
 /// Messages between two checks for Ctrl-C, limits and progress.
@@ -57,8 +57,7 @@ impl<'a> Simulation<'a> {
         host.progress().begin_run(feeds.iter().map(Feed::size).sum());
         let mut world = World::new(scenario, layout, feeds, observers)?;
         world.start(scenario)?;
-        let looks =
-            spec.cluster.autoscale.and_then(|autoscale| autoscale.interval).map(|interval| interval * MOST_LOOKS);
+        let looks = spec.cluster.autoscale.map(|autoscale| autoscale.interval() * MOST_LOOKS);
         Ok(Self {
             scenario,
             host,

@@ -154,6 +154,12 @@ pub struct AutoscaleSpec {
     pub startup: Option<Span>,
 }
 
+impl AutoscaleSpec {
+    pub(crate) fn interval(&self) -> Span {
+        self.interval.unwrap_or(Span::SECOND * 15)
+    }
+}
+
 /// Give `at` and one of the verbs. Replicas are numbered from 0, the prefill ones after the others.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

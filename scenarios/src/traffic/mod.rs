@@ -23,7 +23,7 @@ use crate::{Scenario, Workload};
 /// Of one workload.
 pub const MOST_REQUESTS: u64 = 1_000_000_000;
 /// Of a conversation whose every prompt repeats the turns before.
-pub const MOST_TURNS: u32 = 2_000;
+pub const MOST_TURNS: u32 = 10_000;
 
 /// Why a workload cannot go on.
 #[derive(Debug)]
@@ -52,6 +52,7 @@ trait Supply {
 }
 
 /// What every request of one workload is made with.
+#[derive(Clone, Copy)]
 struct Orders {
     workload: u8,
     workloads: u64,
@@ -63,11 +64,16 @@ struct Orders {
     /// Without a prefix cache, nobody asks what a prompt holds.
     caching: bool,
     labelling: Option<Labelling>,
+    max_model_len: u32,
 }
 
 impl Orders {
     fn sequence(&self) -> Sequence {
-        Sequence::new(self.block_size, self.labelling)
+        let sequence = Sequence::new(self.block_size);
+        match self.labelling {
+            Some(labelling) => sequence.labelled(labelling, self.max_model_len),
+            None => sequence,
+        }
     }
 
     /// The names of the text that only the `number`th request has: its own prompt, and its answer.
@@ -149,6 +155,7 @@ impl Feed {
             block_size: scenario.serve.settings.block_size,
             caching: scenario.pools().any(|pool| pool.settings.enable_prefix_caching),
             labelling,
+            max_model_len: scenario.tightest_pool().settings.max_model_len,
         };
         Ok(Self {
             process: spec
@@ -244,7 +251,7 @@ impl Feed {
         };
         let room = self.asked.unwrap_or(MOST_REQUESTS) - self.given - 1;
         if conversation.later.len() as u64 > room {
-            conversation.later = conversation.later.take(room as usize).collect::<Vec<_>>().into_iter();
+            conversation.later = Box::new(conversation.later.take(room as usize));
         }
         self.given += 1 + conversation.later.len() as u64;
         Ok(Some((time, conversation)))

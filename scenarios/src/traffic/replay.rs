@@ -113,7 +113,7 @@ impl Supply for Streamed {
         while self.advance()? {
             if let Some(time) = self.window.time_of(self.scan.row.arrival) {
                 let first = order(&self.scan.row, self.scan.block_size, orders);
-                return Ok(Some((time, Conversation { first, later: Default::default() })));
+                return Ok(Some((time, Conversation::single(first))));
             }
         }
         Ok(None)
@@ -129,21 +129,15 @@ impl Supply for Streamed {
     }
 }
 
-pub struct Replay {
+/// A recording, and how its sessions are to be read.
+#[derive(Clone)]
+struct Script {
     recording: Arc<Recording>,
-    window: Window,
     paced: bool,
     increments: bool,
-    /// How many rows, by arrival, have been looked at.
-    seen: usize,
 }
 
-impl Replay {
-    pub fn new(recording: Arc<Recording>, spec: &WorkloadSpec, key: &str, paced: bool) -> Result<Self> {
-        let window = Window::new(spec, key, paced, recording.has_arrivals, &recording.path)?;
-        Ok(Self { recording, window, paced, increments: spec.increments, seen: 0 })
-    }
-
+impl Script {
     /// The pause after the turn before, if this row waits for that.
     fn pause(&self, position: u32) -> Option<Span> {
         self.recording.turn_before(position)?;
@@ -151,70 +145,101 @@ impl Replay {
             .with_row(position, |row| row.delay.or((self.paced || row.arrival.is_none()).then_some(Span::ZERO)))
     }
 
-    fn order(&self, position: u32, orders: &Orders) -> Result<Order> {
+    fn turns_after(&self, position: u32) -> impl Iterator<Item = u32> {
+        std::iter::successors(self.recording.turn_after(position), |turn| self.recording.turn_after(*turn))
+    }
+
+    fn order(&self, position: u32, orders: &Orders) -> Order {
         let recording = &self.recording;
         if !self.increments {
-            return Ok(recording.with_row(position, |row| order(row, recording.block_size, orders)));
+            return recording.with_row(position, |row| order(row, recording.block_size, orders));
         }
-        let turns: Vec<u32> = std::iter::successors(Some(position), |turn| recording.turn_before(*turn)).collect();
-        let (mut history, mut answer) = (orders.sequence(), None);
-        for turn in turns.iter().rev() {
-            recording.with_row(*turn, |row| {
-                let refused = |problem: &str| {
-                    Err(Error::new(problem)
-                        .file(&recording.path)
-                        .line(row.line)
-                        .remedy("give each row its whole prompt"))
-                };
-                if !row.input_ids.is_empty() {
-                    return refused("rows with token ids cannot be `increments`");
-                }
-                if turns.len() > MOST_TURNS as usize {
-                    return refused(&format!("with `increments`, a session has at most {MOST_TURNS} turns"));
-                }
-                let (prompt, name) = orders.own_names(row.index);
-                answer
-                    .replace((name, orders.taken(row.output_tokens)))
-                    .into_iter()
-                    .for_each(|(name, tokens)| history.push(name, tokens));
-                let unnamed = push_hash_ids(&mut history, row, recording.block_size, orders);
-                history.push(prompt, unnamed);
-                Ok(())
-            })?;
+        let earlier: Vec<u32> =
+            std::iter::successors(recording.turn_before(position), |turn| recording.turn_before(*turn)).collect();
+        // Appends a turn's prompt, and returns the name and the length of its answer.
+        let ask = |history: &mut Sequence, row: &Row| {
+            let ((prompt, answer), unnamed) =
+                (orders.own_names(row.index), push_hash_ids(history, row, recording.block_size, orders));
+            history.push(prompt, unnamed);
+            (answer, orders.taken(row.output_tokens))
+        };
+        let mut history = orders.sequence();
+        for turn in earlier.into_iter().rev() {
+            let (answer, tokens) = recording.with_row(turn, |row| ask(&mut history, row));
+            history.push(answer, tokens);
         }
-        let ((name, output), prompt_tokens) = (answer.expect("there is a turn"), history.length());
-        let mut content = history.finish(name, output);
-        // A later turn with a time of its own may come while this answer is still being written.
-        let mut later = std::iter::successors(recording.turn_after(position), |turn| recording.turn_after(*turn));
-        content.shares_output = later.any(|turn| self.pause(turn).is_none());
-        Ok(recording.with_row(position, |row| orders.order(row.index, view(row, prompt_tokens), output, content)))
+        recording.with_row(position, |row| {
+            let (answer, tokens) = ask(&mut history, row);
+            let (view, mut content) = (view(row, history.length()), history.finish(answer, tokens));
+            // A later turn with a time of its own may come while this answer is still being written.
+            content.shares_output = self.turns_after(position).any(|turn| self.pause(turn).is_none());
+            orders.order(row.index, view, tokens, content)
+        })
+    }
+
+    fn check_increments(&self) -> Result<()> {
+        let recording = &self.recording;
+        (0..recording.len() as u32).try_for_each(|position| {
+            let too_long =
+                recording.turn_before(position).is_none() && self.turns_after(position).count() >= MOST_TURNS as usize;
+            let (line, has_tokens) = recording.with_row(position, |row| (row.line, !row.input_ids.is_empty()));
+            let problem = match (has_tokens, too_long) {
+                (true, _) => "rows with token ids cannot be `increments`".into(),
+                (_, true) => format!("with `increments`, a session has at most {MOST_TURNS} turns"),
+                _ => return Ok(()),
+            };
+            Err(Error::new(problem).file(&recording.path).line(line).remedy("give each row its whole prompt"))
+        })
+    }
+}
+
+pub struct Replay {
+    script: Script,
+    window: Window,
+    /// How many rows, by arrival, have been looked at.
+    seen: usize,
+}
+
+impl Replay {
+    pub fn new(recording: Arc<Recording>, spec: &WorkloadSpec, key: &str, paced: bool) -> Result<Self> {
+        let window = Window::new(spec, key, paced, recording.has_arrivals, &recording.path)?;
+        let script = Script { recording, paced, increments: spec.increments };
+        if spec.increments {
+            script.check_increments()?;
+        }
+        Ok(Self { script, window, seen: 0 })
     }
 }
 
 impl Supply for Replay {
     fn next(&mut self, orders: &Orders) -> Result<Option<(Option<Span>, Conversation)>, Stall> {
-        while let Some(&position) = self.recording.by_arrival.get(self.seen) {
+        let (script, orders) = (&self.script, *orders);
+        while let Some(&position) = script.recording.by_arrival.get(self.seen) {
             self.seen += 1;
-            if self.pause(position).is_some() {
+            if script.pause(position).is_some() {
                 continue;
             }
-            let Some(time) = self.window.time_of(self.recording.with_row(position, |row| row.arrival)) else {
+            let Some(time) = self.window.time_of(script.recording.with_row(position, |row| row.arrival)) else {
                 continue;
             };
-            let turns =
-                std::iter::successors(self.recording.turn_after(position), |turn| self.recording.turn_after(*turn));
-            let waiting = turns.map_while(|turn| Some((self.pause(turn)?, turn)));
-            let later: Result<Vec<_>> = waiting.map(|(pause, turn)| Ok((pause, self.order(turn, orders)?))).collect();
-            return Ok(Some((time, Conversation { first: self.order(position, orders)?, later: later?.into_iter() })));
+            let mut conversation = Conversation::single(script.order(position, &orders));
+            let waiting: Vec<_> =
+                script.turns_after(position).map_while(|turn| Some((script.pause(turn)?, turn))).collect();
+            if !waiting.is_empty() {
+                let script = script.clone();
+                conversation.later =
+                    Box::new(waiting.into_iter().map(move |(pause, turn)| (pause, script.order(turn, &orders))));
+            }
+            return Ok(Some((time, conversation)));
         }
         Ok(None)
     }
 
     fn finish(self: Box<Self>) -> Result<Vec<TraceFacts>, Stall> {
-        Ok(vec![self.recording.facts().clone()])
+        Ok(vec![self.script.recording.facts().clone()])
     }
 
     fn size(&self) -> Option<u64> {
-        Some(self.recording.len() as u64)
+        Some(self.script.recording.len() as u64)
     }
 }

@@ -83,6 +83,13 @@ impl SharedPrompts {
     }
 }
 
+/// What was drawn for one request.
+struct Turn {
+    number: u64,
+    input: u32,
+    output: u32,
+}
+
 pub struct Synthetic {
     input: Lengths,
     output: Lengths,
@@ -116,6 +123,11 @@ impl Synthetic {
         })
     }
 
+    fn turn(&mut self, orders: &Orders) -> Turn {
+        self.requests += 1;
+        Turn { number: self.requests - 1, input: self.input.next()[0], output: orders.taken(self.output.next()[1]) }
+    }
+
     fn pause(&mut self) -> Span {
         let (pause, stream) = &mut self.think_time;
         match *pause {
@@ -132,31 +144,28 @@ impl Supply for Synthetic {
         if let Some((rank, tokens)) = self.shared.as_mut().map(SharedPrompts::next) {
             history.push(chain(!orders.salt, rank as u64), tokens);
         }
-        let turns = self.turns.as_mut().map(Draws::next);
-        let session = turns.map(|_| self.requests);
-        let mut turn = |this: &mut Self| {
-            let (number, input, output) = (this.requests, this.input.next()[0], orders.taken(this.output.next()[1]));
-            let (prompt, answer) = orders.own_names(number);
-            let view = RequestView {
-                prompt_tokens: history.length().saturating_add(input),
-                session,
-                ..RequestView::default()
-            };
-            this.requests += 1;
+        let orders = *orders;
+        let Some(turns) = self.turns.as_mut().map(Draws::next) else {
             // With no turn to follow, nobody can tell the prompt from the answer, and one segment holds both.
-            let content = if turns.is_none() {
-                std::mem::replace(&mut history, orders.sequence()).finish(prompt, input + output)
-            } else {
-                history.push(prompt, input);
-                let content = history.clone().finish(answer, output);
-                history.push(answer, output);
-                content
-            };
+            let Turn { number, input, output } = self.turn(&orders);
+            let view = RequestView { prompt_tokens: history.length() + input, ..RequestView::default() };
+            let content = history.finish(orders.own_names(number).0, input + output);
+            return Ok(Some((None, Conversation::single(orders.order(number, view, output, content)))));
+        };
+        let session = Some(self.requests);
+        let mut order = move |Turn { number, input, output }| {
+            let (prompt, answer) = orders.own_names(number);
+            history.push(prompt, input);
+            let view = RequestView { prompt_tokens: history.length(), session, ..RequestView::default() };
+            let content = history.clone().finish(answer, output);
+            history.push(answer, output);
             orders.order(number, view, output, content)
         };
-        let first = turn(self);
-        let later: Vec<_> = (1..turns.unwrap_or(1)).map(|_| (self.pause(), turn(self))).collect();
-        Ok(Some((None, Conversation { first, later: later.into_iter() })))
+        let first = order(self.turn(&orders));
+        // Drawn now, so that the draws don't depend on when the turns come.
+        let later: Vec<_> = (1..turns).map(|_| (self.pause(), self.turn(&orders))).collect();
+        let later = Box::new(later.into_iter().map(move |(pause, turn)| (pause, order(turn))));
+        Ok(Some((None, Conversation { first, later })))
     }
 
     fn finish(self: Box<Self>) -> Result<Vec<TraceFacts>, Stall> {

@@ -90,7 +90,7 @@ impl Plan {
         ];
         let gib = |bytes: u64| format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30));
         let problem = format!(
-            "{} does not fit on {} x {}: each GPU needs {} for weights and {} for activations before any KV cache, \
+            "{} does not fit on {} × {}: each GPU needs {} for weights and {} for activations before any KV cache, \
              and may use {} of its {}",
             plan.model_name,
             plan.tensor_parallel_size,
