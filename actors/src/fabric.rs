@@ -1,7 +1,8 @@
 //! The fabric actor: the links that carry KV from prefill to decode replicas.
 //!
-//! Each GPU has its own link, and a replica's GPUs send or receive their shards side by side. A transfer holds the
-//! links at both ends, and waits until both are free. The switches between them are not a limit.
+//! Each GPU has its own link, and a replica's GPUs send or receive their shards side by side. A transfer takes its
+//! turn on the link at each end, and is sent when both have carried it. Neither idles while the other is busy, as
+//! packets of other transfers would fill the gap. The switches between them are not a limit.
 
 use servesim_sim::{Actor, Bandwidth, Phase, Queue, SimTime, Span};
 
@@ -34,9 +35,11 @@ impl Actor for Fabric {
     fn handle(&mut self, pull: Box<Pull>, queue: &mut Queue<Message>) {
         let (from, to) = (pull.from.replica.index(), pull.to.index());
         self.free.resize(self.free.len().max(from.max(to) + 1), SimTime::ZERO);
-        let start = queue.now().max(self.free[from]).max(self.free[to]);
-        let sent = start + self.link.bandwidth.time_for(u64::from(pull.blocks) * self.link.block_bytes);
-        (self.free[from], self.free[to]) = (sent, sent);
+        let time = self.link.bandwidth.time_for(u64::from(pull.blocks) * self.link.block_bytes);
+        for end in [from, to] {
+            self.free[end] = self.free[end].max(queue.now()) + time;
+        }
+        let sent = self.free[from].max(self.free[to]);
         queue.tell_at(sent + self.link.latency, Phase::Complete, Message::Router(RouterMessage::Transferred(pull)));
     }
 }

@@ -215,7 +215,7 @@ impl Request {
         } else {
             self.emit(Metric::E2e, TraceEvent::ERROR, client, post);
         }
-        post.window.ask(Departed { record: &record, client });
+        post.window.ask(Departed(&record));
         post.observers.iter_mut().for_each(|observer| observer.request(&record));
         self.go_on(client, post);
     }

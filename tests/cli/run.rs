@@ -188,3 +188,10 @@ fn saturation_is_a_key_of_its_own_and_not_a_warning() {
     );
     assert_eq!((&busy["warnings"], &busy["timing"]["calibrated"]), (&json!([]), &json!(false)));
 }
+
+#[test]
+fn a_variant_can_change_a_distribution_for_another_kind() {
+    let variants = "variants: {fixed: {workloads: {'=batch': {input_tokens: {normal: {mean: 7, std: 0}}}}}}";
+    let compared = Folder::with_scenario(&format!("{SCENARIO}{variants}")).json(&["compare", "scenario.yaml"]);
+    assert_eq!(compared["variants"][1]["summary"]["workloads"]["=batch"]["tokens"]["input"], 20 * 7);
+}

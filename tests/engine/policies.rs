@@ -263,6 +263,34 @@ mod disaggregation {
     }
 
     #[test]
+    fn a_link_does_not_idle_while_the_other_end_of_a_transfer_is_busy() {
+        // Links that are half used, between replicas paired at random. Were one end kept for as long as the other is
+        // busy, the waits would spread through the fleet and never clear.
+        let link = json!({"latency": "0s", "bandwidth": "200MiB/s"});
+        let changes = json!({
+            "cluster": {"replicas": 12, "prefill_replicas": 12, "routing": "random", "kv_link": link},
+            "workloads.main": {"rate": 60, "requests": 3000, "input_tokens": 160, "output_tokens": 1},
+        });
+        let summary = toy(on_llama(changes), &[]).summary;
+        assert!(
+            summary.traffic.ttft_ms.mean < 3.0 * 100.0 && summary.warnings.is_empty(),
+            "{:?}",
+            summary.traffic.ttft_ms
+        );
+    }
+
+    #[test]
+    fn a_jammed_link_is_blamed_for_the_blocks_that_wait_on_it() {
+        let rows: Vec<_> = (0..200).map(|n| row(n * 5, 32, 1)).collect();
+        let diagnosis = apart(json!({"engine.num_gpu_blocks_override": 21}), &rows).summary.diagnosis.unwrap();
+        assert!(
+            diagnosis.bottleneck == "kv_blocks" && diagnosis.sentence.contains("kv_link"),
+            "{}",
+            diagnosis.sentence
+        );
+    }
+
+    #[test]
     fn prefill_blocks_are_held_until_the_decoder_has_fetched_them() {
         // The decoder has one seat, taken until 135 ms. The second request so pins the prefill pool until its own
         // transfer ends at 160 ms, and only then can the third be prefilled.

@@ -247,3 +247,41 @@ fn waiting_is_put_down_to_what_was_short() {
         (80.0, 85.0, "token_budget".into())
     );
 }
+
+#[test]
+fn overload_is_named_even_if_the_latest_arrivals_are_served_first() {
+    let workload = |priority: u32| json!({"rate": 70, "requests": 700, "input_tokens": 16, "output_tokens": 1, "priority": priority});
+    let changes = json!({"workloads": {"a": workload(0), "b": workload(1)}, "engine.max_num_seqs": 1, "engine.scheduling_policy": "priority"});
+    assert_eq!(toy(changes, &[]).warnings(), ["overloaded"]);
+    // Neither a batch sent all at once nor long answers that are still under way are a growing backlog.
+    assert!(toy(json!({"engine.max_num_seqs": 1}), &vec![row(0, 16, 1); 200]).warnings().is_empty());
+    assert!(synthetic(json!({"rate": 50, "requests": 40, "output_tokens": 300})).warnings().is_empty());
+}
+
+#[test]
+fn a_sessions_turns_follow_their_times_in_an_unsorted_file() {
+    let rows = [1000, 0].map(|at| with(row(at, 10, 2), "session_id", "a"));
+    assert_eq!(
+        toy(json!({"workloads.main.increments": true}), &rows).each(|request| request.view.prompt_tokens),
+        [22, 10]
+    );
+}
+
+#[test]
+fn a_short_workloads_throughput_is_over_its_own_time() {
+    let workload = |requests: u32, start: &str| json!({"concurrency": 1, "requests": requests, "start": start, "input_tokens": 16, "output_tokens": 10});
+    let summary = toy(json!({"workloads": {"long": workload(50, "0s"), "short": workload(5, "1s")}}), &[]).summary;
+    assert_eq!(
+        (summary.workloads["short"].throughput.requests_per_s, summary.traffic.throughput.requests_per_s),
+        (10.0, 11.0)
+    );
+}
+
+#[test]
+fn the_advice_tells_a_long_prompt_from_a_crowded_step_and_from_failures() {
+    let advice = |changes: Value, rows: &[Value]| toy(changes, rows).summary.diagnosis.unwrap().sentence;
+    let by_token = json!({"timing.linear": {"prefill_token": "1ms"}});
+    assert!(advice(by_token.clone(), &[row(0, 100, 1)]).contains("own prompts"));
+    assert!(advice(by_token, &vec![row(0, 100, 1); 8]).contains("share with other requests: add `cluster.replicas`"));
+    assert!(advice(json!({}), &[row(0, 16, 1), row(0, 99_999, 1)]).starts_with("50.0% of requests fail"));
+}

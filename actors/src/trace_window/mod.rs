@@ -28,10 +28,7 @@ pub struct Arrived<'a> {
 /// A job has just got its first token.
 pub struct Answered<'a>(pub &'a Job);
 
-pub struct Departed<'a> {
-    pub record: &'a RequestRecord,
-    pub client: &'a Client,
-}
+pub struct Departed<'a>(pub &'a RequestRecord);
 
 pub struct TraceWindow {
     /// The events not yet sent to the window device.
@@ -78,24 +75,22 @@ impl Ask<Arrived<'_>> for TraceWindow {
     #[inline]
     fn ask(&mut self, Arrived { at, client }: Arrived) {
         self.flow.arrived += 1;
-        if !client.closed_loop && at >= client.measured_from {
-            self.backlog.arrive(at);
-        }
+        self.backlog.arrive(at, !client.closed_loop && at >= client.measured_from);
     }
 }
 
 impl Ask<Departed<'_>> for TraceWindow {
     type Answer = ();
     #[inline]
-    fn ask(&mut self, Departed { record, client }: Departed) {
+    fn ask(&mut self, Departed(record): Departed) {
         let workload = usize::from(record.view.workload);
         self.flow.add(record);
         self.tallies[workload].add(record, &self.bounds[workload]);
         if record.measured && record.outcome == Outcome::Completed {
-            self.slowest_to_finish.add(record.e2e(), &record.stages, record.view.prompt_tokens);
+            self.slowest_to_finish.add(record.e2e(), &record.stages, record.view.prompt_tokens, record.cached);
         }
-        if record.measured && record.first_token.is_some() && !client.closed_loop {
-            self.backlog.add(record.arrival, record.queued);
+        if record.first_token.is_none() {
+            self.backlog.leave();
         }
     }
 }
@@ -104,8 +99,14 @@ impl Ask<Answered<'_>> for TraceWindow {
     type Answer = ();
     #[inline]
     fn ask(&mut self, Answered(job): Answered) {
+        self.backlog.leave();
         if let (true, Some(now)) = (job.measured, job.last_token) {
-            self.slowest_to_first_token.add(now - job.arrival, &job.clock.spent, job.view.prompt_tokens);
+            self.slowest_to_first_token.add(
+                now - job.arrival,
+                &job.clock.spent,
+                job.view.prompt_tokens,
+                job.cached.unwrap_or_default(),
+            );
         }
     }
 }

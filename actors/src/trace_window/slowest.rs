@@ -4,6 +4,7 @@
 
 use servesim_sim::Span;
 
+use crate::job::Cached;
 use crate::stage::StageTimes;
 
 const BANDS_PER_DOUBLING_LOG2: u32 = 3;
@@ -13,6 +14,7 @@ const BANDS_PER_DOUBLING_LOG2: u32 = 3;
 pub struct Tail {
     pub requests: u64,
     pub prompt_tokens: u64,
+    pub cached_tokens: u64,
     /// Nanoseconds.
     pub stages: StageTimes<u128>,
 }
@@ -24,7 +26,7 @@ pub struct Slowest {
 
 impl Slowest {
     #[inline]
-    pub(super) fn add(&mut self, latency: Span, stages: &StageTimes, prompt_tokens: u32) {
+    pub(super) fn add(&mut self, latency: Span, stages: &StageTimes, prompt_tokens: u32, cached: Cached) {
         let shift = (latency.0 | 1).ilog2().saturating_sub(BANDS_PER_DOUBLING_LOG2);
         let band = ((u64::from(shift) << BANDS_PER_DOUBLING_LOG2) + (latency.0 >> shift)) as usize;
         if band >= self.bands.len() {
@@ -33,6 +35,7 @@ impl Slowest {
         let band = &mut self.bands[band];
         band.requests += 1;
         band.prompt_tokens += u64::from(prompt_tokens);
+        band.cached_tokens += u64::from(cached.tokens);
         band.stages += stages;
     }
 
@@ -46,6 +49,7 @@ impl Slowest {
             }
             tail.requests += band.requests;
             tail.prompt_tokens += band.prompt_tokens;
+            tail.cached_tokens += band.cached_tokens;
             tail.stages.0.iter_mut().zip(band.stages.0).for_each(|(total, time)| *total += time);
         }
         tail

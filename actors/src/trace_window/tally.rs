@@ -1,6 +1,6 @@
 //! What became of one workload's requests.
 
-use servesim_sim::Span;
+use servesim_sim::{SimTime, Span};
 
 use crate::message::{Outcome, Refusal};
 use crate::request::RequestRecord;
@@ -34,6 +34,8 @@ pub struct Tally {
     pub aborted: u64,
     pub preemptions: u64,
     pub retries: u64,
+    pub last_arrival: SimTime,
+    pub last_end: SimTime,
     /// The rest are of completed requests.
     pub truncated: u64,
     pub good: u64,
@@ -59,6 +61,7 @@ impl Tally {
             return;
         }
         self.preemptions += u64::from(record.preemptions);
+        (self.last_arrival, self.last_end) = (self.last_arrival.max(record.arrival), self.last_end.max(record.finish));
         self.retries += u64::from(record.retries);
         match record.outcome {
             Outcome::Rejected(Refusal::TooLong) => self.too_long += 1,
@@ -89,6 +92,8 @@ impl<'a> std::iter::Sum<&'a Tally> for Tally {
             aborted: a.aborted + b.aborted,
             preemptions: a.preemptions + b.preemptions,
             retries: a.retries + b.retries,
+            last_arrival: a.last_arrival.max(b.last_arrival),
+            last_end: a.last_end.max(b.last_end),
             truncated: a.truncated + b.truncated,
             good: a.good + b.good,
             input_tokens: a.input_tokens + b.input_tokens,

@@ -20,6 +20,8 @@ const TELLING_REQUESTS: f64 = 10_000.0;
 const MOST_IN_FLIGHT: f64 = 0.1;
 /// So few in flight are no sign of a burst, however short the trace.
 const FEW_IN_FLIGHT: u64 = 32;
+/// A run that is this close to long enough will do.
+const WORTH_LENGTHENING: f64 = 1.2;
 /// No run is lengthened beyond this many requests.
 const MOST_LENGTHENED: f64 = 2e6;
 
@@ -113,18 +115,25 @@ impl<'a> Tester<'a> {
 
     fn test(&self, points: Vec<Point>) -> Result<Vec<Trial>> {
         let (mut trials, confirmations): (Vec<_>, Vec<_>) = self.attempt(points)?.into_iter().unzip();
-        let owed = confirmations.into_iter().enumerate().flat_map(|(owner, confirmations)| {
-            confirmations.into_iter().map(move |(point, otherwise)| (point, (owner, otherwise)))
-        });
-        let (points, owners): (Vec<_>, Vec<_>) = owed.unzip();
-        for ((confirming, _), (owner, otherwise)) in self.attempt(points)?.into_iter().zip(owners) {
-            let trial = &mut trials[owner];
-            if trial.holds() && !confirming.holds() {
-                trial.outcome = otherwise;
-                if confirming.outcome == Outcome::Missed {
-                    trial.checks = confirming.checks;
+        let mut owed: Vec<(usize, Vec<Confirmation>)> = confirmations.into_iter().enumerate().collect();
+        while !owed.is_empty() {
+            let each = owed.drain(..).flat_map(|(owner, confirmations)| {
+                confirmations.into_iter().map(move |(point, otherwise)| (point, (owner, otherwise)))
+            });
+            let (points, owners): (Vec<_>, Vec<_>) = each.unzip();
+            for ((confirming, mut further), (owner, otherwise)) in self.attempt(points)?.into_iter().zip(owners) {
+                let trial = &mut trials[owner];
+                if trial.holds() && !confirming.holds() {
+                    trial.outcome = otherwise;
+                    if confirming.outcome == Outcome::Missed {
+                        trial.checks = confirming.checks;
+                    }
                 }
+                // A longer run may fill so many seats that it is itself too short to tell.
+                further.retain(|(_, kind)| [*kind, otherwise] == [Outcome::MissedWhenLonger; 2]);
+                owed.push((owner, further));
             }
+            owed.retain(|(owner, further)| trials[*owner].holds() && !further.is_empty());
         }
         Ok(trials)
     }
@@ -195,7 +204,7 @@ fn lengthened(run: &Run) -> Option<Settings> {
             spec.duration.map(|span| ("duration", Span::from_seconds(span.seconds() * times).to_string().into()));
         requests.into_iter().chain(duration).map(move |(key, value)| (format!("workloads.{name}.{key}"), value))
     });
-    (times > 1.0).then(|| longer.collect())
+    (times > WORTH_LENGTHENING).then(|| longer.collect())
 }
 
 /// Whether traffic that cannot be lengthened has been squeezed into little more than the time that its requests take.

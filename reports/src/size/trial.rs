@@ -130,7 +130,7 @@ impl Trial {
         if is_elastic(&run.scenario.spec) {
             (trial.mean_gpus, trial.cost_per_hour) = (cost.mean_gpus, cost.per_hour);
         }
-        trial.load.requests_per_s = Some(traffic.throughput.requests_per_s);
+        trial.load.requests_per_s = run.offered_rate();
         trial.checks = traffic.slo.checks;
         trial.outcome = match (traffic.slo.met, run.backlog_growth) {
             (false, _) => Outcome::Missed,

@@ -1,6 +1,7 @@
 //! A run's outcome in figures. It holds no wall-clock time, path, device or thread count, so equal scenarios give
 //! equal bytes. docs/metrics.md defines every key.
 
+mod advice;
 mod diagnosis;
 mod traffic;
 mod verdict;

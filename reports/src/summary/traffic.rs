@@ -5,6 +5,7 @@ use servesim_actors::trace_event::Metric;
 use servesim_actors::trace_window::Tally;
 use servesim_actors::window_device::Latency;
 use servesim_scenarios::Run;
+use servesim_sim::SimTime;
 
 use super::Verdict;
 
@@ -96,7 +97,12 @@ impl Traffic {
     fn new(run: &Run, workload: Option<usize>, tally: &Tally, skipped: u64, slo: Verdict) -> Self {
         let [ttft_ms, itl_ms, tpot_ms, e2e_ms, queue_ms] =
             Metric::ALL.map(|metric| LatencyStats::of(&run.windows.latency(metric, workload)));
-        let seconds = run.duration().seconds();
+        // A workload's rates are over its own time, which may be a small part of the run.
+        let own = |position: usize| {
+            let start = run.baseline.at.max(SimTime::ZERO + run.scenario.workloads[position].spec.start);
+            tally.last_end.max(start) - start
+        };
+        let seconds = workload.map_or(run.duration(), own).seconds();
         let rate = |count: u64| if seconds > 0.0 { count as f64 / seconds } else { 0.0 };
         Self {
             requests: Requests {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use servesim_actors::trace_window::Tally;
 use servesim_scenarios::Run;
 
-use crate::text::{count, counted, duration};
+use crate::text::{count, counted};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Warning {
@@ -49,12 +49,12 @@ pub(super) fn of(run: &Run) -> Vec<Warning> {
         }
     }
     if let Some((first, last)) = run.backlog_growth {
-        let (first, last) = (duration(first.millis()), duration(last.millis()));
+        let (first, last) = (count(first.round() as u64), count(last.round() as u64));
         warn(
             "overloaded",
             format!(
-                "The backlog grows for as long as requests arrive: the mean wait goes from {first} in the first quarter \
-                 to {last} in the last. These latencies depend on the run's length; add capacity."
+                "The backlog grows for as long as requests arrive: a mean of {first} wait for their first token in the \
+                 first quarter, and {last} in the last. These latencies depend on the run's length; add capacity."
             ),
         );
     }

@@ -117,7 +117,9 @@ impl Document {
                     .locate(error.key(format!("variants.{name}")).remedy("write it as in {cluster: {replicas: 4}}")));
             }
             check_depth(changes).map_err(|error| self.locate(error.key(format!("variants.{name}"))))?;
-            changes.entries().iter().for_each(|(key, change)| variant.root.make(key, &change.origin).merge(change));
+            if !changes.entries().is_empty() {
+                variant.root.merge(changes);
+            }
             Ok((name.clone(), variant))
         };
         self.section("variants").iter().map(variant).collect()

@@ -31,6 +31,9 @@ pub enum Value {
     Map(Vec<(String, Node)>),
 }
 
+/// The keys whose mapping names one of several kinds. Another kind replaces the one that was there.
+const CHOICES: [&str; 6] = ["input_tokens", "output_tokens", "tokens", "turns", "think_time", "rate"];
+
 /// Keys and named choices match whatever their letter case, and with dashes for underscores.
 pub fn same_name(a: &str, b: &str) -> bool {
     let plain = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_lowercase() };
@@ -105,7 +108,15 @@ impl Node {
     pub fn merge(&mut self, changes: &Node) {
         let Value::Map(entries) = &changes.value else { return *self = changes.clone() };
         for (key, change) in entries {
-            self.make(key, &change.origin).merge(change);
+            let node = self.make(key, &change.origin);
+            let is_choice =
+                key.rsplit('.').next().is_some_and(|name| CHOICES.iter().any(|choice| same_name(choice, name)));
+            if let (true, [(old, _)], [(new, _)]) = (is_choice, node.entries(), change.entries())
+                && !same_name(old, new.split('.').next().unwrap_or(new))
+            {
+                node.value = Value::Null;
+            }
+            node.merge(change);
         }
     }
 

@@ -13,13 +13,17 @@ use pool::PoolSpec;
 pub use pool::{EngineSettings, Pool};
 use serde_json::json;
 use servesim_actors::engine::{Engine, Role};
+use servesim_actors::fabric::Link;
 use servesim_actors::policy::routing::Routing;
 use servesim_sim::plan::Catalog;
-use servesim_sim::{Error, Fingerprint, Result, SimTime, Span, Stream};
+use servesim_sim::{Bandwidth, Error, Fingerprint, Result, SimTime, Span, Stream};
 pub use workload::Workload;
 
 use crate::Document;
 use crate::spec::{FORMAT, RoutingName, ScalarOr, Slo, Spec};
+
+/// 400 Gb/s: one InfiniBand NDR adapter for each GPU.
+const KV_LINK: Bandwidth = Bandwidth(50e9);
 
 type RoutingFactory = Arc<dyn Fn() -> Box<dyn Routing> + Send + Sync>;
 
@@ -95,6 +99,13 @@ impl Scenario {
     /// The pool with the shortest `max_model_len`, which is the fleet's.
     pub fn tightest_pool(&self) -> &Pool {
         self.pools().min_by_key(|pool| pool.settings.max_model_len).expect("there is a serving pool")
+    }
+
+    /// The link between prefill and decode replicas.
+    pub fn kv_link(&self) -> Link {
+        let link = self.spec.cluster.kv_link.unwrap_or_default();
+        let block_bytes = self.pools().map(|pool| pool.engine.block_bytes).max().unwrap_or(0);
+        Link { latency: link.latency, bandwidth: link.bandwidth.unwrap_or(KV_LINK), block_bytes }
     }
 
     /// The SLO that a workload's goodput is judged by.
@@ -186,6 +197,14 @@ fn check_whole(spec: &Spec) -> Result<()> {
     if spec.cluster.prefill_replicas.is_none() {
         let apart = [("prefill", spec.cluster.prefill.is_some()), ("kv_link", spec.cluster.kv_link.is_some())];
         unused("cluster.", &apart, "without `prefill_replicas`")?;
+    }
+    let heeds_priority = spec.engine.scheduling_policy.is_some() || !spec.cluster.admission.shed.is_empty();
+    if let Some((name, _)) = spec.workloads.iter().find(|(_, workload)| workload.priority.is_some() && !heeds_priority)
+    {
+        let error =
+            Error::new("it has no effect under vLLM's default scheduling").key(format!("workloads.{name}.priority"));
+        return Err(error
+            .remedy("set `engine.scheduling_policy` to priority, or to fcfs if you mean a baseline that ignores it"));
     }
     if spec.timing.linear.is_some() {
         unused("timing.", &[("calibration", spec.timing.calibration.is_some())], "with linear timing")?;

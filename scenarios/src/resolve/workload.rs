@@ -153,7 +153,7 @@ fn check_arrivals(prefix: &str, spec: &WorkloadSpec) -> Result<()> {
         "a workload has a `rate` or a `concurrency`, not both",
         "keep one",
     )?;
-    let remedy = "give a `rate` in requests per second, a `concurrency`, or a `trace`";
+    let remedy = "give a `rate` of arrivals per second, a `concurrency`, or a `trace`";
     require(open || closed || recorded, &key("rate"), "nothing says when requests arrive", remedy)?;
     unused(prefix, &[("arrivals", spec.arrivals.is_some() && !open)], "without a `rate`")?;
     unused(prefix, &[("speedup", spec.speedup.is_some() && closed)], "in a closed loop")?;

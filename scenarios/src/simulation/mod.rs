@@ -189,6 +189,15 @@ impl<'a> Simulation<'a> {
                 .remedy("shorten it")
                 .into());
         }
+        let mut workloads = self.scenario.workloads.iter().zip(&post.window.tallies);
+        if let Some((idle, _)) = workloads.find(|(workload, tally)| workload.spec.slo.is_some() && tally.arrived() == 0)
+        {
+            let error = Error::new("nothing can be judged: all its requests arrive during the warm-up");
+            return Err(error
+                .key(format!("workloads.{}.slo", idle.name))
+                .remedy("shorten `warmup`, or take it out")
+                .into());
+        }
         let windows = self.device.finish(end)?;
         post.observers.into_iter().try_for_each(|observer| observer.finish())?;
         Ok(Some(Run {

@@ -14,6 +14,8 @@ use crate::{Pool, Scenario};
 
 /// The use of a resource above which queues may be near. Steps 5% slower raise a use by about 10%.
 const NEARLY_FULL: f64 = 0.7;
+/// The share of mean TTFT that shows queues which those means hide: on one replica, or in short bursts.
+const MUCH_QUEUEING: f64 = 0.4;
 
 pub struct Run {
     pub scenario: Arc<Scenario>,
@@ -33,8 +35,8 @@ pub struct Run {
     pub steps: u64,
     pub slowest_to_first_token: Slowest,
     pub slowest_to_finish: Slowest,
-    /// If the backlog grew throughout: the mean wait in the first and the last quarter of the arrivals.
-    pub backlog_growth: Option<(Span, Span)>,
+    /// If the backlog grew throughout: its mean in the first and the last quarter of the arrivals.
+    pub backlog_growth: Option<(f64, f64)>,
     /// Events that came too late, or found their replica in no state for them.
     pub ignored_events: u32,
     /// None unless the run looked close to saturation.
@@ -72,6 +74,13 @@ impl Run {
         self.last_reading().at - self.baseline.at
     }
 
+    /// Requests per second while they arrived. Unlike the throughput, it is not diluted by the drain.
+    pub fn offered_rate(&self) -> Option<f64> {
+        let tally: Tally = self.tallies.iter().sum();
+        let seconds = (tally.last_arrival - self.baseline.at).seconds();
+        (seconds > 0.0).then(|| tally.arrived() as f64 / seconds)
+    }
+
     /// Of the content of all traces.
     pub fn traces_fingerprint(&self) -> Fingerprint {
         combine(self.traces.iter().flatten().map(|trace| trace.fingerprint))
@@ -104,18 +113,20 @@ impl Run {
     }
 
     /// Whether a second, slower run is worth its time: whether a pool's blocks, its seats or its time for prefill were
-    /// mostly used up in any tenth of the run.
+    /// mostly used up in any tenth of the run, or else much of TTFT was spent in queues.
     pub(crate) fn looks_saturated(&self) -> bool {
         let edges: Vec<_> =
             self.readings.iter().step_by(self.readings.len().div_ceil(10)).chain([self.last_reading()]).collect();
-        self.scenario.pools().any(|pool| {
-            let limits = [f64::from(pool.engine.usable_blocks()), f64::from(pool.settings.max_num_seqs), 1.0];
-            let gauges: [fn(&Gauges) -> u128; 3] = [|all| all.used_blocks, |all| all.running, |all| all.prefilling];
-            let mut uses = gauges.into_iter().zip(limits);
-            uses.any(|(gauge, limit)| {
-                edges.windows(2).any(|pair| self.mean_between(pair[0], pair[1], pool, gauge) > NEARLY_FULL * limit)
+        let [queued, ttft] = [Metric::Queue, Metric::Ttft].map(|metric| self.windows.latency(metric, None).mean_ms());
+        queued > MUCH_QUEUEING * ttft
+            || self.scenario.pools().any(|pool| {
+                let limits = [f64::from(pool.engine.usable_blocks()), f64::from(pool.settings.max_num_seqs), 1.0];
+                let gauges: [fn(&Gauges) -> u128; 3] = [|all| all.used_blocks, |all| all.running, |all| all.prefilling];
+                let mut uses = gauges.into_iter().zip(limits);
+                uses.any(|(gauge, limit)| {
+                    edges.windows(2).any(|pair| self.mean_between(pair[0], pair[1], pool, gauge) > NEARLY_FULL * limit)
+                })
             })
-        })
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use servesim_actors::content::Labelling;
 use servesim_actors::engine::Engine;
-use servesim_actors::fabric::{Fabric, Link};
+use servesim_actors::fabric::Fabric;
 use servesim_actors::message::{Message, Post, ReplicaId, RequestMessage, RouterMessage, TrafficMessage};
 use servesim_actors::observer::Observer;
 use servesim_actors::policy::routing::Reads;
@@ -14,14 +14,11 @@ use servesim_actors::router::{Group, Router, RouterPeers, RouterSettings};
 use servesim_actors::scheduler::Pace;
 use servesim_actors::trace_window::{Reading, TraceWindow};
 use servesim_actors::window_device::Layout;
-use servesim_sim::{Actor, Bandwidth, Key, Phase, Queue, Result, SimTime, Slab, Span};
+use servesim_sim::{Actor, Key, Phase, Queue, Result, SimTime, Slab, Span};
 
 use crate::resolve::cluster;
 use crate::traffic::{Feed, Stall};
 use crate::{Scenario, spec};
-
-/// 400 Gb/s: one InfiniBand NDR adapter for each GPU.
-const KV_LINK: Bandwidth = Bandwidth(50e9);
 
 pub struct Source {
     pub feed: Feed,
@@ -88,10 +85,7 @@ impl World {
             post.queue.tell_at(at, Phase::Control, Message::Router(RouterMessage::Fleet(event)));
         }
 
-        let link = spec.cluster.kv_link.unwrap_or_default();
-        let block_bytes = engines.iter().map(|engine| engine.block_bytes).max().unwrap_or(0);
-        let fabric =
-            Fabric::new(Link { latency: link.latency, bandwidth: link.bandwidth.unwrap_or(KV_LINK), block_bytes });
+        let fabric = Fabric::new(scenario.kv_link());
         let sources = feeds.into_iter().zip(&scenario.workloads);
         let sources =
             sources.map(|(feed, workload)| Source { feed, client: workload.client, upcoming: None }).collect();

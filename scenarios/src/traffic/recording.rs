@@ -126,14 +126,38 @@ enum Stored {
     Full(Box<Row>),
 }
 
+/// For each row of a session, the positions of the turns before and after it.
+type Links = FxHashMap<u32, (Option<u32>, Option<u32>)>;
+
+struct SessionRow {
+    session: u64,
+    position: u32,
+    /// None if it waits for the turn before.
+    time: Option<i64>,
+}
+
+/// A session's turns follow their times if each has its own, and otherwise the file.
+fn link_turns(mut rows: Vec<SessionRow>) -> Links {
+    rows.sort_by_key(|row| row.session);
+    let mut links = Links::default();
+    for turns in rows.chunk_by_mut(|a, b| a.session == b.session).filter(|turns| turns.len() > 1) {
+        if turns.iter().all(|turn| turn.time.is_some()) {
+            turns.sort_by_key(|turn| turn.time);
+        }
+        let at = |place: Option<usize>| Some(turns.get(place?)?.position);
+        links
+            .extend(turns.iter().enumerate().map(|(n, turn)| (turn.position, (at(n.checked_sub(1)), at(Some(n + 1))))));
+    }
+    links
+}
+
 /// A whole trace.
 pub struct Recording {
     pub(super) path: PathBuf,
     pub(super) block_size: u32,
     pub(super) has_arrivals: bool,
     rows: Vec<Stored>,
-    /// For each row of a session, the positions of the turns before and after it.
-    turns: FxHashMap<u32, (Option<u32>, Option<u32>)>,
+    turns: Links,
     /// The positions of all rows, by arrival. Those without one come first, in the file's order.
     pub(super) by_arrival: Vec<u32>,
     facts: TraceFacts,
@@ -142,7 +166,7 @@ pub struct Recording {
 impl Recording {
     fn load(source: &TraceSource, interrupted: &AtomicBool) -> Result<Self> {
         let mut scan = Scan::open(source.clone())?;
-        let (mut rows, mut turns, mut latest) = (Vec::new(), FxHashMap::default(), FxHashMap::default());
+        let (mut rows, mut in_sessions) = (Vec::new(), Vec::new());
         while scan.advance()? {
             let (row, position) = (&scan.row, rows.len() as u32);
             if interrupted.load(Ordering::Relaxed) {
@@ -153,9 +177,7 @@ impl Recording {
                 return Err(error.file(&source.path).line(row.line).remedy("cut the file"));
             }
             if let Some(session) = row.session {
-                let before = latest.insert(session, position);
-                turns.insert(position, (before, None));
-                before.and_then(|before| turns.get_mut(&before)).into_iter().for_each(|links| links.1 = Some(position));
+                in_sessions.push(SessionRow { session, position, time: row.arrival.filter(|_| row.delay.is_none()) });
             }
             let &Row { index, line, arrival, input_tokens, output_tokens, .. } = row;
             let plain = *row == Row { index, line, arrival, input_tokens, output_tokens, ..Row::default() };
@@ -172,7 +194,15 @@ impl Recording {
             Stored::Full(row) => row.arrival.unwrap_or(-1),
         });
         let (path, block_size, has_arrivals) = (source.path.clone(), scan.block_size, scan.has_arrivals());
-        Ok(Self { path, block_size, has_arrivals, rows, turns, by_arrival, facts: scan.finish() })
+        Ok(Self {
+            path,
+            block_size,
+            has_arrivals,
+            rows,
+            turns: link_turns(in_sessions),
+            by_arrival,
+            facts: scan.finish(),
+        })
     }
 
     pub fn len(&self) -> usize {
