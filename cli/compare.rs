@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use servesim_reports::compare::{Comparison, Keep, Lineup, MOST_SEEDS, Vary};
+use servesim_reports::text;
 use servesim_sim::{Result, files};
 
 use crate::options::{Machine, Settings};
@@ -60,7 +61,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     output::print(&match if args.json { Format::Json } else { args.format } {
         Format::Table => comparison.to_terminal(),
-        Format::Json => comparison.to_json(),
+        Format::Json => text::json(&comparison),
         Format::Csv => comparison.to_csv(),
         Format::Markdown => comparison.to_markdown(),
     })?;

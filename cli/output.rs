@@ -5,16 +5,13 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
+use servesim_reports::text;
 use servesim_scenarios::Scenario;
 use servesim_sim::{Error, Result};
 
 /// Prints a result as JSON, or as the text that `render` makes of it.
 pub fn show<T: Serialize>(json: bool, result: &T, render: impl FnOnce(&T) -> String) -> Result<()> {
-    print(&if json {
-        serde_json::to_string_pretty(result).expect("results are plain data") + "\n"
-    } else {
-        render(result)
-    })
+    print(&if json { text::json(result) } else { render(result) })
 }
 
 /// A reader that has gone away, as `head` does, is no error.

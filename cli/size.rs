@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use servesim_reports::size::{self, Goal};
-use servesim_reports::{folder, html};
 use servesim_scenarios::Scenario;
 use servesim_sim::{Result, files};
 
@@ -48,14 +47,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         size::search(&document, goal, args.seeds, &runners)?
     };
     if let Some(out) = &args.out {
-        let (json, page) = (sizing.to_json(), html::size(&sizing, run.as_ref()));
-        folder::write(
-            out,
-            &[
-                ("size.json", &|file| file.write_all(json.as_bytes())),
-                ("report.html", &|file| file.write_all(page.as_bytes())),
-            ],
-        )?;
+        sizing.write(out, run.as_ref())?;
         output::note(format_args!("Wrote the report to {}", out.join("report.html").display()));
     }
     output::show(args.json, &sizing, size::render)?;

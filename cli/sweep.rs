@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use servesim_reports::sweep::{self, Shard, Survey};
-use servesim_reports::text::{count, counted};
+use servesim_reports::text::{self, count, counted};
 use servesim_sim::{Error, Result};
 
 use crate::options::{Machine, Settings};
@@ -44,7 +44,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let survey = Survey::new(&document, &args.out, args.shard, &runners)?;
     note_failures(survey.refusals());
     if args.pending {
-        return crate::print(&format!("{:#}\n", serde_json::json!(survey.parcels()?)));
+        output::print(&text::json(&survey.parcels()?))?;
+        return Ok(ExitCode::SUCCESS);
     }
     let (pending, cells) = (count(survey.pending() as u64), counted(survey.cells() as u64, "cell"));
     output::note(format_args!("Running {pending} of {cells}"));

@@ -1,4 +1,4 @@
-//! The files of `run --out`.
+//! Writes a report's files together, and makes those of `run --out`.
 
 use std::io::{self, Write};
 use std::path::Path;

@@ -2,7 +2,7 @@
 
 use servesim_scenarios::inspect::{Inspection, Lengths, Load, Window};
 
-use crate::text::{count, duration, figure, percent, sparkline, table};
+use crate::text::{count, counted, duration, figure, percent, sparkline, table};
 
 pub fn render(trace: &Inspection) -> String {
     let mut sections = vec![headline(trace), lengths(trace)];
@@ -29,10 +29,6 @@ fn headline(trace: &Inspection) -> String {
             &format!("  {} with measured latencies, for `calibrate --measured`\n", counted(trace.measured, "request"));
     }
     text
-}
-
-fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
 fn lengths(trace: &Inspection) -> String {

@@ -1,6 +1,8 @@
-//! Numbers, tables and small charts for people to read.
+//! How numbers, settings, tables and small charts are written.
 
 use comfy_table::{CellAlignment, Table, presets};
+use serde::Serialize;
+use serde_json::Value;
 use servesim_actors::trace_event::Metric;
 
 /// `1234567` as `1,234,567`.
@@ -48,6 +50,16 @@ pub fn bytes(bytes: u64) -> String {
 /// A share as `37.4%`.
 pub fn percent(share: f64) -> String {
     if share > 0.0 && share < 0.0005 { "<0.1%".into() } else { format!("{:.1}%", share * 100.0) }
+}
+
+/// A setting's value as `--set` takes it.
+pub fn setting(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// A result as `--json` prints it and its file holds it.
+pub fn json(result: &impl Serialize) -> String {
+    serde_json::to_string_pretty(result).expect("results are plain data") + "\n"
 }
 
 /// One bar per value, scaled to the largest. Only zero is blank.

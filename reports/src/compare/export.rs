@@ -13,10 +13,6 @@ use crate::{folder, html, text};
 const CHANGE_COLUMNS: [&str; 4] = ["difference", "scale", "low", "high"];
 
 impl Comparison {
-    pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(self).expect("a comparison is plain data") + "\n"
-    }
-
     /// A row for each variant. The columns are always the same; what is unknown is empty.
     pub fn to_csv(&self) -> String {
         let about = ["variant", "winner", "seeds", "slo_met_seeds", "unlike_baseline", "warnings"].map(String::from);
@@ -47,8 +43,7 @@ impl Comparison {
         });
         let cells = measured.iter().map(|own| &own["value"]).chain(changes).map(|cell| match cell {
             Value::Null => String::new(),
-            Value::String(word) => word.clone(),
-            number => number.to_string(),
+            known => text::setting(known),
         });
         about.into_iter().chain(cells).collect()
     }
@@ -77,7 +72,7 @@ impl Comparison {
             folder,
             &[
                 ("report.html", &|out| out.write_all(html::compare(self, runs).as_bytes())),
-                ("comparison.json", &|out| out.write_all(self.to_json().as_bytes())),
+                ("comparison.json", &|out| out.write_all(text::json(self).as_bytes())),
                 ("comparison.csv", &|out| out.write_all(self.to_csv().as_bytes())),
                 ("comparison.md", &|out| out.write_all(self.to_markdown().as_bytes())),
             ],

@@ -206,13 +206,8 @@ fn details(run: &Run, summary: &Summary) -> Section {
     let pools = [("Engine", Some(&summary.deployment.serve)), ("Prefill engine", summary.deployment.prefill.as_ref())];
     facts.extend(pools.into_iter().filter_map(|(label, pool)| {
         let settings = serde_json::to_value(&pool?.engine).expect("settings are plain data");
-        let settings = settings.as_object()?.iter().map(|(key, value)| format!("`{key}: {}`", plain(value)));
+        let settings = settings.as_object()?.iter().map(|(key, value)| format!("`{key}: {}`", text::setting(value)));
         Some((label, settings.collect::<Vec<_>>().join(" ")))
     }));
     Section::new("Details", "", vec![Block::Facts(facts)])
-}
-
-/// A setting's value as a user would type it.
-pub fn plain(value: &serde_json::Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), String::from)
 }

@@ -11,7 +11,7 @@ use super::page::{self, Banner, Block, Cell, Page, Section, Table, Tone};
 use super::run;
 use crate::Summary;
 use crate::sweep::{self, Sweep};
-use crate::text::{count, counted, figure, percent};
+use crate::text::{self, count, counted, figure, percent};
 
 const MOST_ROWS: usize = 100;
 
@@ -190,7 +190,7 @@ fn curves(sweep: &Sweep, best: &Summary) -> Option<Section> {
             None => return None,
         }
     }
-    let x = Axis::categories(&along.values.iter().map(run::plain).collect::<Vec<_>>());
+    let x = Axis::categories(&along.values.iter().map(text::setting).collect::<Vec<_>>());
     let caption = format!("against {}", page::name(&along.key));
     let series = |read: &dyn Fn(&Summary) -> Option<f64>| -> Vec<_> {
         let points =
@@ -227,7 +227,7 @@ fn by_setting(sweep: &Sweep, ranked: &[Entry], expense: Expense) -> Option<Secti
             (entries.first()?, entries.iter().filter(|entry| entry.standing == Standing::MeetsSlo).count());
         let traffic = &best.summary.traffic;
         let met = if traffic.slo.declared { format!("{met} of {}", entries.len()) } else { page::NOTHING.into() };
-        let texts = [key.clone(), run::plain(value), met, best.cell.number.to_string(), best.cost_text()];
+        let texts = [key.clone(), text::setting(value), met, best.cell.number.to_string(), best.cost_text()];
         Some(
             texts
                 .into_iter()

@@ -13,6 +13,7 @@ mod terminal;
 mod testing;
 mod trial;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use fleets::FleetSearch;
@@ -26,8 +27,8 @@ pub use terminal::render;
 use testing::{Point, Tester};
 pub use trial::{Load, Outcome, Settings, Trial};
 
-use crate::Summary;
 use crate::vllm::Launch;
+use crate::{Summary, folder, html, text};
 
 pub const FORMAT: u32 = 1;
 
@@ -118,9 +119,15 @@ pub fn search(document: &Document, goal: Goal, seeds: u32, runners: &Runners) ->
 }
 
 impl Sizing {
-    /// As `size --json` prints it and `size.json` holds it.
-    pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(self).expect("a sizing is plain data") + "\n"
+    /// The files of `size --out`. `run` is the one that [`search`] gave.
+    pub fn write(&self, folder: &Path, run: Option<&Run>) -> Result<()> {
+        folder::write(
+            folder,
+            &[
+                ("size.json", &|out| out.write_all(text::json(self).as_bytes())),
+                ("report.html", &|out| out.write_all(html::size(self, run).as_bytes())),
+            ],
+        )
     }
 
     fn find_cheapest(&mut self, document: &Arc<Document>, space: Space, tester: &Tester) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::trial::{REPLICAS, assignments, plain};
+use super::trial::{REPLICAS, assignments};
 use super::{Goal, Outcome, Settings, Sizing, Skipped, TimingError, Trial};
 use crate::summary::BoundCheck;
 use crate::text::{self, counted, figure, labelled};
@@ -176,7 +176,7 @@ fn table(sizing: &Sizing) -> String {
     let rows = trials.iter().map(|trial| {
         let gpus = if trial.mean_gpus.fract() == 0.0 { trial.mean_gpus.to_string() } else { figure(trial.mean_gpus) };
         let figures = [trial.replicas.to_string(), gpus].into_iter().chain(trial.cost_per_hour.map(figure));
-        let settings = keys.iter().map(|key| plain(&trial.settings[*key]));
+        let settings = keys.iter().map(|key| text::setting(&trial.settings[*key]));
         settings.chain(figures).chain(trial.tightest().map(BoundCheck::describe)).collect()
     });
     text::table(&header, &(0..keys.len()).chain([header.len() - 1]).collect::<Vec<_>>(), rows)

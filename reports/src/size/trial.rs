@@ -10,6 +10,7 @@ use servesim_scenarios::{Document, Run, Scenario};
 
 use super::testing::Point;
 use crate::summary::{BoundCheck, Deployment, Summary};
+use crate::text;
 
 /// Dotted keys, and values that `--set` takes.
 pub type Settings = serde_json::Map<String, Value>;
@@ -147,11 +148,7 @@ fn strain(check: &BoundCheck) -> f64 {
 
 /// Each setting as `--set` takes it.
 pub(super) fn assignments(settings: &Settings) -> impl Iterator<Item = String> {
-    settings.iter().map(|(key, value)| format!("{key}={}", plain(value)))
-}
-
-pub(super) fn plain(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    settings.iter().map(|(key, value)| format!("{key}={}", text::setting(value)))
 }
 
 /// Of the scenario's fleet with this many serving replicas.

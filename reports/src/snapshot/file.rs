@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use servesim_sim::{Error, Result, files};
 
 use super::outcome::Outcome;
+use crate::text;
 
 const FORMAT: u32 = 1;
 const SIZE_LIMIT: u64 = 512 << 20;
@@ -60,7 +61,7 @@ impl Snapshot {
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
-        files::write(path, serde_json::to_string_pretty(self).expect("a snapshot is plain data") + "\n")
+        files::write(path, text::json(self))
     }
 
     /// The scenario's own, under no name, and then its variants'.

@@ -16,7 +16,7 @@ pub use store::StoredCell;
 pub use survey::Survey;
 pub use tables::render;
 
-use crate::Summary;
+use crate::{Summary, text};
 
 /// Of results.json and of the cells' files.
 pub const FORMAT: u32 = 1;
@@ -91,6 +91,6 @@ impl Cell {
 
     /// Its value on each axis, as `--set` takes it.
     pub fn values(&self) -> impl Iterator<Item = String> {
-        self.settings.values().map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+        self.settings.values().map(text::setting)
     }
 }
