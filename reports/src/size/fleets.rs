@@ -6,7 +6,7 @@ use servesim_scenarios::Document;
 
 use super::ladder::Ladder;
 use super::space::Candidate;
-use super::testing::{Point, Search};
+use super::tester::{Point, Search};
 use super::trial::{Trial, is_elastic};
 
 /// Runners-up are followed up to this many times the best cost.

@@ -11,7 +11,7 @@ use servesim_scenarios::{Document, Scenario, Workload};
 use servesim_sim::Span;
 
 use super::ladder::Ladder;
-use super::testing::{Point, Search, is_steady};
+use super::tester::{Point, Search, is_steady};
 use super::trial::{REPLICAS, Settings, Trial};
 
 /// The loads go from 2^-10 to 2^10 times the scenario's.

@@ -4,13 +4,14 @@
 //! depends only on the rounds before it, so the number of threads changes nothing. docs/size.md has the method.
 
 mod allowances;
+mod findings;
 mod fleets;
 mod ladder;
 mod load;
 mod obstacle;
 mod space;
 mod terminal;
-mod testing;
+mod tester;
 mod trial;
 
 use std::path::Path;
@@ -24,7 +25,7 @@ use servesim_sim::{Error, Result};
 pub use space::Skipped;
 use space::Space;
 pub use terminal::render;
-use testing::{Point, Tester};
+use tester::{Point, Tester};
 pub use trial::{Load, Outcome, Settings, Trial};
 
 use crate::vllm::Launch;

@@ -7,7 +7,7 @@ use servesim_scenarios::spec::Spec;
 use servesim_scenarios::{Axis, Document, Scenario};
 use servesim_sim::{Error, Result};
 
-use super::testing::Point;
+use super::tester::Point;
 use super::trial::{REPLICAS, Settings, hourly_price, is_elastic};
 
 const MOST_COMBINATIONS: usize = 10_000;

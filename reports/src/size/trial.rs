@@ -8,7 +8,7 @@ use serde_json::Value;
 use servesim_scenarios::spec::Spec;
 use servesim_scenarios::{Document, Run, Scenario};
 
-use super::testing::Point;
+use super::tester::Point;
 use crate::summary::{BoundCheck, Deployment, Summary};
 use crate::text;
 
