@@ -4,15 +4,16 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use servesim_reports::calibrate::{self, Measurement};
+use servesim_scenarios::trace;
 use servesim_sim::{Result, files};
 
-use crate::options::{Machine, Settings};
+use crate::options::{Machine, Settings, TraceOptions};
+use crate::output;
 use crate::progress::{self, Counting};
-use crate::{inspect, output};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The YAML file of a scenario that describes the measured server. Its traffic is not used
+    /// The scenario of the measured server, as a YAML file; - reads standard input. Its traffic is not used
     scenario: PathBuf,
     /// The run: a detailed log of vllm bench, AIPerf or GuideLLM, or a trace with ttft_ms and e2e_ms
     #[arg(long, value_name = "FILE")]
@@ -40,17 +41,13 @@ struct Reading {
     /// The tokens that one hash id covers [default: the scenario's trace_block_size]
     #[arg(long, value_name = "TOKENS", value_parser = clap::value_parser!(u32).range(1..))]
     trace_block_size: Option<u32>,
-    /// What a CSV file's columns hold, as for `servesim inspect`
-    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',')]
-    columns: Vec<String>,
-    /// Which run to read, from 0, of a GuideLLM or vLLM report that holds several
-    #[arg(long, value_name = "N")]
-    benchmark: Option<u32>,
+    #[command(flatten)]
+    trace_options: TraceOptions,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let Reading { concurrency, trace_block_size, columns, benchmark } = args.reading;
-    let columns = (!columns.is_empty()).then(|| inspect::columns(&columns)).transpose()?;
+    let Reading { concurrency, trace_block_size, trace_options } = args.reading;
+    let trace::Options { columns, benchmark } = trace_options.parse()?;
     let measurement = Measurement { path: args.measured, trace_block_size, columns, benchmark, concurrency };
     let document = args.settings.load(&args.scenario)?;
     output::check_destinations([&args.out], &measurement.scenario(&document)?)?;

@@ -41,5 +41,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     output::show(args.json, &report, Report::to_terminal)?;
     let errors: Vec<_> = report.scenarios.iter().filter_map(|checked| checked.error.as_ref()).collect();
     errors.iter().for_each(|error| output::note(format_args!("error: {error}")));
-    Ok(ExitCode::from(if errors.is_empty() { u8::from(!report.passed) } else { 2 }))
+    Ok(match (errors.is_empty(), report.passed) {
+        (false, _) => ExitCode::from(crate::FAILED),
+        (true, false) => ExitCode::from(crate::UNMET),
+        (true, true) => ExitCode::SUCCESS,
+    })
 }

@@ -57,7 +57,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     if let Some(out) = &args.out {
         comparison.write(out, &runs)?;
-        output::note(format_args!("Wrote the report to {}", out.join("report.html").display()));
+        output::note_report(out);
     }
     output::print(&match if args.json { Format::Json } else { args.format } {
         Format::Table => comparison.to_terminal(),

@@ -18,6 +18,10 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use servesim_sim::Result;
 
+/// A snapshot differs or is missing, or no deployment meets the SLO.
+const UNMET: u8 = 1;
+/// Bad input, or work that could not be done. It is also what clap gives a bad option.
+const FAILED: u8 = 2;
 /// As a shell reports death by SIGINT.
 const INTERRUPTED: u8 = 130;
 
@@ -27,7 +31,8 @@ const INTERRUPTED: u8 = 130;
     name = "servesim",
     version,
     after_help = "Start with `servesim init first.yaml`, then `servesim run first.yaml`.\n\n\
-        Exit status: 0 done; 1 a snapshot differs or is missing, or no deployment meets the target; 2 bad input, or a sweep cell that failed."
+        Exit status: 0 done; 1 a snapshot differs or is missing, or no deployment meets the SLO; \
+        2 bad input, or a sweep cell that failed; 130 interrupted."
 )]
 enum Command {
     /// Write a commented scenario that runs as it is
@@ -51,7 +56,10 @@ enum Command {
     /// Print the JSON Schema of scenario files, for an editor
     Schema,
     /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that will load the script
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -74,7 +82,7 @@ fn main() -> ExitCode {
     };
     done.unwrap_or_else(|error| {
         output::note(format_args!("error: {error}"));
-        ExitCode::from(if error.is_interrupt() { INTERRUPTED } else { 2 })
+        ExitCode::from(if error.is_interrupt() { INTERRUPTED } else { FAILED })
     })
 }
 

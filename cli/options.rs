@@ -4,13 +4,15 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 
+use serde_json::{Map, Value};
 use servesim_actors::window_device::Device;
+use servesim_scenarios::trace::{self, Columns};
 use servesim_scenarios::{Document, Runners};
-use servesim_sim::Result;
+use servesim_sim::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Settings {
-    /// Change a setting, as in --set cluster.replicas=8. The value is YAML; null takes a setting away
+    /// Change a setting, as in --set cluster.replicas=8. The value is YAML; null takes a setting away. Repeatable
     #[arg(long = "set", value_name = "KEY=VALUE")]
     pub settings: Vec<String>,
 }
@@ -25,12 +27,46 @@ impl Settings {
 }
 
 #[derive(clap::Args)]
+pub struct TraceOptions {
+    /// What a CSV file's columns hold, such as timestamp=sent,time_unit=ms,input_tokens=in,output_tokens=out
+    ///
+    /// Columns: timestamp, input_tokens, output_tokens, session, delay, priority, hash_ids, ttft and e2e; `none` leaves
+    /// one unread. Spelling: time_unit and duration_unit (s, ms, us, ns, days), date_order (dmy, mdy, ymd) and
+    /// decimal_mark (point, comma).
+    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',')]
+    columns: Vec<String>,
+    /// Which run to read, from 0, of a GuideLLM or vLLM report that holds several
+    #[arg(long, value_name = "N")]
+    benchmark: Option<u32>,
+}
+
+impl TraceOptions {
+    pub fn parse(&self) -> Result<trace::Options> {
+        let columns = (!self.columns.is_empty()).then(|| columns(&self.columns)).transpose()?;
+        Ok(trace::Options { columns, benchmark: self.benchmark })
+    }
+}
+
+/// The flag takes the keys that a scenario's `columns` does.
+fn columns(pairs: &[String]) -> Result<Columns> {
+    let fault = |problem: String| Error::new(format!("--columns: {problem}")).remedy("see `servesim inspect --help`");
+    let mut mapping = Map::new();
+    for pair in pairs {
+        let (key, value) = pair.split_once('=').ok_or_else(|| fault(format!("`{pair}` is not KEY=VALUE")))?;
+        if mapping.insert(key.trim().into(), value.trim().into()).is_some() {
+            return Err(fault(format!("`{key}` is given twice")));
+        }
+    }
+    serde_json::from_value(Value::Object(mapping)).map_err(|cause| fault(cause.to_string()))
+}
+
+#[derive(clap::Args)]
 pub struct Machine {
     /// How many simulations may run at once; it changes no result [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
     /// Where latencies are folded into windows and histograms: auto, cpu or cuda. It changes no result
-    #[arg(long, default_value_t)]
+    #[arg(long, value_name = "NAME", default_value_t)]
     device: Device,
 }
 

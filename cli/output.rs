@@ -30,6 +30,10 @@ pub fn note(message: impl Display) {
     let _ = writeln!(io::stderr(), "{message}");
 }
 
+pub fn note_report(folder: &Path) {
+    note(format_args!("Wrote the report to {}", folder.join("report.html").display()));
+}
+
 /// Refuses output files that are one of the scenario's inputs, or each other.
 pub fn check_destinations<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, scenario: &Scenario) -> Result<()> {
     let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();

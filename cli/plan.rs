@@ -10,11 +10,11 @@ use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The scenario's YAML file
+    /// The scenario's YAML file; - reads standard input
     scenario: PathBuf,
     #[command(flatten)]
     settings: Settings,
-    /// The prefill replicas' plan, in a disaggregated fleet
+    /// Show the prefill replicas' plan, in a disaggregated fleet
     #[arg(long)]
     prefill: bool,
     /// Print the explanation as JSON

@@ -16,7 +16,7 @@ use crate::progress::{self, Counting};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The scenario's YAML file
+    /// The scenario's YAML file; - reads standard input
     scenario: PathBuf,
     #[command(flatten)]
     settings: Settings,
@@ -100,7 +100,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let summary = Summary::of(&run);
     if let Some(out) = &args.out {
         folder::write_run(out, &run, &summary)?;
-        output::note(format_args!("Wrote the report to {}", out.join("report.html").display()));
+        output::note_report(out);
     }
     output::show(args.json, &summary, |summary| terminal::render(summary, &run.windows))?;
     Ok(ExitCode::SUCCESS)

@@ -13,7 +13,7 @@ use crate::progress::{self, Counting};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The scenario's YAML file, with an `slo`
+    /// The scenario's YAML file, with an `slo`; - reads standard input
     scenario: PathBuf,
     #[command(flatten)]
     settings: Settings,
@@ -48,8 +48,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     if let Some(out) = &args.out {
         sizing.write(out, run.as_ref())?;
-        output::note(format_args!("Wrote the report to {}", out.join("report.html").display()));
+        output::note_report(out);
     }
     output::show(args.json, &sizing, size::render)?;
-    Ok(if sizing.best.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if sizing.best.is_some() { ExitCode::SUCCESS } else { ExitCode::from(crate::UNMET) })
 }

@@ -17,7 +17,7 @@ const MOST_NOTED: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The scenario's YAML file
+    /// The scenario's YAML file; - reads standard input
     scenario: PathBuf,
     /// Keep each cell's result here, and once all are there write results.csv, results.json and report.html
     #[arg(long, value_name = "DIR")]
@@ -64,7 +64,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         output::note("Other shards have cells left; the last to end writes results.csv, as does a run without --shard");
     }
     output::show(args.json, &results, sweep::render)?;
-    Ok(if results.failures() == 0 { ExitCode::SUCCESS } else { ExitCode::from(2) })
+    Ok(if results.failures() == 0 { ExitCode::SUCCESS } else { ExitCode::from(crate::FAILED) })
 }
 
 fn note_failures<'a>(errors: impl IntoIterator<Item = &'a Error>) {
