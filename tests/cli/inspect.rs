@@ -1,8 +1,8 @@
 //! `servesim inspect`, as a user runs it.
 
-use std::process::{Command, Output};
-
 use serde_json::{Value, json};
+
+use crate::support::Folder;
 
 /// Two documents of 1,024 tokens, each read again in reverse order, and a failed request. Not sorted.
 const DOCUMENTS: &str = r#"{"timestamp": 30000, "input_length": 1024, "output_length": 40, "hash_ids": [1, 2]}
@@ -12,17 +12,16 @@ const DOCUMENTS: &str = r#"{"timestamp": 30000, "input_length": 1024, "output_le
 {"timestamp": 20000, "input_length": 1024, "output_length": 30, "hash_ids": [3, 2], "session_id": "a"}
 "#;
 
-fn inspect(trace: &str, flags: &[&str]) -> Output {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("trace"), trace).unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_servesim"));
-    command.current_dir(&folder).args(["inspect", "trace"]).args(flags).output().unwrap()
+const INSPECT: [&str; 2] = ["inspect", "trace"];
+
+fn holding(trace: &str) -> Folder {
+    let folder = Folder::new();
+    folder.write("trace", trace);
+    folder
 }
 
 fn as_json(trace: &str, flags: &[&str]) -> Value {
-    let output = inspect(trace, &[flags, &["--json"]].concat());
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_slice(&output.stdout).unwrap()
+    holding(trace).json(&[&INSPECT, flags].concat())
 }
 
 #[test]
@@ -50,8 +49,8 @@ fn the_order_of_rows_changes_nothing() {
 
 #[test]
 fn the_terminal_view() {
-    let output = inspect(DOCUMENTS, &[]);
-    insta::assert_snapshot!(String::from_utf8(output.stdout).unwrap(), @r"
+    let done = holding(DOCUMENTS).call(&INSPECT);
+    insta::assert_snapshot!(done.stdout, @r"
     Mooncake trace: 4 requests in 30.0 s, 0.133 a second
       1 session of two turns or more
 
@@ -78,7 +77,7 @@ fn the_terminal_view() {
       The share of prompt tokens found in one LRU cache of 512-token blocks that sees every request.
       All distinct blocks together take 2,048 tokens.
     ");
-    assert!(String::from_utf8(output.stderr).unwrap().starts_with("warning: rows left out"));
+    assert!(done.stderr.starts_with("warning: rows left out"));
 }
 
 #[test]
@@ -107,8 +106,6 @@ fn bad_input_exits_with_2_and_says_what_to_do() {
         (lengths, &["--columns", "input_tokens"], "KEY=VALUE"),
         ("input_tokens,output_tokens\n5,0\n", &[], "no request"),
     ] {
-        let output = inspect(trace, flags);
-        let said = String::from_utf8(output.stderr).unwrap();
-        assert!(output.status.code() == Some(2) && output.stdout.is_empty() && said.contains(message), "{said}");
+        holding(trace).refuse(&[&INSPECT, flags].concat(), &[message]);
     }
 }
