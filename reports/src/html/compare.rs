@@ -5,7 +5,7 @@ use servesim_scenarios::Run;
 use super::chart::{Legend, MOST_LINES};
 use super::frontier::{self, Measure, Point, Standing};
 use super::page::{self, Banner, Block, Cell, Page, Section, Table, Tile, Tone};
-use super::{history, run, tails};
+use super::{digest, history, tails};
 use crate::compare::{Comparison, Figure, Variant};
 
 /// `runs` are the variants' runs on the first seed, in their order.
@@ -158,7 +158,7 @@ fn overlays(comparison: &Comparison, runs: &[Run], shown: &[usize]) -> Vec<Secti
     let tails: Vec<_> = tails::metrics(&tails::USUAL, slo.as_ref()).into_iter().filter_map(tail).collect();
     let stages = variants
         .iter()
-        .filter_map(|own| Some(run::stages(&page::name(&own.label), &own.summary.diagnosis.as_ref()?.ttft)));
+        .filter_map(|own| Some(digest::stages(&page::name(&own.label), &own.summary.diagnosis.as_ref()?.ttft)));
     let stages: Vec<_> = stages.collect();
 
     let mut sections = Vec::from_iter((!tails.is_empty()).then(|| section("Latency", tails::INTRODUCTION, tails)));
@@ -169,7 +169,7 @@ fn overlays(comparison: &Comparison, runs: &[Run], shown: &[usize]) -> Vec<Secti
     ));
     if !stages.is_empty() {
         let introduction = format!("The time to the first token of the slowest hundredth.{scope}");
-        sections.push(Section::new(run::STAGES_TITLE, introduction, vec![Block::Bars(stages)]));
+        sections.push(Section::new(digest::STAGES_TITLE, introduction, vec![Block::Bars(stages)]));
     }
     sections
 }

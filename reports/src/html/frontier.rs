@@ -6,8 +6,8 @@ use servesim_actors::trace_event::Metric;
 
 use super::axis::{Axis, Unit};
 use super::chart::{Chart, Dot, Legend, Limit, Series};
+use super::digest;
 use super::page::{self, Block, Section};
-use super::run;
 use crate::Summary;
 use crate::summary::Verdict;
 use crate::text;
@@ -49,7 +49,7 @@ impl Standing {
     pub fn of(summary: &Summary, least_unserved: f64) -> Self {
         match (summary.traffic.slo.declared, summary.traffic.slo.met) {
             _ if summary.traffic.requests.completed == 0 => Self::Apart,
-            (true, true) if !run::is_overloaded(summary) => Self::MeetsSlo,
+            (true, true) if !digest::is_overloaded(summary) => Self::MeetsSlo,
             _ if unserved(summary) > least_unserved => Self::Apart,
             (true, _) => Self::MissesSlo,
             (false, _) => Self::HasNoSlo,

@@ -6,6 +6,7 @@
 mod axis;
 mod chart;
 mod compare;
+mod digest;
 mod frontier;
 mod heat_map;
 mod history;

@@ -6,7 +6,7 @@ use super::axis::{Axis, Unit};
 use super::chart::{Dot, Legend, Limit, Series};
 use super::frontier::{self, Measure, Point, Standing};
 use super::page::{self, Banner, Block, Cell, Page, Section, Table, Tone};
-use super::run;
+use super::{digest, run};
 use crate::size::{Goal, Sizing, Trial};
 use crate::summary::BoundCheck;
 use crate::text::{self, counted, figure};
@@ -34,7 +34,7 @@ pub fn size(sizing: &Sizing, run: Option<&Run>) -> String {
             _ => facts.push((label, fact)),
         }
     }
-    warnings.extend(sizing.summary.iter().flat_map(run::warnings));
+    warnings.extend(sizing.summary.iter().flat_map(digest::warnings));
 
     let mut sections = vec![Section::new("The evidence", "", vec![Block::Facts(facts)])];
     sections.extend(deploy(sizing));
@@ -44,7 +44,7 @@ pub fn size(sizing: &Sizing, run: Option<&Run>) -> String {
         let own = run::sections(run, summary).into_iter();
         sections.extend(own.map(|section| Section { title: format!("{whose} · {}", section.title), ..section }));
     }
-    let checks = sizing.summary.iter().filter(|_| sizing.best.is_some()).flat_map(|best| run::checks(&best.traffic));
+    let checks = sizing.summary.iter().filter(|_| sizing.best.is_some()).flat_map(|best| digest::checks(&best.traffic));
     Page {
         command: "size",
         subject: match sizing.goal {
@@ -53,7 +53,7 @@ pub fn size(sizing: &Sizing, run: Option<&Run>) -> String {
         },
         verdict: Banner { tone: Tone::of(sizing.best.is_some()), headline, checks: checks.collect(), sentences },
         warnings,
-        tiles: sizing.summary.as_ref().map(run::tiles).unwrap_or_default(),
+        tiles: sizing.summary.as_ref().map(digest::tiles).unwrap_or_default(),
         timing: sizing.summary.iter().map(|summary| summary.timing.note.clone()).collect(),
         sections,
         footer: sizing.summary.iter().map(|summary| format!("Fingerprint {}.", summary.fingerprint)).collect(),
@@ -163,7 +163,7 @@ fn table(sizing: &Sizing, trials: &[&Trial]) -> Vec<Block> {
             true => (figure(trial.load.factor), vec![optional(trial.load.requests_per_s)]),
             false => (
                 trial.replicas.to_string(),
-                vec![trial.combination(), run::amount(trial.mean_gpus), optional(trial.cost_per_hour)],
+                vec![trial.combination(), digest::amount(trial.mean_gpus), optional(trial.cost_per_hour)],
             ),
         };
         [amount.into(), outcome, tightest.into()].into_iter().chain(rest.into_iter().map(Cell::from)).collect()

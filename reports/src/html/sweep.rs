@@ -6,9 +6,9 @@ use servesim_actors::trace_event::Metric;
 
 use super::axis::{Axis, Unit};
 use super::chart::{Chart, Legend, MOST_LINES, Series};
+use super::digest;
 use super::frontier::{self, Measure, Point, Standing};
 use super::page::{self, Banner, Block, Cell, Page, Section, Table, Tone};
-use super::run;
 use crate::Summary;
 use crate::sweep::{self, Sweep};
 use crate::text::{self, count, counted, figure, percent};
@@ -48,7 +48,7 @@ pub fn sweep(sweep: &Sweep) -> String {
         subject: format!("{} over {}", counted(sweep.cells.len() as u64, "cell"), keys.join(", ")),
         verdict: banner(sweep, &ranked, best, expense),
         warnings: warnings(sweep, best),
-        tiles: best.map(|best| run::tiles(best.summary)).unwrap_or_default(),
+        tiles: best.map(|best| digest::tiles(best.summary)).unwrap_or_default(),
         sections,
         timing: ranked.iter().take(1).map(|first| first.summary.timing.note.clone()).collect(),
         footer: String::new(),
@@ -100,7 +100,7 @@ impl Entry<'_> {
     }
 
     fn cost_text(&self) -> String {
-        self.cost.map_or(page::NOTHING.into(), run::amount)
+        self.cost.map_or(page::NOTHING.into(), digest::amount)
     }
 }
 
@@ -136,7 +136,7 @@ fn banner(sweep: &Sweep, ranked: &[Entry], best: Option<&Entry>, expense: Expens
     };
     let named = format!("cell {}: {}", first.cell.number, first.settings());
     let fastest =
-        format!("The lowest TTFT p99, {}, is that of {named}", run::p99(&first.summary.traffic, Metric::Ttft));
+        format!("The lowest TTFT p99, {}, is that of {named}", digest::p99(&first.summary.traffic, Metric::Ttft));
     let (tone, headline, sentence) = match best {
         Some(best) => {
             let met = ranked.iter().filter(|entry| entry.standing == Standing::MeetsSlo).count();
@@ -150,7 +150,7 @@ fn banner(sweep: &Sweep, ranked: &[Entry], best: Option<&Entry>, expense: Expens
         None if first.summary.traffic.slo.declared => (Tone::Bad, format!("The SLO holds in none of {cells}"), fastest),
         None => (Tone::Plain, format!("{cells}, with no SLO to meet"), fastest),
     };
-    Banner { tone, headline, checks: run::checks(&first.summary.traffic), sentences: vec![sentence] }
+    Banner { tone, headline, checks: digest::checks(&first.summary.traffic), sentences: vec![sentence] }
 }
 
 /// The best cell's own warnings, each error once, and one example of each kind of warning among the other cells.
@@ -158,14 +158,14 @@ fn warnings(sweep: &Sweep, best: Option<&Entry>) -> Vec<String> {
     let mut kinds: BTreeMap<(bool, &str), (&str, Vec<usize>)> = BTreeMap::new();
     for cell in sweep.cells.iter().filter(|cell| best.is_none_or(|best| best.cell.number != cell.number)) {
         let error = cell.error().map(|error| ((false, error), error));
-        let warnings = cell.summary().into_iter().flat_map(run::coded_warnings);
+        let warnings = cell.summary().into_iter().flat_map(digest::coded_warnings);
         for (kind, message) in error.into_iter().chain(warnings.map(|(code, message)| ((true, code), message.as_str())))
         {
             kinds.entry(kind).or_insert((message, Vec::new())).1.push(cell.number);
         }
     }
     let own = best.into_iter().flat_map(|best| {
-        run::warnings(best.summary).map(|text| format!("Cell {}, the cheapest: {text}", best.cell.number))
+        digest::warnings(best.summary).map(|text| format!("Cell {}, the cheapest: {text}", best.cell.number))
     });
     let others = kinds.into_iter().map(|((ran, _), (message, mut numbers))| {
         numbers.dedup();
@@ -231,7 +231,7 @@ fn by_setting(sweep: &Sweep, ranked: &[Entry], expense: Expense) -> Option<Secti
         Some(
             texts
                 .into_iter()
-                .chain(frontier::METRICS.map(|metric| run::p99(traffic, metric)))
+                .chain(frontier::METRICS.map(|metric| digest::p99(traffic, metric)))
                 .map(Cell::from)
                 .collect(),
         )
@@ -248,12 +248,12 @@ fn cells(sweep: &Sweep, ranked: &[Entry], expense: Expense) -> Section {
     let row = |entry: &Entry| {
         let traffic = &entry.summary.traffic;
         let settings = [entry.cell.number.to_string()].into_iter().chain(entry.cell.values()).map(Cell::from);
-        let codes: BTreeSet<_> = run::coded_warnings(entry.summary).map(|(code, _)| code).collect();
-        let slo = Cell { detail: Vec::from_iter(codes).join(" "), ..run::slo_cell(&traffic.slo) };
+        let codes: BTreeSet<_> = digest::coded_warnings(entry.summary).map(|(code, _)| code).collect();
+        let slo = Cell { detail: Vec::from_iter(codes).join(" "), ..digest::slo_cell(&traffic.slo) };
         let figures = [
             entry.cost_text(),
-            run::p99(traffic, Metric::Ttft),
-            run::p99(traffic, Metric::Itl),
+            digest::p99(traffic, Metric::Ttft),
+            digest::p99(traffic, Metric::Itl),
             figure(traffic.throughput.goodput_per_s),
             percent(traffic.hit_ratio),
         ];
