@@ -51,8 +51,9 @@ fn multipliers(report: &Report) -> String {
         table(&["term", "multiplier", ""], &[0, 2], rows)
     );
     if report.terms.iter().any(|term| term.standing == Standing::Undetermined) {
-        text += "  This run says little about a term that is not determined, or cannot tell it from another. The fit\n  \
-                 holds for traffic like it; for other traffic, measure a wider range of lengths and loads.\n";
+        text += "  This run says little about a term that is not determined, or cannot tell it from another. The \
+                 fit\n  holds for traffic like it; for other traffic, measure a wider range of lengths and \
+                 loads.\n";
     }
     text
 }

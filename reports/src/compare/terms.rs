@@ -51,7 +51,8 @@ impl Terms {
         // A resize is the operator's choice, and may differ.
         let failures: Vec<_> =
             scenario.spec.events.iter().filter(|event| event.fail.or(event.recover).is_some()).collect();
-        let whole = json!({"seed": seed, "events": failures, "warmup": scenario.spec.warmup, "slo": slo_terms(scenario.spec.slo.as_ref())});
+        let slo = slo_terms(scenario.spec.slo.as_ref());
+        let whole = json!({"seed": seed, "events": failures, "warmup": scenario.spec.warmup, "slo": slo});
         Self { whole: mapping(whole), workloads }
     }
 

@@ -105,7 +105,10 @@ impl Observer for PerfettoLog {
         edges.push(("e", &whole, request.finish, json!({})));
         for (edge, name, at, args) in edges {
             let id = json!({"local": request.index.to_string()});
-            self.event(json!({"ph": edge, "cat": "request", "name": name, "id2": id, "pid": pid, "tid": pid, "ts": micros(at), "args": args}));
+            self.event(json!({
+                "ph": edge, "cat": "request", "name": name, "id2": id,
+                "pid": pid, "tid": pid, "ts": micros(at), "args": args,
+            }));
         }
     }
 

@@ -1,3 +1,5 @@
+//! How a catalog is validated, and how its kernels are chosen.
+
 use super::entries::Contract;
 use super::*;
 use crate::BatchShape;

@@ -135,7 +135,8 @@ fn provider(entry: &Provider, contracts: &BTreeMap<&Name, &Contract>) -> Verdict
     let fingerprint = contract.fingerprint();
     demand(*entry.operation_fingerprint == fingerprint, || {
         format!(
-            "it was written for another contract of `{operation}`; check it, then set `operation_fingerprint: \"{fingerprint}\"`"
+            "it was written for another contract of `{operation}`; check it, then set \
+             `operation_fingerprint: \"{fingerprint}\"`"
         )
     })?;
     demand(entry.cost.form() == contract.cost, || format!("its `cost` must have the form that `{operation}` names"))?;

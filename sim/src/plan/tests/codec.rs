@@ -1,3 +1,5 @@
+//! Plan files that no compiled plan gives.
+
 use serde::Deserialize;
 
 use super::plan;

@@ -1,3 +1,5 @@
+//! Graphs that break a rule.
+
 use super::plan;
 use crate::plan::bounded::Name;
 use crate::plan::graph::{Access, Extent, Graph, Lifetime, Node, Operation, Value};
