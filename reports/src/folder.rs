@@ -22,7 +22,7 @@ pub fn write_run(folder: &Path, run: &Run, summary: &Summary) -> Result<()> {
         folder,
         &[
             ("report.html", &|out| out.write_all(html::run(run, summary).as_bytes())),
-            ("summary.json", &|out| out.write_all(summary.to_json().as_bytes())),
+            ("summary.json", &|out| out.write_all(crate::text::json(summary).as_bytes())),
             ("windows.csv", &|out| write_grid(run, out)),
             ("timeline.csv", &|out| write_timeline(run, out)),
             ("latency.hlog", &|out| write_histograms(run, out)),

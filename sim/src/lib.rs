@@ -15,7 +15,7 @@ mod units;
 
 pub use actor::{Actor, Ask};
 pub use batch::{BatchShape, StepLine};
-pub use error::{Error, Result, nearest};
+pub use error::{Error, Result, Warning, nearest};
 pub use fingerprint::Fingerprint;
 pub use min_tree::{MinTree, Winner};
 pub use queue::{Alarm, Phase, Queue, Turn};

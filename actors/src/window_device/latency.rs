@@ -121,11 +121,6 @@ impl Latency {
         reached.map_or(self.max, |(edge, _)| edge)
     }
 
-    /// The samples in bins above that of `bound`. Those that pass it by under 0.1% may share its bin, and not count.
-    pub fn count_above(&self, bound: Span) -> u64 {
-        self.counts[self.bins.partition_point(|&bin| usize::from(bin) <= bin_of(bound.0))..].iter().sum()
-    }
-
     /// The upper edge and count of each bin that is not empty, ascending. The last edge is the maximum.
     pub fn bins(&self) -> impl Iterator<Item = (Span, u64)> + Clone {
         self.bins.iter().zip(&self.counts).map(|(&bin, &count)| (Span(top_of(bin)).min(self.max), count))

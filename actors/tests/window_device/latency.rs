@@ -58,12 +58,6 @@ fn equal_samples_give_their_exact_value() {
 }
 
 #[test]
-fn a_sample_at_the_bound_is_not_above_it() {
-    let latency = latency_of(&[SECOND / 2, SECOND, SECOND + SECOND / 1_000, 2 * SECOND]);
-    assert_eq!([0, SECOND, 2 * SECOND, u64::MAX].map(|bound| latency.count_above(Span(bound))), [4, 2, 0, 0]);
-}
-
-#[test]
 fn errors_alone_leave_a_histogram_empty() {
     let latency = latency_of(&[TraceEvent::ERROR]);
     assert_eq!((latency.count(), latency.mean_ms(), latency.bins().count()), (0, 0.0, 0));

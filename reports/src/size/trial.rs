@@ -40,7 +40,7 @@ pub struct Trial {
 pub struct Load {
     /// How many times the scenario's traffic.
     pub factor: f64,
-    /// Completed, over the whole run. None if it was stopped early.
+    /// While they arrived. None if it was stopped early, or all came at once.
     pub requests_per_s: Option<f64>,
 }
 

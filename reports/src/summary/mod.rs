@@ -12,9 +12,9 @@ use std::collections::BTreeMap;
 pub use diagnosis::{Diagnosis, SlowTail, stage_key, stage_label};
 use serde::{Deserialize, Serialize};
 use servesim_scenarios::{EngineSettings, Pool, Run, Scenario};
+pub use servesim_sim::Warning;
 pub use traffic::{LatencyStats, Requests, Throughput, Tokens, Traffic};
 pub use verdict::{BoundCheck, Verdict};
-pub use warnings::Warning;
 
 use crate::text;
 
@@ -155,11 +155,6 @@ impl Summary {
             traffic,
             kv,
         }
-    }
-
-    /// As `run --json` prints it and `summary.json` holds it.
-    pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(self).expect("a summary is plain data") + "\n"
     }
 }
 

@@ -1,21 +1,15 @@
 //! What a reader must know before trusting the figures. A stable, fully served run has no warning.
 
-use serde::{Deserialize, Serialize};
 use servesim_actors::trace_window::Tally;
 use servesim_scenarios::Run;
+use servesim_sim::Warning;
 
 use crate::text::{count, counted};
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Warning {
-    pub code: String,
-    pub message: String,
-}
 
 pub(super) fn of(run: &Run) -> Vec<Warning> {
     let (scenario, tally): (_, Tally) = (&run.scenario, run.tallies.iter().sum());
     let mut warnings = Vec::new();
-    let mut warn = |code: &str, message: String| warnings.push(Warning { code: code.into(), message });
+    let mut warn = |code, message| warnings.push(Warning::new(code, message));
 
     let pool = scenario.tightest_pool();
     let longest = count(pool.settings.max_model_len.into());

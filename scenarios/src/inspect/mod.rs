@@ -9,7 +9,7 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use servesim_sim::{Error, Result};
+use servesim_sim::{Error, Result, Warning};
 
 use crate::trace::{Options, Reader, Row};
 pub use lengths::Lengths;
@@ -56,12 +56,6 @@ pub struct Inspection {
     pub ideal_hit_ratio: f64,
     pub lru: Vec<CachePoint>,
     pub warnings: Vec<Warning>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Warning {
-    pub code: &'static str,
-    pub message: String,
 }
 
 pub fn inspect(path: &Path, settings: &Settings) -> Result<Inspection> {
@@ -133,7 +127,7 @@ impl Survey {
                 .remedy("remove it"));
         }
         let mut warnings = Vec::new();
-        let mut warn = |code, message| warnings.push(Warning { code, message });
+        let mut warn = |code, message| warnings.push(Warning::new(code, message));
         if skipped > 0 {
             warn("skipped", format!("rows left out because they failed or have no prompt or no output: {skipped}"));
         }

@@ -1,9 +1,10 @@
+//! Rejects whatever arrives while this many requests are queued across the fleet.
+
 use servesim_sim::SimTime;
 
 use super::Admission;
 use crate::policy::RequestView;
 
-/// Rejects whatever arrives while this many requests are queued across the fleet.
 pub struct QueueCap(pub u64);
 
 impl Admission for QueueCap {

@@ -1,9 +1,10 @@
+//! Once `queue` requests are queued, rejects those of `priority` and all less urgent ones.
+
 use servesim_sim::SimTime;
 
 use super::Admission;
 use crate::policy::RequestView;
 
-/// Once `queue` requests are queued, rejects those of `priority` and all less urgent ones.
 pub struct Shedding {
     pub priority: i32,
     pub queue: u64,

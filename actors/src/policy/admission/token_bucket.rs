@@ -1,3 +1,5 @@
+//! Limits one workload's rate. The bucket starts full, and a request that finds too little in it is rejected.
+
 use servesim_sim::SimTime;
 
 use super::Admission;
@@ -11,7 +13,6 @@ pub enum Charge {
     Tokens,
 }
 
-/// Limits one workload's rate. The bucket starts full, and a request that finds too little in it is rejected.
 pub struct TokenBucket {
     workload: u8,
     charge: Charge,

@@ -1,6 +1,7 @@
+//! The block stored first goes first, however often it was hit since.
+
 use super::{Eviction, Usage};
 
-/// The block stored first goes first, however often it was hit since.
 pub struct Fifo;
 
 impl Eviction for Fifo {

@@ -1,6 +1,7 @@
+//! The block with the fewest hits goes first. Counts never decay.
+
 use super::{Eviction, Usage};
 
-/// The block with the fewest hits goes first. Counts never decay.
 pub struct Lfu;
 
 impl Eviction for Lfu {

@@ -1,6 +1,7 @@
+//! vLLM's policy: the block that has been free the longest goes first.
+
 use super::{Eviction, Usage};
 
-/// vLLM's policy: the block that has been free the longest goes first.
 pub struct Lru;
 
 impl Eviction for Lru {

@@ -1,7 +1,8 @@
+//! vLLM's default: arrivals join the back of the queue, and each preempted request goes to its front.
+
 use super::{Place, Queueing, Standing};
 use crate::policy::RequestView;
 
-/// vLLM's default: arrivals join the back of the queue, and each preempted request goes to its front.
 pub struct Fcfs;
 
 impl Queueing for Fcfs {

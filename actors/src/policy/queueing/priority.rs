@@ -1,7 +1,8 @@
+//! vLLM's `priority`: the most urgent is admitted first and the least urgent preempted first, then by arrival.
+
 use super::{Place, Queueing, Standing};
 use crate::policy::RequestView;
 
-/// vLLM's `priority`: the most urgent is admitted first and the least urgent preempted first, then by arrival.
 pub struct Priority;
 
 impl Queueing for Priority {

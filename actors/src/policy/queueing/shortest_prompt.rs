@@ -1,7 +1,8 @@
+//! The shortest prompt is admitted first, after any preempted request. Long prompts can starve under load.
+
 use super::{Place, Queueing, Standing};
 use crate::policy::RequestView;
 
-/// The shortest prompt is admitted first, after any preempted request. Long prompts can starve under load.
 pub struct ShortestPrompt;
 
 impl Queueing for ShortestPrompt {

@@ -1,6 +1,7 @@
+//! The replica with the fewest unfinished requests.
+
 use super::{FleetView, Reads, ReplicaId, RequestView, Routing};
 
-/// The replica with the fewest unfinished requests.
 pub struct LeastLoaded;
 
 impl Routing for LeastLoaded {

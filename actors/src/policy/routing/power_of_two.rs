@@ -1,8 +1,9 @@
+//! The less loaded of two different replicas drawn at random. It keeps working when the view is stale.
+
 use servesim_sim::Stream;
 
 use super::{FleetView, Reads, ReplicaId, RequestView, Routing};
 
-/// The less loaded of two different replicas drawn at random. It keeps working when the view is stale.
 pub struct PowerOfTwo(pub Stream);
 
 impl Routing for PowerOfTwo {

@@ -1,9 +1,10 @@
+//! Weighs the prefill that a replica's cache would save against the work that the replica already has.
+//!
+//! All in tokens: what this request would have to compute there, the prompts queued ahead of it, and a share of the
+//! context of every request there, which slows each step and crowds the cache.
+
 use super::{FleetView, ReplicaId, RequestView, Routing, cheapest};
 
-/// Weighs the prefill that a replica's cache would save against the work that the replica already has.
-///
-/// All in tokens: what this request would have to compute there, the prompts queued ahead of it, and a share of the
-/// context of every request there, which slows each step and crowds the cache.
 pub struct PrefixAware {
     /// How many tokens of load one token of saved prefill is worth.
     pub cache_weight: f64,

@@ -1,8 +1,9 @@
+//! Any replica, with equal chances.
+
 use servesim_sim::Stream;
 
 use super::{FleetView, Reads, ReplicaId, RequestView, Routing};
 
-/// Any replica, with equal chances.
 pub struct Random(pub Stream);
 
 impl Routing for Random {

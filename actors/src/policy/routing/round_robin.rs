@@ -1,6 +1,7 @@
+//! Each replica in turn.
+
 use super::{FleetView, Reads, ReplicaId, RequestView, Routing};
 
-/// Each replica in turn.
 #[derive(Default)]
 pub struct RoundRobin {
     sent: usize,

@@ -1,9 +1,10 @@
+//! Every turn of a conversation goes to one replica, and a request without a session to the least loaded.
+//!
+//! By rendezvous hashing, so when a replica leaves only its own sessions move.
+
 use super::{FleetView, Reads, ReplicaId, RequestView, Routing};
 use crate::content::chain;
 
-/// Every turn of a conversation goes to one replica, and a request without a session to the least loaded.
-///
-/// By rendezvous hashing, so when a replica leaves only its own sessions move.
 pub struct SessionAffinity;
 
 impl Routing for SessionAffinity {

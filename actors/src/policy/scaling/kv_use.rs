@@ -1,6 +1,7 @@
+//! Aims for this share of each replica's KV pool in use.
+
 use super::{Demand, Scaling};
 
-/// Aims for this share of each replica's KV pool in use.
 pub struct KvUse(pub f64);
 
 impl Scaling for KvUse {

@@ -1,6 +1,7 @@
+//! Aims for this many queued requests per replica.
+
 use super::{Demand, Scaling};
 
-/// Aims for this many queued requests per replica.
 pub struct QueueDepth(pub f64);
 
 impl Scaling for QueueDepth {
