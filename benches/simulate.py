@@ -2,7 +2,7 @@
 
     python3 benches/simulate.py target/release/servesim conversation_trace.jsonl [--peer PYTHON] [GROUP ...]
 
-docs/performance.md says where the trace and the peer come from. It needs Linux or macOS.
+docs/performance.md says where the trace and the peer come from. It needs Linux.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ def timed(*command: object) -> Timed:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{command[:2]} failed")
-    peak_mib = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    peak_mib = usage.ru_maxrss / 1024
     return Timed(usage.ru_utime + usage.ru_stime, time.perf_counter() - start, peak_mib, json.loads(printed))
 
 
@@ -117,7 +118,7 @@ def scale(bench: Bench) -> None:
 
 
 def search(bench: Bench) -> None:
-    """`size`, `compare` and `sweep` on one thread and on two."""
+    """`size`, `compare` and `sweep` confined to one core and to two. They start a runner for each."""
     routers = ["round_robin", "prefix_aware"]
     scenario = {
         **LLAMA,
@@ -128,17 +129,30 @@ def search(bench: Bench) -> None:
     }
     varied = ("--vary", "cluster.routing=" + ",".join(routers), "--vary", "cluster.replicas=8,9,10,11,12,13,14,15")
     wide = scenario | {"search": {"cluster.replicas": list(range(8, 16)), "cluster.routing": routers}}
-    jobs: dict[str, Callable[[int], Timed]] = {
-        "size": lambda threads: bench.best(scenario, "size", "--threads", threads, repeats=1),
-        "compare": lambda threads: bench.best(scenario, "compare", *varied, "--threads", threads, repeats=1),
-        "sweep": lambda threads: bench.best(
-            wide, "sweep", "--out", tempfile.mkdtemp(dir=bench.folder), "--threads", threads, repeats=1
-        ),
+    jobs: dict[str, Callable[[], Timed]] = {
+        "size": lambda: bench.best(scenario, "size", repeats=1),
+        "compare": lambda: bench.best(scenario, "compare", *varied, repeats=1),
+        "sweep": lambda: bench.best(wide, "sweep", "--out", tempfile.mkdtemp(dir=bench.folder), repeats=1),
     }
+    available = sorted(os.sched_getaffinity(0))
     for name, job in jobs.items():
-        one, two = (min((job(threads) for _ in range(REPEATS)), key=lambda run: run.wall_s) for threads in (1, 2))
-        walls = f"{one.wall_s:.2f} s on one thread, {two.wall_s:.2f} s on two"
+        runs: dict[int, list[Timed]] = {1: [], 2: []}
+        for cores in (1, 2) * REPEATS:
+            os.sched_setaffinity(0, available[:cores])
+            runs[cores].append(job())
+        one, two = (min(each, key=lambda run: run.wall_s) for each in runs.values())
+        walls = f"{one.wall_s:.2f} s on one core, {two.wall_s:.2f} s on two"
         print(f"{name:8} {two.cpu_s:5.2f} CPU s; {walls}: {one.wall_s / two.wall_s:.2f}x", flush=True)
+
+    def on_core(core: int) -> float:
+        os.sched_setaffinity(0, [core])  # This thread's alone, which its child inherits.
+        return timed(bench.binary, "compare", bench.folder / "scenario.yaml", "--json", *varied).wall_s
+
+    # Cores that share a cache or a host slow each other down, and no program can gain more than two separate ones do.
+    with ThreadPoolExecutor(2) as pool:
+        alone, paired = (min(max(pool.map(on_core, available[:n])) for _ in range(REPEATS)) for n in (1, 2))
+    print(f"two separate processes, a core each: {2 * alone / paired:.2f}x")
+    os.sched_setaffinity(0, available)
 
 
 def main() -> None:

@@ -70,7 +70,7 @@ impl Grid {
         self.workloads
     }
 
-    /// Those at the start, or up to the highest that an event named.
+    /// Those expected, or up to the highest that an event named.
     pub fn replicas(&self) -> usize {
         self.rows.len() / METRICS - self.workloads
     }
@@ -88,17 +88,18 @@ impl Grid {
     }
 }
 
-/// A grid being filled. Each row is an allocation of its own that reaches only as far as its latest event, so neither
-/// a new replica nor a new window moves the others.
+/// A grid being filled. It is kept window by window, because nearly all events fall in the latest one, and with a
+/// thousand replicas that should be one piece of memory and not five thousand. A window reaches only as far as the last
+/// row that has an event in it.
 pub(super) struct OpenGrid {
     layout: Layout,
     width: Span,
-    rows: Vec<Vec<Cell>>,
+    windows: Vec<Vec<Cell>>,
 }
 
 impl OpenGrid {
     pub fn new(layout: Layout) -> Self {
-        Self { layout, width: layout.width_at(SimTime::ZERO), rows: vec![Vec::new(); layout.rows()] }
+        Self { layout, width: layout.width_at(SimTime::ZERO), windows: Vec::new() }
     }
 
     pub fn width(&self) -> Span {
@@ -117,19 +118,15 @@ impl OpenGrid {
     #[cold]
     fn widen(&mut self, width: Span) {
         let factor = (width.0 / self.width.0) as usize;
-        for row in &mut self.rows {
-            let merged = row.len().div_ceil(factor);
-            for window in 0..merged {
-                row[window] = row[window * factor..].iter().take(factor).sum();
-            }
-            row.truncate(merged);
+        for (window, cells) in std::mem::take(&mut self.windows).into_iter().enumerate() {
+            cells.into_iter().enumerate().rev().for_each(|(row, cell)| self.add(row, window / factor, cell));
         }
         self.width = width;
     }
 
     #[inline]
     pub fn add(&mut self, row: usize, window: usize, cell: Cell) {
-        match self.rows.get_mut(row).and_then(|cells| cells.get_mut(window)) {
+        match self.windows.get_mut(window).and_then(|cells| cells.get_mut(row)) {
             Some(total) => *total += cell,
             None => *self.grow(row, window) = cell,
         }
@@ -137,27 +134,30 @@ impl OpenGrid {
 
     #[cold]
     fn grow(&mut self, row: usize, window: usize) -> &mut Cell {
-        if row >= self.rows.len() {
-            self.rows.resize((row + 1).next_multiple_of(METRICS), Vec::new());
+        if window >= self.windows.len() {
+            self.windows.resize(window + 1, Vec::new());
         }
-        self.rows[row].resize(window + 1, Cell::default());
-        &mut self.rows[row][window]
+        // As long as the window before, which it will most likely become.
+        let expected = self.windows[window.saturating_sub(1)].len();
+        let cells = &mut self.windows[window];
+        cells.reserve(expected.saturating_sub(cells.len()));
+        cells.resize((row + 1).next_multiple_of(METRICS), Cell::default());
+        &mut cells[row]
     }
 
     pub fn finish(mut self, end: SimTime) -> Grid {
         let windows = self.reach(end) + 1;
-        let on_time = self.width == self.layout.width_at(end) && self.rows.iter().all(|row| row.len() <= windows);
-        assert!(on_time, "an event came after the run's end");
-        let pad = |mut row: Vec<Cell>| {
-            row.reserve_exact(windows - row.len());
-            row.resize(windows, Cell::default());
-            row.into_boxed_slice()
-        };
-        Grid {
-            width: self.width,
-            workloads: self.layout.workloads,
-            rows: self.rows.into_iter().map(|row| (!row.is_empty()).then(|| pad(row))).collect(),
-            blank: pad(Vec::new()),
+        assert!(
+            self.width == self.layout.width_at(end) && self.windows.len() <= windows,
+            "an event came after the run's end"
+        );
+        let blank = vec![Cell::default(); windows].into_boxed_slice();
+        let mut rows = vec![None; self.windows.iter().map(Vec::len).fold(self.layout.rows(), usize::max)];
+        for (window, cells) in self.windows.into_iter().enumerate() {
+            for (row, cell) in rows.iter_mut().zip(cells).filter(|(_, cell)| cell.events > 0) {
+                row.get_or_insert_with(|| blank.clone())[window] = cell;
+            }
         }
+        Grid { width: self.width, workloads: self.layout.workloads, rows, blank }
     }
 }
