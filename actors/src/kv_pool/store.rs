@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::paged::{Groups, PrefixIndex, Tier};
+use super::paged::{Groups, NewBlocks, PrefixIndex, Tier};
 use crate::policy::eviction::Lru;
 use crate::protocol::CacheChange;
 use crate::protocol::content::Content;
@@ -55,8 +55,7 @@ impl Store {
             let own = std::iter::from_fn(|| pieces.next_if(|(number, _)| *number == group));
             let mut own: Vec<_> = own.map(|(_, piece)| piece).collect();
             while let Some(Part { key, slots, .. }) = missing.next_if(|part| part.group == group) {
-                self.tier.announce(group, key, &slots, &Content::default());
-                self.tier.store(&mut own, key, slots, self.writes);
+                self.tier.store(&mut own, NewBlocks { group, key, slots, content: &Content::default() }, self.writes);
             }
             self.tier.release_below(&mut own, u32::MAX);
         }

@@ -140,6 +140,8 @@ pub struct ContentBuilder {
     length: u32,
     key: u64,
     extents: Vec<Extent>,
+    /// Whether the last segment takes all that is pushed.
+    is_merging: bool,
     spelling: Option<Box<Spelling>>,
 }
 
@@ -164,7 +166,7 @@ impl Spelling {
 
 impl ContentBuilder {
     pub fn new(block_size: u32) -> Self {
-        Self { block_size, lookahead: 0, length: 0, key: 0, extents: Vec::new(), spelling: None }
+        Self { block_size, lookahead: 0, length: 0, key: 0, extents: Vec::new(), is_merging: false, spelling: None }
     }
 
     /// Makes the identity of each block of an empty sequence include the token after it.
@@ -212,12 +214,24 @@ impl ContentBuilder {
         self.extents.reserve(segments);
     }
 
+    /// Makes all that follows one segment called `name`, so that a prompt costs no more for having many turns. What
+    /// follows must be the same text in every sequence that has this name here. Returns false, and does nothing, if
+    /// there are labels: those spell out each segment.
+    #[inline]
+    pub fn merge_rest(&mut self, name: u64) -> bool {
+        if self.spelling.is_none() {
+            self.append(name, 0);
+            self.is_merging = true;
+        }
+        self.is_merging
+    }
+
     /// Appends the first `tokens` tokens of the segment called `name`. Different names differ from their first token.
     #[inline]
     pub fn push(&mut self, name: u64, tokens: u32) {
         self.append(name, tokens);
-        let end = self.length.saturating_sub(self.lookahead) / self.block_size;
-        if tokens > 0 {
+        if tokens > 0 && !self.is_merging {
+            let end = self.length.saturating_sub(self.lookahead) / self.block_size;
             self.extents.push(Extent { key: self.key, end, tokens: self.length });
         }
     }
@@ -239,8 +253,10 @@ impl ContentBuilder {
 
     #[inline]
     fn append(&mut self, name: u64, tokens: u32) {
-        // The start is part of the name: the same segment after a shorter copy of the one before is other text.
-        self.key = chain(self.key.wrapping_add(u64::from(self.length)), name);
+        if !self.is_merging {
+            // The start is part of the name: the same segment after a shorter copy of the one before is other text.
+            self.key = chain(self.key.wrapping_add(u64::from(self.length)), name);
+        }
         self.length = self.length.saturating_add(tokens);
         if let Some(spelling) = &mut self.spelling {
             spelling.extend((0..tokens).map(|offset| (chain(name, u64::from(offset)) >> 33) as u32));
@@ -290,6 +306,20 @@ mod tests {
     #[test]
     fn an_answer_has_the_same_identity_as_output_and_as_the_next_prompt() {
         assert_eq!(shared_blocks(&named(&[(1, 6)], 7), &named(&[(1, 6), (7, 11), (2, 9)], 8)), 4);
+    }
+
+    #[test]
+    fn merged_turns_share_the_same_blocks_in_one_extent() {
+        let conversation = |name, turns: &[(u64, u32)]| {
+            let mut sequence = ContentBuilder::new(4);
+            sequence.push(1, 6);
+            assert!(sequence.merge_rest(name));
+            turns.iter().for_each(|(name, tokens)| sequence.push(*name, *tokens));
+            sequence.finish(100, 5)
+        };
+        let (first, third) = (conversation(2, &[(2, 3)]), conversation(2, &[(2, 3), (3, 5), (4, 3), (5, 5)]));
+        assert_eq!((shared_blocks(&first, &third), third.extent_count()), (8, 2));
+        assert_eq!(shared_blocks(&first, &conversation(9, &[(2, 3)])), 1);
     }
 
     #[test]

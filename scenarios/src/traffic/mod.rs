@@ -6,6 +6,7 @@
 mod arrivals;
 mod histogram;
 mod history;
+mod increments;
 mod jitter;
 mod pauses;
 mod recording;

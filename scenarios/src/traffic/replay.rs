@@ -11,9 +11,10 @@ use servesim_actors::protocol::{Conversation, Order};
 use servesim_sim::{Error, Result, Span};
 
 use super::history::continues_session;
+use super::increments::{self, Turn};
 use super::recording::Scan;
 use super::users::Users;
-use super::{MOST_TURNS, Recording, RequestFactory, Source, Stall, TraceFacts, TraceSource};
+use super::{Recording, RequestFactory, Source, Stall, TraceFacts, TraceSource};
 use crate::spec::{PrefixReuse, Slice, WorkloadSpec};
 use crate::trace::Row;
 
@@ -163,7 +164,8 @@ impl Source for Streamed {
 struct Script {
     recording: Arc<Recording>,
     paced: bool,
-    increments: bool,
+    /// None unless the rows are increments.
+    increments: Option<Arc<[Turn]>>,
 }
 
 impl Script {
@@ -180,7 +182,7 @@ impl Script {
 
     fn order(&self, position: u32, factory: &RequestFactory) -> Order {
         let recording = &self.recording;
-        if !self.increments {
+        let Some(turns) = &self.increments else {
             return recording.with_row(position, |row| {
                 let factory = &factory.for_row(row);
                 let output = factory.taken(row.output_tokens);
@@ -191,42 +193,33 @@ impl Script {
                     None => order(row, recording.block_size, factory),
                 }
             });
-        }
-        let earlier: Vec<u32> =
-            std::iter::successors(recording.turn_before(position), |turn| recording.turn_before(*turn)).collect();
-        // Appends a turn's prompt, and returns the name and the length of its answer.
-        let ask = |history: &mut ContentBuilder, row: &Row| {
-            let ((prompt, answer), unnamed) =
-                (factory.own_names(row.index), push_hash_ids(history, row, recording.block_size, factory));
-            history.push(prompt, unnamed);
-            (answer, factory.for_row(row).taken(row.output_tokens))
         };
+        let Turn { first, tokens_before, may_be_overtaken } = turns[position as usize];
+        // Appends a turn's prompt, and returns the name and the length of its answer.
+        let ask = |history: &mut ContentBuilder, turn: u32| {
+            recording.with_row(turn, |row| {
+                let ((prompt, answer), unnamed) =
+                    (factory.own_names(row.index), push_hash_ids(history, row, recording.block_size, factory));
+                history.push(prompt, unnamed);
+                (answer, factory.for_row(row).taken(row.output_tokens))
+            })
+        };
+        // Other sessions may share the first prompt, and nothing after it.
         let mut history = factory.builder();
-        for turn in earlier.into_iter().rev() {
-            let (answer, tokens) = recording.with_row(turn, |row| ask(&mut history, row));
+        let (mut turn, (mut answer, mut tokens)) = (first, ask(&mut history, first));
+        if history.merge_rest(answer) && position != first {
+            history.push(answer, tokens_before - history.length());
+            (turn, (answer, tokens)) = (position, ask(&mut history, position));
+        }
+        while turn != position {
             history.push(answer, tokens);
+            turn = recording.turn_after(turn).expect("a session leads from its first turn to each");
+            (answer, tokens) = ask(&mut history, turn);
         }
         recording.with_row(position, |row| {
-            let (answer, tokens) = ask(&mut history, row);
             let (view, mut content) = (view(row, history.length()), history.finish(answer, tokens));
-            // A later turn with a time of its own may come while this answer is still being written.
-            content.shares_output = self.turns_after(position).any(|turn| self.pause(turn).is_none());
+            content.shares_output = may_be_overtaken;
             Order { accepted: accepted(row), ..factory.for_row(row).order(row.index, view, tokens, content) }
-        })
-    }
-
-    fn check_increments(&self) -> Result<()> {
-        let recording = &self.recording;
-        (0..recording.len() as u32).try_for_each(|position| {
-            let too_long =
-                recording.turn_before(position).is_none() && self.turns_after(position).count() >= MOST_TURNS as usize;
-            let (line, has_tokens) = recording.with_row(position, |row| (row.line, !row.input_ids.is_empty()));
-            let problem = match (has_tokens, too_long) {
-                (true, _) => "rows with token ids cannot be `increments`".into(),
-                (_, true) => format!("with `increments`, a session has at most {MOST_TURNS} turns"),
-                _ => return Ok(()),
-            };
-            Err(Error::new(problem).file(&recording.path).line(line).remedy("give each row its whole prompt"))
         })
     }
 }
@@ -251,9 +244,10 @@ impl Replay {
         let window = Window::new(spec, key, paced, recording.has_arrivals, &recording.path)?;
         // A trace that repeats has users enough.
         let users = Users::new(&recording, spec.scale.filter(|_| !spec.repeat).unwrap_or(1.0));
-        let script = Script { recording, paced, increments: spec.increments };
+        let mut script = Script { recording, paced, increments: None };
         if spec.increments {
-            script.check_increments()?;
+            let turns = increments::turns(&script.recording, spec.max_tokens, |position| script.pause(position))?;
+            script.increments = Some(turns.into());
         }
         Ok(Self { script, window, users, seen: 0, copy: 0, repeats: spec.repeat, has_given: false, lap: 0 })
     }

@@ -196,6 +196,7 @@ impl Source for Synthetic {
             return Ok(Some((None, Conversation::single(factory.order(number, view, output, content)))));
         };
         let (session, compaction) = (Some(self.requests), self.compaction.map(|own| (own, history.clone())));
+        history.merge_rest(factory.own_names(self.requests).0);
         let mut order = move |Turn { number, input, output }| {
             let (prompt, answer) = factory.own_names(number);
             if let Some((Compaction { at, summary_tokens }, opening)) = &compaction
@@ -203,6 +204,7 @@ impl Source for Synthetic {
                 && history.length().saturating_add(input) > *at
             {
                 history = opening.clone();
+                history.merge_rest(chain(prompt, 0));
                 history.push(chain(prompt, 0), *summary_tokens);
             }
             history.push(prompt, input);

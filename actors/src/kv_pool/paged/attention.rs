@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::group::{Group, Kept};
-use super::tier::{Piece, Tier};
+use super::tier::{NewBlocks, Piece, Tier};
 use crate::protocol::content::Content;
 
 #[derive(Debug)]
@@ -50,8 +50,7 @@ impl AttentionTable {
         self.considered = new.end;
         for slots in group.cached_among(new.start.max(self.held.start)..new.end, kept) {
             for (key, slots) in group.extents(content, slots) {
-                tier.announce(group.number, key, &slots, content);
-                tier.store(&mut self.pieces, key, slots, admission);
+                tier.store(&mut self.pieces, NewBlocks { group: group.number, key, slots, content }, admission);
             }
         }
     }

@@ -19,6 +19,12 @@ impl FreeQueue {
         Self { policy, front: NONE, back: NONE, last_of_rank: policy.ranks().then(BTreeMap::new) }
     }
 
+    /// Whether the order depends on how the runs were used.
+    #[inline]
+    pub fn ranks(&self) -> bool {
+        self.last_of_rank.is_some()
+    }
+
     pub fn front(&self) -> RunId {
         self.front
     }

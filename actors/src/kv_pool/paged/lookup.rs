@@ -103,6 +103,11 @@ impl Groups {
         self.all.iter()
     }
 
+    #[inline]
+    pub fn first_full(&self) -> Option<&Group> {
+        self.iter().find(|group| group.kind == KvKind::Full)
+    }
+
     /// As many of `tokens` as a hit could cover.
     #[inline]
     pub(in crate::kv_pool) fn cacheable(&self, tokens: u32) -> u32 {
@@ -136,7 +141,7 @@ impl Groups {
     /// all that a router can tell from KV events.
     #[inline]
     pub fn leading_tokens(&self, index: &impl PrefixIndex, content: &Content, tokens: u32) -> u32 {
-        let group = self.iter().find(|group| group.kind == KvKind::Full).unwrap_or(&self.all[0]);
+        let group = self.first_full().unwrap_or(&self.all[0]);
         self.longest_in(group, index, content, self.cacheable(tokens))
     }
 

@@ -12,4 +12,4 @@ mod tier;
 pub use group::{Group, Kept};
 pub use lookup::{Groups, Hit, PrefixIndex};
 pub use table::{Chunk, Limits, Table};
-pub use tier::Tier;
+pub use tier::{NewBlocks, Tier};

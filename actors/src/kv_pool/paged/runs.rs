@@ -1,6 +1,6 @@
 //! The prefix index: every cached block, kept in runs.
 //!
-//! A run is consecutive blocks of one extent that have had the same history, so they are referenced, freed and
+//! A run is consecutive blocks of one extent that the eviction policy cannot tell apart, so they are referenced, freed and
 //! evicted together until a partial hit splits them. vLLM never merges duplicates, so several runs may cover the same
 //! block, and a lookup takes the earliest registered.
 //!
@@ -52,23 +52,26 @@ impl Default for Runs {
 }
 
 impl Runs {
-    /// The earliest registered copy of the first of `blocks`, and how far it stays the earliest.
+    /// Shows the earliest registered copy of each of `blocks` up to the first that has none, and returns that one.
     #[inline]
-    pub fn find(&self, key: u64, blocks: Range<u32>) -> Option<(RunId, u32)> {
-        let first = Some(self.rings[self.ring_of(key)]).filter(|first| *first != NONE)?;
-        let (mut id, mut end) = (first, blocks.end);
-        loop {
+    pub fn walk(&self, key: u64, mut blocks: Range<u32>, mut visit: impl FnMut(RunId, Range<u32>)) -> u32 {
+        let first = self.rings[self.ring_of(key)];
+        // No run before this one in the ring has any of the blocks that are left, so none is looked at twice.
+        let (mut from, mut id, mut end) = (first, first, blocks.end);
+        while id != NONE && !blocks.is_empty() {
             let run = &self[id];
-            if run.key == key && run.start > blocks.start {
-                end = end.min(run.start);
-            } else if run.key == key && run.end > blocks.start {
-                return Some((id, end.min(run.end)));
-            }
-            id = run.later;
-            if id == first {
-                return None;
+            let later = if run.later == first { NONE } else { run.later };
+            if run.key != key || run.end <= blocks.start {
+                (from, id) = (if from == id { later } else { from }, later);
+            } else if run.start > blocks.start {
+                (id, end) = (later, end.min(run.start));
+            } else {
+                end = end.min(run.end);
+                visit(id, blocks.start..end);
+                (blocks.start, id, end) = (end, from, blocks.end);
             }
         }
+        blocks.start
     }
 
     pub fn with_key(&self, key: u64) -> impl Iterator<Item = &Run> {
@@ -87,9 +90,15 @@ impl Runs {
         id
     }
 
-    /// True only if no run of the same key was registered after this one.
+    /// Whether no run of the same key was registered after this one.
+    #[inline]
     pub fn is_latest(&self, id: RunId) -> bool {
-        self.rings[self.ring_of(self[id].key)] == self[id].later
+        let Run { key, mut later, .. } = self[id];
+        let first = self.rings[self.ring_of(key)];
+        while later != first && self[later].key != key {
+            later = self[later].later;
+        }
+        later == first
     }
 
     /// Cuts a run at block `at`. It keeps the blocks below; those from `at` on become the run returned.

@@ -1,7 +1,7 @@
 //! The blocks that one sequence holds in a group of state layers. Each holds a whole state, so most slots are empty.
 
 use super::group::{Group, Kept};
-use super::tier::{Piece, Tier};
+use super::tier::{NewBlocks, Piece, Tier};
 use crate::protocol::content::Content;
 
 #[derive(Debug)]
@@ -92,8 +92,8 @@ impl StateTable {
             *cache = Cache::Never;
             if group.cached_among(end - 1..end, &kept).next().is_some() {
                 let (key, _) = group.extent_before(content, end);
-                tier.announce(group.number, key, &(end - 1..end), content);
-                *cache = Cache::Cached(tier.store_apart(key, end - 1..end, admission));
+                let blocks = NewBlocks { group: group.number, key, slots: end - 1..end, content };
+                *cache = Cache::Cached(tier.store_apart(blocks, admission));
                 stored(key, end - 1);
             }
         }

@@ -20,6 +20,14 @@ pub struct Piece {
     blocks: Range<u32>,
 }
 
+/// Blocks of one extent of `content` that are about to be cached.
+pub struct NewBlocks<'a> {
+    pub group: u32,
+    pub key: u64,
+    pub slots: Range<u32>,
+    pub content: &'a Content,
+}
+
 pub struct Tier {
     capacity: u32,
     /// Unreferenced blocks, and those of them without an identity.
@@ -50,24 +58,10 @@ impl Tier {
         self.journal.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
-    /// Notes in the journal the blocks that are about to be stored.
-    #[inline]
-    pub fn announce(&mut self, group: u32, key: u64, blocks: &Range<u32>, content: &Content) {
-        if let Some(journal) = &mut self.journal {
-            journal.push(CacheChange::Stored { group, key, blocks: blocks.clone(), labels: content.labels.clone() });
-        }
-    }
-
     /// Shows the cached blocks that `blocks` start with, and returns their end.
     #[inline]
-    pub fn walk(&self, key: u64, mut blocks: Range<u32>, mut visit: impl FnMut(Piece)) -> u32 {
-        while !blocks.is_empty()
-            && let Some((run, end)) = self.runs.find(key, blocks.clone())
-        {
-            visit(Piece { run, blocks: blocks.start..end });
-            blocks.start = end;
-        }
-        blocks.start
+    pub fn walk(&self, key: u64, blocks: Range<u32>, mut visit: impl FnMut(Piece)) -> u32 {
+        self.runs.walk(key, blocks, |run, blocks| visit(Piece { run, blocks }))
     }
 
     /// How many of a piece's blocks are in the free queue, before it is claimed.
@@ -113,23 +107,39 @@ impl Tier {
 
     /// Gives an identity to allocated blocks that come after `pieces`, and adds them to those.
     #[inline]
-    pub fn store(&mut self, pieces: &mut Vec<Piece>, key: u64, blocks: Range<u32>, admission: u64) {
-        let usage = Usage::new(admission);
-        if let Some(last) = pieces.last_mut()
-            && let run = &self.runs[last.run]
-            && (run.key, run.end, run.usage) == (key, blocks.start, usage)
-            && self.runs.is_latest(last.run)
-        {
-            (self.runs[last.run].end, last.blocks.end) = (blocks.end, blocks.end);
-        } else {
-            pieces.push(self.store_apart(key, blocks, admission));
+    pub fn store(&mut self, pieces: &mut Vec<Piece>, blocks: NewBlocks, admission: u64) {
+        match pieces.last_mut() {
+            Some(last) if self.continues(last.run, &blocks, admission) => {
+                self.announce(&blocks);
+                (self.runs[last.run].end, last.blocks.end) = (blocks.slots.end, blocks.slots.end);
+            }
+            _ => pieces.push(self.store_apart(blocks, admission)),
         }
     }
 
     /// The same for blocks that continue no others.
     #[inline(always)]
-    pub fn store_apart(&mut self, key: u64, blocks: Range<u32>, admission: u64) -> Piece {
-        Piece { run: self.runs.insert(key, blocks.clone(), Usage::new(admission)), blocks }
+    pub fn store_apart(&mut self, blocks: NewBlocks, admission: u64) -> Piece {
+        self.announce(&blocks);
+        Piece { run: self.runs.insert(blocks.key, blocks.slots.clone(), Usage::new(admission)), blocks: blocks.slots }
+    }
+
+    /// Whether new blocks can be added to a run that their sequence references. Under LRU its past makes no
+    /// difference, so a conversation stays one run however many turns it has. A log of KV events shows each turn's.
+    #[inline]
+    fn continues(&self, id: RunId, NewBlocks { key, slots, content, .. }: &NewBlocks, admission: u64) -> bool {
+        let run = &self.runs[id];
+        let forgets_its_past = run.references == 1 && !self.queue.ranks() && content.labels.is_none();
+        (run.key, run.end) == (*key, slots.start)
+            && (forgets_its_past || run.usage == Usage::new(admission))
+            && self.runs.is_latest(id)
+    }
+
+    #[inline]
+    fn announce(&mut self, &NewBlocks { group, key, ref slots, content }: &NewBlocks) {
+        if let Some(journal) = &mut self.journal {
+            journal.push(CacheChange::Stored { group, key, blocks: slots.clone(), labels: content.labels.clone() });
+        }
     }
 
     /// Drops the references of ascending `pieces` to the blocks below `end`, from the last to the first. Returns how
