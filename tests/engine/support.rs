@@ -1,5 +1,6 @@
 //! Runs a scenario given as JSON, and keeps every request and step.
 
+use std::convert::identity;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -94,7 +95,12 @@ impl Outcome {
 
 /// `rows` become `trace.jsonl`, beside the scenario. It is simulated once, with no look at what a longer run would do.
 pub fn try_run(scenario: &Value, rows: &[Value], watch: Watch) -> Result<Outcome> {
-    run_with(scenario, rows, watch, Host::run_once)
+    run_with(scenario, rows, watch, Host::run_once, identity)
+}
+
+/// The same, with a change to the resolved scenario.
+pub fn try_run_changed(scenario: &Value, rows: &[Value], change: fn(Scenario) -> Scenario) -> Result<Outcome> {
+    run_with(scenario, rows, Watch::Requests, Host::run_once, change)
 }
 
 pub fn runners() -> Runners {
@@ -117,11 +123,17 @@ pub fn try_resolve(scenario: &Value) -> Result<Scenario> {
     resolve_in(tempfile::tempdir().unwrap().path(), scenario)
 }
 
-fn run_with(scenario: &Value, rows: &[Value], watch: Watch, simulate: Simulate) -> Result<Outcome> {
+fn run_with(
+    scenario: &Value,
+    rows: &[Value],
+    watch: Watch,
+    simulate: Simulate,
+    change: fn(Scenario) -> Scenario,
+) -> Result<Outcome> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("trace.jsonl"), rows.iter().map(|row| format!("{row}\n")).collect::<String>())
         .unwrap();
-    let scenario = resolve_in(folder.path(), scenario)?;
+    let scenario = change(resolve_in(folder.path(), scenario)?);
     let logs = Arc::new(Mutex::new(Logs::default()));
     let run = simulate(runners().host(), &Arc::new(scenario), vec![Box::new(Recorder(watch, Arc::clone(&logs)))])?;
     let logs = std::mem::take(&mut *logs.lock().unwrap());
@@ -136,7 +148,7 @@ pub fn toy(changes: Value, rows: &[Value]) -> Outcome {
 }
 
 pub fn try_toy(changes: Value, rows: &[Value]) -> Result<Outcome> {
-    run_with(&toy_scenario(changes), rows, Watch::Requests, Host::run_alone)
+    run_with(&toy_scenario(changes), rows, Watch::Requests, Host::run_alone, identity)
 }
 
 pub fn toy_scenario(changes: Value) -> Value {

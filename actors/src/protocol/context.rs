@@ -3,6 +3,7 @@
 use servesim_sim::{Error, Phase, Queue, SimTime};
 
 use super::cache::CacheChange;
+use super::directory::Directory;
 use super::ids::RankId;
 use super::job::{Job, Load, Progress};
 use super::message::{Message, RequestMessage, RouterMessage};
@@ -14,6 +15,8 @@ pub struct Context {
     pub trace: TraceMailbox,
     /// What the world has yet to show the observers. None if there are none.
     pub log: Option<Vec<LogEntry>>,
+    /// None unless a routing policy has a use for it.
+    pub directory: Option<Directory>,
     /// Why the run cannot go on.
     pub fault: Option<Error>,
 }
@@ -36,7 +39,7 @@ impl Context {
     /// At time zero, with no log.
     pub fn new(bands: usize) -> Self {
         let trace = TraceMailbox { events: Vec::new(), output_tokens: vec![0; bands] };
-        Self { queue: Queue::default(), trace, log: None, fault: None }
+        Self { queue: Queue::default(), trace, log: None, directory: None, fault: None }
     }
 
     #[inline]

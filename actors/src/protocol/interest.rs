@@ -12,6 +12,8 @@ pub struct Interest {
     pub caches: Option<CacheEvents>,
     /// Whether their metrics are read, and how long before the delay a reading may have been taken.
     pub metrics: Option<Span>,
+    /// Whether their caches' changes go into the [`Directory`](super::Directory).
+    pub directory: bool,
 }
 
 /// When the blocks that a pass stores and evicts are made known.

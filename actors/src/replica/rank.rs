@@ -26,7 +26,7 @@ pub struct Subscribers {
 
 impl Subscribers {
     fn follow_the_caches(self) -> bool {
-        self.cache_log || self.interest.caches.is_some()
+        self.cache_log || self.interest.caches.is_some() || self.interest.directory
     }
 }
 
@@ -62,7 +62,7 @@ impl Rank {
     /// Whether [`Self::report_pool`] must follow every change.
     #[inline]
     pub fn is_followed(&self) -> bool {
-        self.subscribers.cache_log || self.reporter.is_some()
+        self.subscribers.follow_the_caches() || self.reporter.is_some()
     }
 
     #[inline]

@@ -10,8 +10,8 @@ use crate::fleet::{Autoscaler, Fleet, FleetConfig, History};
 use crate::policy::admission::Admission;
 use crate::policy::routing::{Reads, Routing};
 use crate::protocol::{
-    CacheEvents, Context, FleetGauges, Handoff, Interest, Job, Load, Message, Outcome, PoolId, Progress, Pull, Refusal,
-    ReplicaId, ReplicaMessage, RequestMessage, RouterMessage, Stage,
+    CacheEvents, Context, Directory, FleetGauges, Handoff, Interest, Job, Load, Message, Outcome, PoolId, Progress,
+    Pull, Refusal, ReplicaId, ReplicaMessage, RequestMessage, RouterMessage, Stage,
 };
 use crate::replica::Replicas;
 
@@ -59,7 +59,8 @@ impl Router {
         let routes = (0..).map(PoolId).zip(&config.pools).map(|(id, pool)| {
             let autoscale = config.autoscalers.iter().find(|own| own.pool == id);
             let (routing, autoscaler) = ((pool.routing)(seed), autoscale.map(|own| Autoscaler::new(own, pool, seed)));
-            let sight = Sight::new(&pool.engine, &*routing, config.view_delay);
+            let most_replicas = autoscale.map_or(pool.replicas, |own| own.max_replicas);
+            let sight = Sight::new(&pool.engine, &*routing, config.view_delay, most_replicas);
             let counts_queue = sight.reads == Reads::Everything
                 || autoscaler.as_ref().is_some_and(|own| !own.scrapes())
                 || !admission.is_empty();
@@ -77,6 +78,9 @@ impl Router {
             counts: Vec::new(),
             max_model_len: config.max_model_len,
         };
+        if router.routes.iter().any(|route| route.sight.interest().directory) {
+            context.directory = Some(Directory::new(config.view_delay.unwrap_or_default()));
+        }
         router.follow_fleet(context);
         router.wake_autoscalers(context);
         for (at, event) in &config.events {

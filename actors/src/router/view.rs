@@ -10,6 +10,9 @@ use crate::policy::routing::{Announced, FleetView, Polled, Prompt, Reads, Routin
 use crate::protocol::{CacheEvents, CacheTier, Context, Interest, Job, Load, Metrics, ReplicaId};
 use crate::replica::{Replicas, ReportedCache};
 
+/// With fewer replicas, asking each what it has cached costs less than keeping a directory.
+const FEWEST_FOR_DIRECTORY: u32 = 32;
+
 /// What the router has counted of one replica, as far as its pool's policy looks at it.
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
@@ -25,16 +28,20 @@ pub struct Sight {
     pub reads: Reads,
     pub subscription: Subscription,
     pub delay: Option<Span>,
+    has_directory: bool,
     /// The requests of each replica that is up, as reported.
     pub by_load: MinTree,
 }
 
 impl Sight {
-    pub fn new(engine: &Arc<Engine>, routing: &dyn Routing, delay: Option<Span>) -> Self {
+    /// For a pool that may grow to so many `replicas`.
+    pub fn new(engine: &Arc<Engine>, routing: &dyn Routing, delay: Option<Span>, replicas: u32) -> Self {
         let (reads, subscription) = (routing.reads(), routing.subscription());
         assert_ne!(subscription.polls, Some(Span::ZERO), "the routing policy polls with no interval");
         let (groups, by_load) = (Groups::new(engine), MinTree::default());
-        Self { engine: Arc::clone(engine), groups, reads, subscription, delay, by_load }
+        let is_worth_it = replicas >= FEWEST_FOR_DIRECTORY && groups.first_full().is_some();
+        let has_directory = subscription.cache_bounds && !subscription.kv_events && is_worth_it;
+        Self { engine: Arc::clone(engine), groups, reads, subscription, delay, has_directory, by_load }
     }
 
     pub fn interest(&self) -> Interest {
@@ -45,6 +52,7 @@ impl Sight {
             used_blocks: reads_late(Reads::KvUse) || reads_late(Reads::Everything),
             caches: events.or(reads_late(Reads::Everything).then_some(CacheEvents::AtOnce)),
             metrics: self.subscription.polls,
+            directory: self.has_directory,
         }
     }
 }
@@ -150,6 +158,18 @@ impl FleetView for View<'_> {
         }
         let (content, tokens) = (&self.job.content, self.job.view.prompt_tokens);
         self.replicas.host_tokens(replica, LookUp { content, tokens }, self.context)
+    }
+
+    fn bound_cached_tokens(&self, bounds: &mut Vec<u32>) {
+        bounds.clear();
+        let directory = self.context.directory.as_ref().filter(|_| self.sight.has_directory);
+        let Some((directory, group)) = directory.zip(self.sight.groups.first_full()) else { return };
+        bounds.resize(self.counts.len(), 0);
+        // No hit goes past a block that this group lacks.
+        for (key, slots) in group.extents(&self.job.content, 0..self.job.view.prompt_tokens / group.block_size) {
+            let Some(replicas) = directory.replicas_with(key) else { break };
+            replicas.for_each(|replica| bounds[replica.index()] = slots.end * group.block_size);
+        }
     }
 
     fn unfinished(&self, replica: ReplicaId) -> u32 {

@@ -32,7 +32,8 @@ pub fn resolve(spec: &RoutingSpec, engine: &Engine, prefills: bool) -> Result<Fa
             within(&format!("{key}cache_weight"), cache_weight, 0.0..=MOST_WEIGHT)?;
             let (max_num_seqs, kv_tokens) = (engine.slots(), engine.kv.tokens_in(engine.usable_blocks()));
             let has_host_tier = engine.host_blocks > 0;
-            Arc::new(move |_| Box::new(routing::PrefixAware { cache_weight, max_num_seqs, kv_tokens, has_host_tier }))
+            let config = routing::PrefixAwareConfig { cache_weight, max_num_seqs, kv_tokens, has_host_tier };
+            Arc::new(move |_| Box::new(routing::PrefixAware::new(config)))
         }
         Some(TunedRouting::LlmD(own)) => {
             let config = llm_d(&own, &key, engine)?;

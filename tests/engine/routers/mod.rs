@@ -1,6 +1,7 @@
 //! The routers that can be installed: against recordings of the real ones, against plain models, and by hand.
 
 mod by_hand;
+mod large;
 mod own;
 mod plain;
 mod recorded;

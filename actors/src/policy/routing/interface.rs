@@ -57,10 +57,12 @@ pub struct Subscription {
     pub polls: Option<Span>,
     /// For `announced`. With it, `cached_tokens` under a `view_delay` also waits for each step's end.
     pub kv_events: bool,
+    /// For `bound_cached_tokens`, which says nothing without this or together with `kv_events`.
+    pub cache_bounds: bool,
 }
 
 impl Subscription {
-    pub const NONE: Self = Self { responses: false, polls: None, kv_events: false };
+    pub const NONE: Self = Self { responses: false, polls: None, kv_events: false, cache_bounds: false };
     pub const RESPONSES: Self = Self { responses: true, ..Self::NONE };
 }
 
@@ -102,6 +104,10 @@ pub trait FleetView {
     fn host_tokens(&mut self, _replica: ReplicaId) -> u32 {
         0
     }
+
+    /// Fills `bounds`, by replica number, with the most that either of those two can give. That is far quicker than
+    /// asking each replica. It leaves `bounds` empty where it cannot tell, as in a small fleet.
+    fn bound_cached_tokens(&self, _bounds: &mut Vec<u32>) {}
 
     fn now(&self) -> SimTime {
         SimTime::ZERO

@@ -21,7 +21,7 @@ pub use least_kv::LeastKv;
 pub use least_loaded::LeastLoaded;
 pub use llm_d::{LlmD, LlmDConfig};
 pub use power_of_two::PowerOfTwo;
-pub use prefix_aware::PrefixAware;
+pub use prefix_aware::{PrefixAware, PrefixAwareConfig};
 pub use prompt::Prompt;
 pub use random::Random;
 pub use round_robin::RoundRobin;

@@ -1,4 +1,5 @@
-//! Where a rank's work is noted for those who follow its pool: the log of KV events, and its [`Reporter`].
+//! Where a rank's work is noted for those who follow its pool: the log of KV events, the router's directory, and its
+//! [`Reporter`].
 
 use servesim_sim::SimTime;
 
@@ -10,11 +11,12 @@ use crate::replica::reporter::Reporter;
 impl Rank {
     /// Notes what has changed outside a pass.
     pub fn report_pool(&mut self, context: &mut Context) {
-        let (now, changes) = (context.now(), self.take_changes(context));
-        let Some(reporter) = &mut self.reporter else { return };
-        reporter.on_change(now, CacheTier::Gpu, changes, self.pool.used());
-        if let Some(changes) = self.pool.host().map(Host::take_journal) {
-            reporter.on_change(now, CacheTier::Host, changes, self.pool.used());
+        let (now, on_gpu) = (context.now(), self.take_changes(context));
+        let on_host = self.pool.host().map(Host::take_journal).unwrap_or_default();
+        self.update_directory(&on_host, context);
+        if let Some(reporter) = &mut self.reporter {
+            reporter.on_change(now, CacheTier::Gpu, on_gpu, self.pool.used());
+            reporter.on_change(now, CacheTier::Host, on_host, self.pool.used());
         }
     }
 
@@ -61,6 +63,15 @@ impl Rank {
         if self.subscribers.cache_log {
             changes.iter().for_each(|change| context.log(|| LogEntry::Cache(self.id, change.clone())));
         }
+        self.update_directory(&changes, context);
         changes
+    }
+
+    #[inline]
+    fn update_directory(&self, changes: &[CacheChange], context: &mut Context) {
+        if self.subscribers.interest.directory && !changes.is_empty() {
+            let now = context.now();
+            context.directory.as_mut().expect("the router has made one").note(now, self.id.replica, changes);
+        }
     }
 }

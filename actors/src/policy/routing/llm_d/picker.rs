@@ -112,7 +112,7 @@ impl Routing for LlmD {
 
     fn subscription(&self) -> Subscription {
         let responses = self.config.active_request_weight > 0.0;
-        Subscription { responses, polls: Some(self.config.refresh_interval), kv_events: false }
+        Subscription { responses, polls: Some(self.config.refresh_interval), ..Subscription::NONE }
     }
 
     /// A saturated pool sheds the requests that are less urgent than the default. One with no replica is saturated.
