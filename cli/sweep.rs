@@ -45,12 +45,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     sweep::check_settings(&document, &args.settings.settings)?;
     output::check_folder(Some(&args.out), Report::Sweep, document.files())?;
     let runners = args.machine.start()?;
-    let cells = Cells::resolve(&document, &runners)?;
+    let cells = Cells::resolve(&document, args.shard, &runners)?;
     // The values in `search` may name further inputs.
     output::check_folder(Some(&args.out), Report::Sweep, cells.inputs())?;
-    let survey = Survey::new(cells, &args.out, args.shard)?;
+    let survey = Survey::new(cells, &args.out, &runners)?;
     // Before any cell runs: should this race with a shard that publishes, this process publishes again at its end.
-    if !survey.is_complete() {
+    if !survey.is_complete()? {
         folder::retire(&args.out)?;
     }
     note_failures(survey.refusals());
@@ -63,14 +63,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
     signals::say_when_stopped(RESUMES);
     let failures = {
         let _progress = progress::show(&runners, Counting::Runs);
-        survey.run(&runners)
+        survey.run()
     };
     note_failures(&failures.inspect_err(|_| output::note(RESUMES))?);
 
-    let results = survey.results().ok_or_else(|| {
+    let results = survey.results()?.ok_or_else(|| {
         Error::new("a cell's file was removed or changed during the sweep").file(&args.out).remedy("run it again")
     })?;
-    if let Some(whole) = survey.whole() {
+    if let Some(whole) = survey.whole()? {
         folder::write_sweep(&args.out, &whole)?;
         output::note(format_args!("Wrote results.csv, results.json and report.html to {}", args.out.display()));
         output::note_other_logs(&args.out, &[]);

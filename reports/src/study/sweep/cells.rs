@@ -1,61 +1,98 @@
-//! The cells of a sweep, each resolved and fingerprinted before any runs and before the folder is touched.
+//! The cells of a sweep. A process resolves and fingerprints those of its shard before any runs, and before the folder
+//! is touched. It resolves the others only to gather the results.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
-use servesim_scenarios::{Axis, Document, Runners};
+use servesim_scenarios::{Axis, Document, Host, Runners};
 use servesim_sim::{Error, ErrorKind, Fingerprint, Result};
 
+use super::Shard;
 use crate::study::grid::{self, Grid};
 use crate::text::count;
 
 const MOST_CELLS: usize = 100_000;
 const MOST_AXES: usize = 1000;
 
+/// So many cells are one task, since handing a runner a task takes about as long as resolving a cell.
+const CELLS_PER_TASK: usize = 64;
+
 pub struct Cells {
     /// Without `search` and `variants`, which every cell would otherwise copy.
     base: Document,
     pub(super) grid: Grid,
-    /// By cell. One that does not resolve has no file: every process finds the same error at once.
-    pub(super) fingerprints: Vec<Result<Fingerprint>>,
-    inputs: Vec<PathBuf>,
+    pub(super) shard: Shard,
+    /// By cell, once it has been asked for.
+    resolved: Vec<OnceLock<Result<Resolved>>>,
+}
+
+struct Resolved {
+    fingerprint: Fingerprint,
+    files: Vec<PathBuf>,
 }
 
 impl Cells {
     /// Refuses a sweep of which no cell can run, as with a misspelled key.
-    pub fn resolve(document: &Document, runners: &Runners) -> Result<Self> {
+    pub fn resolve(document: &Document, shard: Shard, runners: &Runners) -> Result<Arc<Self>> {
         let grid = checked_grid(document)?;
         let base = document.with("search", Value::Null)?.with("variants", Value::Null)?;
+        let resolved = (0..grid.count()).map(|_| OnceLock::new()).collect();
+        let cells = Arc::new(Self { base, grid, shard, resolved });
+        let first = cells.fingerprint(0, runners.host()).err();
         // Every cell has every key of `search`, so one is enough to find a misspelling.
-        let first = grid::apply(&grid.settings(0), &base)?.resolve();
-        if let Some(typo) = first.err().filter(|error| error.kind() == ErrorKind::UnknownKey) {
-            return Err(blame_axis(&typo, &grid, document));
+        if let Some(typo) = first.filter(|error| error.kind() == ErrorKind::UnknownKey) {
+            return Err(blame_axis(typo, &cells.grid, document));
         }
-        let shared = Arc::new((grid.clone(), base.clone()));
-        let resolved = runners.map(0..grid.count(), move |host, position| {
-            let (grid, base) = &*shared;
-            let scenario = grid::apply(&grid.settings(position), base)?.resolve()?;
-            Ok((host.fingerprint(&scenario)?, scenario.files()))
-        });
-        runners.host().check_interrupt()?;
-        if let (true, Err(first)) = (resolved.iter().all(Result::is_err), &resolved[0]) {
-            return Err(blame_axis(first, &grid, document));
+        let any_can_run = |shard: Shard| {
+            let can_run = |cells: &Self, position, host: &Host| cells.fingerprint(position, host).is_ok();
+            Ok::<_, Error>(cells.map(shard.positions(cells.grid.count()), runners, can_run)?.contains(&true))
+        };
+        if !any_can_run(shard)?
+            && let Some(first) = first
+            && !any_can_run(Shard::WHOLE)?
+        {
+            return Err(blame_axis(first, &cells.grid, document));
         }
-        let named: BTreeSet<_> = resolved.iter().flatten().flat_map(|(_, files)| files).collect();
-        let inputs = named.into_iter().cloned().chain([document.path().to_owned()]).collect();
-        let fingerprints = resolved.into_iter().map(|cell| Ok(cell?.0)).collect();
-        Ok(Self { base, grid, fingerprints, inputs })
+        Ok(cells)
     }
 
-    /// The files that any cell reads.
+    /// The files that the shard's cells read.
     pub fn inputs(&self) -> Vec<PathBuf> {
-        self.inputs.clone()
+        let resolved = self.resolved.iter().filter_map(OnceLock::get).flatten();
+        let named: BTreeSet<_> = resolved.flat_map(|cell| &cell.files).collect();
+        named.into_iter().cloned().chain([self.base.path().to_owned()]).collect()
     }
 
     pub(super) fn document(&self, position: usize) -> Result<Document> {
         grid::apply(&self.grid.settings(position), &self.base)
+    }
+
+    /// A cell that does not resolve has no file: every process finds the same error at once.
+    pub(super) fn fingerprint(&self, position: usize, host: &Host) -> Result<Fingerprint, &Error> {
+        let resolved = self.resolved[position].get_or_init(|| {
+            let scenario = self.document(position)?.resolve()?;
+            Ok(Resolved { fingerprint: host.fingerprint(&scenario)?, files: scenario.files() })
+        });
+        resolved.as_ref().map(|cell| cell.fingerprint)
+    }
+
+    /// Does some quick `work` for each of `positions`, on the runners.
+    pub(super) fn map<T: Send + 'static>(
+        self: &Arc<Self>,
+        positions: impl Iterator<Item = usize>,
+        runners: &Runners,
+        work: impl Fn(&Self, usize, &Host) -> T + Send + Sync + 'static,
+    ) -> Result<Vec<T>> {
+        let (cells, positions) = (Arc::clone(self), Vec::from_iter(positions));
+        // Cells may each have a long trace to read, so a short list is shared out too.
+        let per_task = positions.len().div_ceil(4 * runners.threads()).clamp(1, CELLS_PER_TASK);
+        let done = runners.map(positions.chunks(per_task).map(<[_]>::to_vec), move |host, positions| {
+            Ok(Vec::from_iter(positions.into_iter().map(|position| work(&cells, position, host))))
+        });
+        runners.host().check_interrupt()?;
+        Ok(done.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }
 }
 

@@ -12,7 +12,7 @@ pub struct Shard {
 impl Shard {
     pub const WHOLE: Self = Self { number: 1, count: 1 };
 
-    pub(super) fn positions(self, cells: usize) -> impl Iterator<Item = usize> {
+    pub(super) fn positions(self, cells: usize) -> impl DoubleEndedIterator<Item = usize> {
         (self.number - 1..cells).step_by(self.count)
     }
 }

@@ -5,43 +5,47 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use servesim_scenarios::Runners;
+use servesim_scenarios::{Host, Runners};
 use servesim_sim::{Error, ErrorKind, Fingerprint, Result};
 
 use super::store::Store;
 use super::{BUILD, Bundle, CellResult, Cells, FORMAT, Shard, Sweep, SweepCell};
 use crate::Summary;
 
+/// The search for a missing cell looks at this many first, and then at twice as many each time.
+const FIRST_LOOK: usize = 64;
+
 /// A sweep's cells beside its folder, before any of them runs.
-pub struct Survey {
+pub struct Survey<'a> {
     cells: Arc<Cells>,
     store: Store,
-    shard: Shard,
+    runners: &'a Runners,
     /// The shard's cells that have no summary yet. Of cells that resolve to one scenario, only the first.
     pending: Vec<(usize, Fingerprint)>,
 }
 
-impl Survey {
+impl<'a> Survey<'a> {
     /// Makes the folder of the cells, if it is missing.
-    pub fn new(cells: Cells, folder: &Path, shard: Shard) -> Result<Self> {
+    pub fn new(cells: Arc<Cells>, folder: &Path, runners: &'a Runners) -> Result<Self> {
         let store = Store::create(folder)?;
         let mut seen = HashSet::new();
-        let pending = shard
+        let pending = cells
+            .shard
             .positions(cells.grid.count())
-            .filter_map(|position| Some((position, *cells.fingerprints[position].as_ref().ok()?)))
+            .filter_map(|position| Some((position, cells.fingerprint(position, runners.host()).ok()?)))
             .filter(|(_, cell)| seen.insert(*cell) && !matches!(store.load(*cell), Some(CellResult::Summary(_))))
             .collect();
-        Ok(Self { cells: Arc::new(cells), store, shard, pending })
+        Ok(Self { cells, store, runners, pending })
     }
 
     /// Whether the folder has every cell of the whole sweep, and this shard has none to run again.
-    pub fn is_complete(&self) -> bool {
-        self.pending.is_empty() && self.whole().is_some()
+    pub fn is_complete(&self) -> Result<bool> {
+        Ok(self.pending.is_empty() && self.whole()?.is_some())
     }
 
     /// In the shard.
     pub fn cells(&self) -> usize {
-        self.shard.positions(self.cells.grid.count()).count()
+        self.own().count()
     }
 
     /// How many simulations [`Self::run`] will make.
@@ -59,14 +63,13 @@ impl Survey {
 
     /// Why some of the shard's cells cannot even start.
     pub fn refusals(&self) -> impl Iterator<Item = &Error> {
-        self.shard
-            .positions(self.cells.grid.count())
-            .filter_map(|position| self.cells.fingerprints[position].as_ref().err())
+        self.own().filter_map(|position| self.cells.fingerprint(position, self.runners.host()).err())
     }
 
     /// Runs the pending cells, saving each as it ends, and returns the errors of those that failed. A result that
     /// cannot be saved stops them all.
-    pub fn run(&self, runners: &Runners) -> Result<Vec<Error>> {
+    pub fn run(&self) -> Result<Vec<Error>> {
+        let runners = self.runners;
         // Resolving the cells was counted too.
         let progress = runners.host().progress();
         [&progress.tasks, &progress.expected_tasks].iter().for_each(|count| count.store(0, Relaxed));
@@ -95,26 +98,38 @@ impl Survey {
         runners.host().check_interrupt().map(|()| failures)
     }
 
-    /// The shard's own cells, if the folder holds them all.
-    pub fn results(&self) -> Option<Sweep> {
-        self.gather(self.shard)
+    /// The shard's own cells, if the folder has them all.
+    pub fn results(&self) -> Result<Option<Sweep>> {
+        self.gather(self.cells.shard)
     }
 
-    /// Every shard's cells, if the folder holds them all.
-    pub fn whole(&self) -> Option<Sweep> {
+    /// Every shard's cells, if the folder has them all.
+    pub fn whole(&self) -> Result<Option<Sweep>> {
         self.gather(Shard::WHOLE)
     }
 
-    fn gather(&self, shard: Shard) -> Option<Sweep> {
-        let cell = |position: usize| {
-            let outcome = match &self.cells.fingerprints[position] {
-                Ok(fingerprint) => self.store.load(*fingerprint)?,
-                Err(error) => failure(error),
+    fn own(&self) -> impl Iterator<Item = usize> {
+        self.cells.shard.positions(self.cells.grid.count())
+    }
+
+    /// It starts from the last cell. Shards run theirs in order, so an unfinished one is noticed at once.
+    fn gather(&self, shard: Shard) -> Result<Option<Sweep>> {
+        let (mut left, mut found) = (shard.positions(self.cells.grid.count()).rev().peekable(), Vec::new());
+        while left.peek().is_some() {
+            let store = self.store.clone();
+            let cell = move |cells: &Cells, position: usize, host: &Host| {
+                let outcome = match cells.fingerprint(position, host) {
+                    Ok(fingerprint) => store.load(fingerprint)?,
+                    Err(error) => failure(error),
+                };
+                Some(SweepCell { number: position + 1, settings: cells.grid.settings(position), outcome })
             };
-            Some(SweepCell { number: position + 1, settings: self.cells.grid.settings(position), outcome })
-        };
-        let cells = shard.positions(self.cells.grid.count()).map(cell).collect::<Option<_>>()?;
-        Some(Sweep { format: FORMAT, servesim: BUILD.clone(), axes: self.cells.grid.axes.clone(), cells })
+            let next = self.cells.map(left.by_ref().take(found.len().max(FIRST_LOOK)), self.runners, cell)?;
+            let Some(next) = next.into_iter().collect::<Option<Vec<_>>>() else { return Ok(None) };
+            found.extend(next);
+        }
+        found.reverse();
+        Ok(Some(Sweep { format: FORMAT, servesim: BUILD.clone(), axes: self.cells.grid.axes.clone(), cells: found }))
     }
 }
 
