@@ -15,11 +15,14 @@ use servesim_actors::protocol::Observer;
 use servesim_actors::window_device::{Device, DeviceLink, Layout};
 use servesim_sim::{Error, Fingerprint, Result};
 use tokio::runtime::{Handle, Runtime};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::simulation::{combine, simulate};
 use crate::traffic::{Feed, ReadMode, Recordings, Stall, Volume};
 use crate::{Allowance, Hopeless, Question, Run, Scenario, Sensitivity, outlook};
+
+const SOUND: &str = "nothing panics while it has this lock";
 
 /// How far the work has come, for a progress bar.
 #[derive(Debug, Default)]
@@ -213,8 +216,15 @@ impl<R: Send + 'static> Message<Task<R>> for Runner {
     }
 }
 
+/// The runners that have no task, and a permit for each.
+struct Idle {
+    runners: Mutex<Vec<ActorRef<Runner>>>,
+    permits: Semaphore,
+}
+
 pub struct Runners {
-    runners: Vec<ActorRef<Runner>>,
+    threads: usize,
+    idle: Arc<Idle>,
     host: Arc<Host>,
     runtime: Runtime,
 }
@@ -247,11 +257,12 @@ impl Runners {
                 .map(|_| Runner::spawn_with_mailbox(Runner { host: Arc::clone(&host) }, mailbox::bounded(1)))
                 .collect()
         };
-        Ok(Self { runners, host, runtime })
+        let idle = Arc::new(Idle { runners: Mutex::new(runners), permits: Semaphore::new(threads) });
+        Ok(Self { threads, idle, host, runtime })
     }
 
     pub fn threads(&self) -> usize {
-        self.runners.len()
+        self.threads
     }
 
     pub fn host(&self) -> &Arc<Host> {
@@ -269,7 +280,7 @@ impl Runners {
         runs.pop().expect("one task has one result")
     }
 
-    /// Does `work` for every item, each on the next runner to be free.
+    /// Does `work` for every item, each on the next runner to be free. Calls from several threads take turns.
     pub fn map<T, R, W>(&self, items: impl IntoIterator<Item = T>, work: W) -> Vec<Result<R>>
     where
         T: Send + 'static,
@@ -278,16 +289,20 @@ impl Runners {
     {
         let items: Vec<_> = items.into_iter().enumerate().collect();
         self.host.progress.expected_tasks.fetch_add(items.len() as u64, Relaxed);
+        let lanes = self.threads.min(items.len());
         let (items, work) = (Arc::new(Mutex::new(items.into_iter())), Arc::new(work));
         let mut feeders = JoinSet::new();
-        for runner in &self.runners {
-            let (runner, items, work) = (runner.clone(), Arc::clone(&items), Arc::clone(&work));
-            let next = move || items.lock().expect("taking an item cannot panic").next();
+        for _ in 0..lanes {
+            let (idle, items, work) = (Arc::clone(&self.idle), Arc::clone(&items), Arc::clone(&work));
             let feeder = async move {
+                let (items, runners) = (|| items.lock().expect(SOUND), || idle.runners.lock().expect(SOUND));
                 let mut results = Vec::new();
-                while let Some((position, item)) = next() {
-                    let work = Arc::clone(&work);
+                while { items().len() } > 0 {
+                    let _permit = idle.permits.acquire().await.expect("the semaphore is never closed");
+                    let Some((position, item)) = items().next() else { break };
+                    let (runner, work) = (runners().pop().expect("a permit stands for a runner"), Arc::clone(&work));
                     let reply = runner.ask(Task(Box::new(move |host| work(host, item)))).await;
+                    runners().push(runner);
                     results.push((position, reply.map_err(|failure| failure.err().unwrap_or_else(Error::interrupted))));
                 }
                 results

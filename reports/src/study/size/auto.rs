@@ -101,7 +101,7 @@ impl Auto {
                 }
             }
             fleets.add(self.those_that_run(new.into_iter()));
-            tester.drive(&mut [&mut *fleets])?;
+            tester.drive(fleets)?;
         }
         Ok(())
     }

@@ -7,7 +7,10 @@ use servesim_scenarios::{Document, Pool, Run, Scenario};
 use servesim_sim::Result;
 use servesim_sim::plan::{Coverage, Interval};
 
+use super::fleets::FleetSearch;
+use super::load::LoadSearch;
 use super::point::{Point, rounded};
+use super::tester::Tester;
 use super::trial::Trial;
 use crate::summary::{Accuracy, own_part, work_of};
 
@@ -32,6 +35,36 @@ pub struct CloseCall {
     pub errors: [f64; 2],
 }
 
+/// The cheapest fleet with slower steps. `scenario` is that of `best`. None where step times are the user's formula.
+pub fn fleet_if_slower(
+    fleets: &FleetSearch,
+    scenario: &Scenario,
+    best: &Trial,
+    work: &Work,
+    tester: &Tester,
+) -> Result<Option<TimingError>> {
+    let Some(slowdown) = work.slowdown(scenario, best.replicas) else { return Ok(None) };
+    let mut slower = fleets.with_slower_steps(|own| work.slowdown(&own.scenario, own.replicas[0]));
+    tester.drive(&mut slower)?;
+    let survives = slower.best().is_some_and(|slower| slower.choice == best.choice);
+    Ok(Some(TimingError { slowdown, survives, best: slower.best().cloned() }))
+}
+
+/// The same for the heaviest load.
+pub fn load_if_slower(
+    document: &Arc<Document>,
+    best: &Trial,
+    work: &Work,
+    tester: &Tester,
+) -> Result<Option<TimingError>> {
+    let scenario = document.resolve()?;
+    let Some(slowdown) = work.slowdown(&scenario, best.replicas) else { return Ok(None) };
+    let mut slower = LoadSearch::new(document, &scenario, Some(slowdown), tester.host())?;
+    tester.drive(&mut slower)?;
+    let survives = slower.heaviest().is_some_and(|slower| slower.load.factor >= best.load.factor);
+    Ok(Some(TimingError { slowdown, survives, best: slower.heaviest().cloned() }))
+}
+
 /// The work in the answer's run, which stands for that of any other deployment in the search.
 pub struct Work {
     all: Coverage,
@@ -53,7 +86,7 @@ impl Work {
     }
 
     /// How many times as long real steps may be.
-    pub fn slowdown(&self, scenario: &Scenario, replicas: u32) -> Option<f64> {
+    fn slowdown(&self, scenario: &Scenario, replicas: u32) -> Option<f64> {
         self.error(scenario, replicas).map(|error| rounded(1.0 + error, 6))
     }
 

@@ -106,14 +106,19 @@ pub fn search(document: &Document, goal: Goal, seeds: u32, runners: &Runners) ->
         }
         Goal::MaxLoad => sizing.find_max_load(&base, &tester).map(|()| None)?,
     };
-    let run = sizing.conclude(&base, &tester)?;
-    if let Some((best, work)) = sizing.best.clone().zip(run.as_ref().map(Work::of)) {
-        match fleets {
-            Some(fleets) => sizing.find_margins(&base, &fleets, &best, &work, &tester)?,
-            None => sizing.find_slower_load(&base, &best, &work, &tester)?,
-        }
-    }
+    let run = match sizing.best.clone() {
+        Some(best) => sizing.examine(&best, &base, fleets.as_ref(), &tester)?,
+        None => sizing.explain_failure(&base, &tester)?,
+    };
     Ok((sizing, run))
+}
+
+/// Does both at once, so that each fills the runners that the other leaves idle at the end of its rounds.
+fn side_by_side<A: Send, B>(a: impl FnOnce() -> Result<A> + Send, b: impl FnOnce() -> Result<B>) -> Result<(A, B)> {
+    std::thread::scope(|scope| {
+        let (a, b) = (scope.spawn(a), b());
+        Ok((a.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?, b?))
+    })
 }
 
 impl Sizing {
@@ -122,7 +127,7 @@ impl Sizing {
         space.skip_those_that_cut_answers(tester.host())?;
         let Space { candidates, skipped, auto } = space;
         let mut fleets = FleetSearch::new(document, candidates);
-        tester.drive(&mut [&mut fleets])?;
+        tester.drive(&mut fleets)?;
         auto.iter().try_for_each(|auto| auto.go_on(&mut fleets, tester))?;
         self.skipped = skipped;
 
@@ -136,53 +141,48 @@ impl Sizing {
         Ok(fleets)
     }
 
-    /// What more traffic and slower steps would do to the cheapest deployment.
-    fn find_margins(
+    /// Runs `best` and `closest` in full, and finds what more traffic and slower steps would do to `best`. `fleets` is
+    /// None in a search for load.
+    fn examine(
         &mut self,
-        document: &Arc<Document>,
-        fleets: &FleetSearch,
         best: &Trial,
-        work: &Work,
+        document: &Arc<Document>,
+        fleets: Option<&FleetSearch>,
         tester: &Tester,
-    ) -> Result<()> {
+    ) -> Result<Option<Run>> {
         let scenario = Point::new(document, best.choice.clone()).resolve()?;
-        let mut headroom = LoadSearch::above(document, &scenario, best);
-        let with_errors = || fleets.with_slower_steps(|own| work.slowdown(&own.scenario, own.replicas[0]));
-        let mut slower = work.slowdown(&scenario, best.replicas).map(|slowdown| (slowdown, with_errors()));
-        match &mut slower {
-            Some((_, slower)) => tester.drive(&mut [&mut headroom, slower])?,
-            None => tester.drive(&mut [&mut headroom])?,
+        let mut headroom = fleets.map(|_| LoadSearch::above(document, &scenario, best));
+        let with_more_traffic = || headroom.iter_mut().try_for_each(|search| tester.drive(search));
+        let with_slower_steps = || {
+            let Some(run) = tester.run(best.point(document))? else { return Ok((None, None)) };
+            let error = match fleets {
+                Some(fleets) => margin::fleet_if_slower(fleets, &scenario, best, &Work::of(&run), tester)?,
+                None => margin::load_if_slower(document, best, &Work::of(&run), tester)?,
+            };
+            Ok((Some(run), error))
+        };
+        let margins = || side_by_side(with_more_traffic, with_slower_steps);
+        let (((), (run, timing_error)), ()) = side_by_side(margins, || self.finish_closest(document, tester))?;
+
+        if let Some(search) = headroom {
+            (self.headroom, self.beyond_headroom) = (search.heaviest().cloned(), search.lightest_miss().cloned());
         }
-        (self.headroom, self.beyond_headroom) = (headroom.heaviest().cloned(), headroom.lightest_miss().cloned());
-        if let Some((slowdown, slower)) = slower {
-            let held = slower.best().cloned();
-            let survives = held.as_ref().is_some_and(|held| held.choice == best.choice);
-            let error = TimingError { slowdown, survives, best: held };
-            self.too_close_to_call = work.close_call(document, [best].into_iter().chain(&self.runners_up), &error)?;
-            self.timing_error = Some(error);
+        if let Some((run, error)) = run.as_ref().zip(timing_error.as_ref()).filter(|_| fleets.is_some()) {
+            let ranking = [best].into_iter().chain(&self.runners_up);
+            self.too_close_to_call = Work::of(run).close_call(document, ranking, error)?;
         }
-        Ok(())
+        self.timing_error = timing_error;
+        Ok(run.inspect(|run| self.show(run, tester)))
     }
 
     fn find_max_load(&mut self, document: &Arc<Document>, tester: &Tester) -> Result<()> {
         let scenario = document.resolve()?;
         require_slo(&scenario)?;
         let mut loads = LoadSearch::new(document, &scenario, None, tester.host())?;
-        tester.drive(&mut [&mut loads])?;
+        tester.drive(&mut loads)?;
         self.tried = loads.trials().cloned().collect();
         self.best = loads.heaviest().cloned();
         self.closest = loads.lightest_miss().cloned();
-        Ok(())
-    }
-
-    fn find_slower_load(&mut self, document: &Arc<Document>, best: &Trial, work: &Work, tester: &Tester) -> Result<()> {
-        let scenario = document.resolve()?;
-        let Some(slowdown) = work.slowdown(&scenario, best.replicas) else { return Ok(()) };
-        let mut slower = LoadSearch::new(document, &scenario, Some(slowdown), tester.host())?;
-        tester.drive(&mut [&mut slower])?;
-        let held = slower.heaviest().cloned();
-        let survives = held.as_ref().is_some_and(|held| held.load.factor >= best.load.factor);
-        self.timing_error = Some(TimingError { slowdown, survives, best: held });
         Ok(())
     }
 
@@ -203,28 +203,32 @@ impl Sizing {
         Ok(finished.min_by(|a, b| distance(a).partial_cmp(&distance(b)).expect("strains are numbers")).cloned())
     }
 
-    /// Fills in what needs whole runs of `best` and `closest`.
-    fn conclude(&mut self, document: &Arc<Document>, tester: &Tester) -> Result<Option<Run>> {
+    /// Where nothing holds: runs `closest` in full, and says what stands in its way.
+    fn explain_failure(&mut self, document: &Arc<Document>, tester: &Tester) -> Result<Option<Run>> {
+        self.finish_closest(document, tester)?;
+        let Some(point) = self.closest.as_ref().map(|closest| closest.point(document)) else { return Ok(None) };
+        let Some(run) = tester.run(point.clone())? else { return Ok(None) };
+        self.show(&run, tester);
+        self.obstacles = obstacle::explain(self, &run, self.lowest_floor(&point, &run, tester)?.as_ref());
+        Ok(Some(run))
+    }
+
+    fn show(&mut self, run: &Run, tester: &Tester) {
+        (self.seeds, self.summary) = (tester.seeds_of(&run.scenario), Some(Summary::of(run)));
+    }
+
+    fn finish_closest(&mut self, document: &Arc<Document>, tester: &Tester) -> Result<()> {
         if let Some(closest) = self.closest.take() {
             self.finish(document, vec![&closest], tester)?;
             self.closest = self.tried.iter().find(|trial| trial.choice == closest.choice).cloned();
         }
-        let Some(point) = self.best.as_ref().or(self.closest.as_ref()).map(|shown| shown.point(document)) else {
-            return Ok(None);
-        };
-        let Some(run) = tester.run(point.clone())? else { return Ok(None) };
-        self.seeds = tester.seeds_of(&run.scenario);
-        self.summary = Some(Summary::of(&run));
-        if self.best.is_none() {
-            self.obstacles = obstacle::explain(self, &run, self.lowest_floor(&point, &run, tester)?.as_ref());
-        }
-        Ok(Some(run))
+        Ok(())
     }
 
     /// What would hold with a higher `min_replicas`, where the closest miss has an autoscaler.
     fn lowest_floor(&self, closest: &Point, run: &Run, tester: &Tester) -> Result<Option<Trial>> {
         let Some(mut search) = FloorSearch::new(closest, &run.scenario, self.goal) else { return Ok(None) };
-        tester.drive(&mut [&mut search])?;
+        tester.drive(&mut search)?;
         Ok(search.lowest().cloned())
     }
 

@@ -4,6 +4,7 @@
 //! show the steady state of any load that lasts, and on further seeds where anything is random.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use servesim_scenarios::traffic::Volume;
@@ -50,18 +51,14 @@ impl<'a> Tester<'a> {
         seeds_of(scenario, self.seeds)
     }
 
-    /// Takes the searches to their end side by side, which fills the rounds better than one after another.
-    pub fn drive(&self, searches: &mut [&mut dyn Search]) -> Result<()> {
-        loop {
-            let proposals: Vec<_> = searches.iter_mut().map(|search| search.propose()).collect();
-            if proposals.iter().all(Vec::is_empty) {
-                return Ok(());
-            }
-            let mut trials = self.test(proposals.concat())?.into_iter();
-            for (search, proposal) in searches.iter_mut().zip(&proposals) {
-                search.learn(trials.by_ref().take(proposal.len()).collect());
-            }
+    /// Takes a search to its end.
+    pub fn drive(&self, search: &mut dyn Search) -> Result<()> {
+        while let points = search.propose()
+            && !points.is_empty()
+        {
+            search.learn(self.test(points)?);
         }
+        Ok(())
     }
 
     /// Runs the points of unfinished trials to their end. None for one that is swamped.
@@ -86,15 +83,26 @@ impl<'a> Tester<'a> {
         let (mut trials, confirmations): (Vec<_>, Vec<_>) = firsts.into_iter().collect::<Result<_>>()?;
 
         let owed = confirmations.into_iter().enumerate().flat_map(|(owner, own)| {
-            own.into_iter().map(move |(point, otherwise): Confirmation| (point, (owner, otherwise)))
+            own.into_iter().map(move |(point, otherwise): Confirmation| ((point, owner), (owner, otherwise)))
         });
         let (points, owners): (Vec<_>, Vec<_>) = owed.unzip();
+        // Runs start in their order, and only a point's first miss counts. So those that start after it are left out.
+        let has_missed: Vec<_> = trials.iter().map(|_| AtomicBool::new(false)).collect();
         let request_counts = Arc::clone(&self.request_counts);
-        let confirm = move |host: &Host, point| Ok(Bench { host, request_counts: &request_counts }.attempt(&point)?.0);
-        for (confirming, (owner, otherwise)) in self.runners.map(points, confirm).into_iter().zip(owners) {
-            let (confirming, trial): (Trial, _) = (confirming?, &mut trials[owner]);
-            if trial.holds() && !confirming.holds() {
-                *trial = Trial { outcome: otherwise, load: trial.load, ..confirming };
+        let confirm = move |host: &Host, (point, owner): (Point, usize)| {
+            if has_missed[owner].load(Relaxed) {
+                return Ok(None);
+            }
+            let (trial, _) = Bench { host, request_counts: &request_counts }.attempt(&point)?;
+            has_missed[owner].fetch_or(!trial.holds(), Relaxed);
+            Ok(Some(trial).filter(|trial| !trial.holds()))
+        };
+        for (miss, (owner, otherwise)) in self.runners.map(points, confirm).into_iter().zip(owners) {
+            let trial = &mut trials[owner];
+            if trial.holds()
+                && let Some(miss) = miss?
+            {
+                *trial = Trial { outcome: otherwise, load: trial.load, ..miss };
             }
         }
         Ok(trials)
