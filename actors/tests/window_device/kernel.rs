@@ -65,6 +65,7 @@ fn through_kernel(case: &Case, blocks: u32, threads: u32, batch_length: usize) -
 }
 
 #[test]
+#[ignore = "needs a C++ compiler"]
 fn the_kernel_gives_what_the_cpu_gives() {
     for seed in 0..16 {
         let case = Case::random(seed, 3_000);
@@ -74,6 +75,7 @@ fn the_kernel_gives_what_the_cpu_gives() {
 }
 
 #[test]
+#[ignore = "needs a C++ compiler"]
 fn the_kernel_counts_past_a_full_cache_and_with_idle_threads() {
     for (length, blocks, threads) in [(60_000, 1, 4), (2, 5, 3), (0, 1, 1)] {
         let case = Case::random(3, length);
@@ -82,6 +84,7 @@ fn the_kernel_counts_past_a_full_cache_and_with_idle_threads() {
 }
 
 #[test]
+#[ignore = "needs a C++ compiler"]
 fn the_largest_events_carry_exactly() {
     let events = vec![gap(0, TraceEvent::ERROR - 1, u32::MAX); 20_000];
     let case = Case { layout: ONE_REPLICA, events, end: SimTime::ZERO };
@@ -89,6 +92,7 @@ fn the_largest_events_carry_exactly() {
 }
 
 #[test]
+#[ignore = "needs a C++ compiler"]
 fn the_counters_follow_a_requested_width_past_its_limit() {
     let events = [0, 300, 99_999, 100_000, 5].map(|seconds| gap(seconds * SECOND, seconds, 2)).to_vec();
     let case =
@@ -97,6 +101,7 @@ fn the_counters_follow_a_requested_width_past_its_limit() {
 }
 
 #[test]
+#[ignore = "needs a C++ compiler"]
 fn an_event_that_the_kernel_skips_is_an_error() {
     let events = vec![gap(0, 1, 2), TraceEvent { band: 1, ..gap(0, 1, 3) }];
     let error = through_kernel(&Case { layout: ONE_REPLICA, events, end: SimTime::ZERO }, 1, 1, 2).unwrap_err();
