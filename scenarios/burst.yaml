@@ -1,5 +1,5 @@
-# Does autoscaling survive a burst? Traffic rises sixfold for 90 s. A replica that takes a minute to start comes too
-# late, and one that takes 5 s does not. A queue cap keeps TTFT low only by turning requests away.
+# Does autoscaling survive a burst? Traffic rises sixfold for 90 s. New replicas come too late if they take 60 s to
+# start, and in time if they take 5 s. A queue cap keeps TTFT low, but only by rejecting requests.
 #   servesim compare scenarios/burst.yaml --seeds 5
 model: llama-3.1-8b
 gpu: h100-sxm

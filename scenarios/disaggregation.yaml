@@ -1,6 +1,6 @@
-# Disaggregate or not? On four shared GPUs, each long prompt stalls every answer in its batch. Giving prefill GPUs of
-# its own ends the stalls and costs some TTFT, if there are enough of them. Smaller prefill chunks get most of that
-# gain with one flag.
+# Disaggregate or not? On four shared GPUs, each long prompt stalls every answer in its batch. Separate prefill GPUs end
+# the stalls, if there are enough of them, but they add some TTFT. Smaller prefill chunks give most of that gain with
+# one flag.
 #   servesim compare scenarios/disaggregation.yaml --seeds 5
 model: llama-3.1-8b
 gpu: h100-sxm

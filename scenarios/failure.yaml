@@ -1,5 +1,5 @@
-# Does N+1 survive a failure? Two replicas hold this traffic, until one is down for a minute: its requests retry, and
-# a queue builds on the other. With a third, the SLO holds throughout.
+# Does one spare replica (N+1) survive a failure? Two replicas meet the SLO until one is down for a minute. Its requests
+# retry, and a queue builds on the other replica. With a third replica, the SLO is met despite the failure.
 #   servesim compare scenarios/failure.yaml --seeds 5
 model: llama-3.1-8b
 gpu: h100-sxm
@@ -16,6 +16,6 @@ events:
 slo: {ttft_p99: 3s}
 price_per_gpu_hour: 2.5
 variants:
-  no-failure: {events: []} # shown, but not ranked: it has an easier day
+  no-failure: {events: []} # shown, but not ranked: it does not face the failure
   n+1: {cluster: {replicas: 3}}
   n+2: {cluster: {replicas: 4}}

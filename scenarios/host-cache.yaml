@@ -1,6 +1,6 @@
-# How much host cache? Questions about 100 documents whose KV takes 122 GiB, of which the GPU holds under half.
-# A host tier smaller than the GPU's own cache adds nothing, since it holds the same recent blocks. Beyond that the
-# hits grow with its size, until every document fits.
+# How much host cache? Users ask about 100 documents, whose KV cache takes 122 GiB. Less than half of that fits on the
+# GPU. A host cache smaller than the GPU's cache adds nothing, because both contain the same recent blocks. A larger
+# one hits more often as it grows, until every document fits.
 #   servesim compare scenarios/host-cache.yaml --seeds 5
 model: llama-3.1-8b
 gpu: h100-sxm

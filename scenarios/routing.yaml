@@ -1,6 +1,6 @@
-# Which router? Each turn repeats its conversation so far, and only the replica that served the last turn has that
-# in its cache. Balancing load alone misses that. The routers that follow the cache shorten the slowest TTFTs, and
-# Dynamo the least, because at its defaults it weighs load more.
+# Which router? Each turn repeats the conversation so far, and only the replica that served the previous turn has that
+# text in its cache. Load balancing alone ignores this. The routers that follow the cache lower TTFT p99. Dynamo lowers
+# it least, because its defaults give more weight to load.
 #   servesim compare scenarios/routing.yaml --seeds 5
 model: llama-3.1-8b
 gpu: h100-sxm
