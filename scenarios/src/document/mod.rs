@@ -99,7 +99,7 @@ impl Document {
         let mut value = Node::parse(yaml).map_err(malformed)?;
         let origin = Origin::Setting(setting.into());
         value.set_origin(&origin);
-        *self.root.make(shallow(key)?, &origin) = value;
+        *self.node_to_set(shallow(key)?, &origin) = value;
         if numbers_replicas(key) {
             self.note_event_fleet();
         }

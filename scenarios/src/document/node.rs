@@ -122,15 +122,24 @@ impl Node {
         }
     }
 
-    /// The node at a dotted key, made if need be. What stands in the way of a mapping gives way to one.
+    /// The node at a dotted key, which is created if it is missing.
     pub fn make(&mut self, key: &str, origin: &Origin) -> &mut Node {
         let (name, rest) = self.split(key);
+        let child = self.make_child(name, origin);
+        match rest {
+            Some(rest) => child.make(rest, origin),
+            None => child,
+        }
+    }
+
+    /// The entry or list item `name`, which is created if it is missing. A node that cannot have it becomes a mapping.
+    pub fn make_child(&mut self, name: &str, origin: &Origin) -> &mut Node {
         let position = name.parse::<usize>().ok();
         let in_list = matches!(&self.value, Value::List(items) if position.is_some_and(|at| at < items.len()));
         if !in_list && !matches!(self.value, Value::Map(_)) {
             *self = Node { origin: origin.clone(), value: Value::Map(Vec::new()) };
         }
-        let child = match (&mut self.value, position) {
+        match (&mut self.value, position) {
             (Value::List(items), Some(position)) => &mut items[position],
             (Value::Map(entries), _) => {
                 let place = entries.iter().position(|(known, _)| same_name(known, name)).unwrap_or_else(|| {
@@ -140,10 +149,6 @@ impl Node {
                 &mut entries[place].1
             }
             _ => unreachable!("it was just made a mapping"),
-        };
-        match rest {
-            Some(rest) => child.make(rest, origin),
-            None => child,
         }
     }
 

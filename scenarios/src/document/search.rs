@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use servesim_sim::{Error, Result};
 
 use super::Document;
-use super::node::{Node, Value, same_name};
+use super::node::{Node, Origin, Value, same_name};
 
 const AUTO: &str = "auto";
 const EXAMPLE: &str = "write dotted keys with lists of values, as in `search: {engine.max_num_seqs: [64, 256]}`";
@@ -20,6 +20,21 @@ impl Document {
     /// Whether `search` is `auto`, or has `auto: true`.
     pub fn searches_automatically(&self) -> bool {
         self.get("search").is_some_and(|search| search == AUTO) || self.get("search.auto") == Some(true.into())
+    }
+
+    /// The node that `--set KEY=` writes. The keys of `search` are themselves dotted, so `search.engine.max_num_seqs`
+    /// adds the one key `engine.max_num_seqs`, and not a section `engine`.
+    pub(super) fn node_to_set(&mut self, key: &str, origin: &Origin) -> &mut Node {
+        let Some((section, axis)) = key.split_once('.').filter(|(section, _)| same_name(section, "search")) else {
+            return self.root.make(key, origin);
+        };
+        let is_only_auto = self.get(section).is_some_and(|search| search == AUTO);
+        let search = self.root.make_child(section, origin);
+        if is_only_auto {
+            search.make_child(AUTO, origin).value = Value::Bool(true);
+        }
+        let is_new = std::ptr::eq(search.nearest(axis).0, search);
+        if is_new { search.make_child(axis, origin) } else { search.make(axis, origin) }
     }
 
     /// The keys of `search`, in the order written, of which no two set the same thing. A single value counts as a list
@@ -63,4 +78,28 @@ fn overlap(keys: impl Iterator<Item = Vec<String>>) -> Option<(usize, usize)> {
     // Sorted, a section comes straight before a key within it.
     keys.sort_unstable();
     keys.array_windows().find(|[outer, inner]| inner.0.starts_with(&outer.0)).map(|[outer, inner]| (outer.1, inner.1))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn search_after(yaml: &str, setting: &str) -> Option<serde_json::Value> {
+        let mut document = Document::parse(yaml, "test.yaml").unwrap();
+        document.set(setting).unwrap();
+        document.search().unwrap();
+        document.get("search")
+    }
+
+    #[test]
+    fn a_setting_adds_one_dotted_key_and_keeps_the_others() {
+        let added = |yaml| search_after(yaml, "search.engine.max_num_seqs=[64,128]").unwrap();
+        assert_eq!(added("seed: 1"), json!({"engine.max_num_seqs": [64, 128]}));
+        assert_eq!(added("search: {engine.max_num_seqs: [1]}"), json!({"engine.max_num_seqs": [64, 128]}));
+        assert_eq!(added("search: {seed: [1]}"), json!({"seed": [1], "engine.max_num_seqs": [64, 128]}));
+        assert_eq!(added("search: auto"), json!({"auto": true, "engine.max_num_seqs": [64, 128]}));
+        assert_eq!(search_after("search: {a.b: [1, 2]}", "search.a.b.1=3"), Some(json!({"a.b": [1, 3]})));
+    }
 }
