@@ -102,6 +102,25 @@ enum Numbers {
     Either,
 }
 
+/// What errors say about a cell that should contain a timestamp, or a duration.
+struct TimeKind {
+    name: &'static str,
+    /// The key of `columns` that gives its unit.
+    unit_option: &'static str,
+    spelling: &'static str,
+}
+
+const TIMESTAMP: TimeKind = TimeKind {
+    name: "time",
+    unit_option: "time_unit",
+    spelling: "write a number without a unit, or a date and time such as 2025-03-14 21:05:09",
+};
+const DURATION: TimeKind = TimeKind {
+    name: "duration",
+    unit_option: "duration_unit",
+    spelling: "write only a number, such as 41.5, and end the column's name with the unit, as in `ttft_ms`",
+};
+
 /// How one file spells its numbers and dates. What the user did not say is learned from the first value that reads
 /// only one way, and a value that reads two ways before then is refused.
 pub struct Spelling {
@@ -236,11 +255,11 @@ impl Spelling {
     /// A timestamp that is a number. Without a unit, every one must be a Unix time in the unit of the first.
     fn clock(&mut self, cell: &TraceCell) -> Result<i64> {
         if cell.unit.is_some() {
-            return self.nanos(cell, "time_unit");
+            return self.nanos(cell, &TIMESTAMP);
         }
         let unit = self.number(cell, 0, |_| true)?.and_then(unit_by_size);
         let unit = unit.filter(|unit| *self.unix_unit.get_or_insert(*unit) == *unit);
-        self.nanos(&TraceCell { unit, ..*cell }, "time_unit")
+        self.nanos(&TraceCell { unit, ..*cell }, &TIMESTAMP)
     }
 
     /// None if the cell is no number.
@@ -249,7 +268,7 @@ impl Spelling {
     }
 
     pub fn span(&mut self, cell: &TraceCell) -> Result<Span> {
-        match self.nanos(cell, "duration_unit")? as u64 {
+        match self.nanos(cell, &DURATION)? as u64 {
             nanos if nanos > SimTime::HORIZON.0 => {
                 Err(cell.fault("above the limit of 100 years").remedy("check its unit"))
             }
@@ -271,7 +290,7 @@ impl Spelling {
         })
     }
 
-    fn nanos(&mut self, cell: &TraceCell, unit_option: &str) -> Result<i64> {
+    fn nanos(&mut self, cell: &TraceCell, kind: &TimeKind) -> Result<i64> {
         cell.check_unshortened()?;
         let (scale, factor) = match cell.unit {
             Some(TimeUnit::Days) => (11, 864),
@@ -281,15 +300,13 @@ impl Spelling {
             Some(TimeUnit::Nanoseconds) | None => (0, 1),
         };
         let Some(number) = self.number(cell, scale, |_| true)? else {
-            return Err(cell
-                .fault("which is not a time")
-                .remedy("write a bare number, or a date with its time of day"));
+            return Err(cell.fault(&format!("which is not a {}", kind.name)).remedy(kind.spelling));
         };
         if cell.unit.is_none() {
             return Err(cell.fault("in an unknown unit").remedy(if self.numbers == Numbers::Json {
-                format!("end the key with `_s`, `_ms`, `_us` or `_ns`, or {}", mapping(unit_option, "s|ms|us|ns"))
+                format!("end the key with `_s`, `_ms`, `_us` or `_ns`, or {}", mapping(kind.unit_option, "s|ms|us|ns"))
             } else {
-                mapping(unit_option, "s|ms|us|ns|days")
+                mapping(kind.unit_option, "s|ms|us|ns|days")
             }));
         }
         if number < 0 {

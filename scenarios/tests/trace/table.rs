@@ -173,6 +173,7 @@ fn a_broken_row_names_its_line_and_its_fault() {
         refused(format!("{VIDUR}{row}\n"), &[":5:", fault]);
     }
     refused("input_tokens,prompt_tokens,output_tokens\n1,1,1", &["both `input_tokens` and `prompt_tokens`"]);
+    refused("input_tokens,output_tokens,ttft_ms,e2e_ms\n1,1,4 ms,9", &["`4 ms`", "not a duration", "only a number"]);
     refused("input_tokens,output_tokens,sesion_id\n1,1,a", &["`sesion_id`"]);
     refused("input_tokens,output_tokens,wait_for\n1,1,\n1,1,r1", &[":3:", "`wait_for`"]);
 }
