@@ -112,7 +112,8 @@ fn says<T: std::fmt::Debug>(result: Result<T>, part: &str) {
 fn every_kind_of_manifest_gives_the_command_and_its_replicas() {
     let list =
         json!({"kind": "List", "items": serde_saphyr::from_multiple::<serde_json::Value>(STATEFUL_SET).unwrap()});
-    for text in [STATEFUL_SET, LEADER_WORKER_SET, COMPOSE, &list.to_string(), &COMPOSE.replace('\n', "\r\n")] {
+    let (windows, pasted) = (COMPOSE.replace('\n', "\r\n"), STATEFUL_SET.replace(' ', "\u{a0}"));
+    for text in [STATEFUL_SET, LEADER_WORKER_SET, COMPOSE, &list.to_string(), &windows, &pasted] {
         let Fleet { import, servers, .. } = Fleet::parse(text).unwrap();
         assert_eq!(
             (&*import.model, &import.engine["tensor_parallel_size"], servers),

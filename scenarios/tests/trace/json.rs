@@ -191,3 +191,12 @@ fn hash_ids_must_fit_the_block_size() {
         assert!(message.starts_with("line 9") && message.contains(advice), "{message}");
     }
 }
+
+#[test]
+fn pythons_nan_counts_as_no_value_on_any_line() {
+    let line =
+        r#"{"timestamp": 5, "input_length": 9, "output_length": 2, "ttft_s": NaN, "e2e_s": 1, "rate": Infinity}"#;
+    let trace = read([line; 3].join("\n"));
+    assert_eq!((trace.lengths(), trace.column(|row| row.measured)), (vec![(9, 2); 3], vec![None; 3]));
+    refused(format!("{line}\n{}", line.replace('9', "NaN")), &[":2:", "`input_length`"]);
+}

@@ -38,6 +38,8 @@ struct Group {
 impl Fleet {
     /// `text` is a manifest, a Compose file or a shell command.
     pub fn parse(text: &str) -> Result<Self> {
+        // Text pasted from a web page has no-break spaces, which YAML would take for letters.
+        let text = &text.replace('\u{a0}', " ");
         let starts = |key: &&str| text.lines().any(|line| line.trim_start().starts_with(key));
         if !(["apiVersion:", "kind:", "services:"].iter().any(starts)
             || text.trim_start().starts_with("{\"")

@@ -10,7 +10,7 @@ use super::bailian::Chats;
 use super::keys::{Keys, Schema, Sorted};
 use super::records::Records;
 use super::survey::{Survey, survey};
-use super::{malformed, plain};
+use super::{malformed, plain, replace_python_constants};
 use crate::trace::cells::{Cells, Spelling, TraceCell};
 use crate::trace::columns::{Usage, is_none};
 use crate::trace::fields::Field;
@@ -78,7 +78,7 @@ impl Source for Flat {
             let text = self.records.text();
             // Only once a timestamp has been a number, so that a file that mixes numbers and dates is still refused.
             if !(self.is_plain && self.objects.spelling.dated() == Some(false) && plain::read(text, row)) {
-                next = self.objects.fill(text, row).map_err(|error| self.records.blame(error))?;
+                next = self.objects.fill_from_python(text, row).map_err(|error| self.records.blame(error))?;
             }
         }
         row.line = self.records.line();
@@ -127,6 +127,15 @@ impl Objects {
             met: [false; Field::COUNT],
             uses_duration_unit: false,
         }
+    }
+
+    /// As `fill`, but takes Python's `NaN` and `Infinity` too. They are rare, so they are looked for only after an error.
+    fn fill_from_python(&mut self, object: &[u8], row: &mut Row) -> Result<Next> {
+        self.fill(object, row).or_else(|error| {
+            let mut valid = object.to_vec();
+            replace_python_constants(&mut valid);
+            if valid == object { Err(error) } else { self.fill(&valid, row) }
+        })
     }
 
     /// Fills in the object's request. If the object is a session, that is its first turn, and the others are kept.

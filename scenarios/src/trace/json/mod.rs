@@ -133,7 +133,7 @@ fn malformed(cause: &serde_json::Error) -> Error {
     let (kind, remedy) = match cause.classify() {
         serde_json::error::Category::Eof => ("the JSON is cut short", "complete the row, or remove it"),
         serde_json::error::Category::Data => ("unexpected JSON", "correct the value"),
-        _ => ("not valid JSON", "correct it; JSON has no comments, single quotes, trailing commas or NaN"),
+        _ => ("not valid JSON", "correct the syntax: JSON allows no comments, single quotes or trailing commas"),
     };
     Error::new(format!("{kind} {place}: {message}")).remedy(remedy)
 }

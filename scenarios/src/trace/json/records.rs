@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use servesim_sim::{Error, Result};
 
-use super::document::Document;
+use super::document::{Document, replace_python_constants};
 use crate::trace::lines::Lines;
 use crate::trace::no_requests;
 
@@ -106,7 +106,12 @@ impl Records {
             return Ok(false);
         }
         let (text, place) = self.layout.current();
-        let texts = self.unpack.map_or_else(|| Ok(vec![text.to_vec()]), |unpack| unpack(text));
+        let mut text = text.to_vec();
+        replace_python_constants(&mut text);
+        let texts = match self.unpack {
+            Some(unpack) => unpack(&text),
+            None => Ok(vec![text]),
+        };
         self.ahead.extend(texts.map_err(|error| place.blame(error))?.into_iter().map(|text| Record { text, place }));
         Ok(true)
     }
