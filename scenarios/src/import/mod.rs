@@ -1,5 +1,6 @@
 //! Reads other tools' descriptions of a deployment and its traffic as a scenario's settings.
 
+mod flag_file;
 mod hub;
 pub mod manifest;
 pub mod metrics;

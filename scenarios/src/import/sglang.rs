@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use servesim_sim::plan::Drafting;
-use servesim_sim::{Error, Result, files};
+use servesim_sim::{Error, Result};
 
+use super::flag_file;
 use super::server::{Import, TYPICAL_DRAFTER, list, located, typical_acceptance};
 use crate::spec::{EngineSpec, SHARED, Syntax, human_readable_int};
 
-const CONFIG_BYTES: u64 = 1 << 16;
 const ACCEPTANCE: &str = "speculative_acceptance_length";
 
 /// Other names for a flag, with underscores for dashes as everywhere here.
@@ -189,18 +189,12 @@ fn group(arguments: &[String]) -> Vec<Flag> {
 
 /// A switch that is false is left out, as SGLang leaves it.
 fn read_config(path: &Path) -> Result<Vec<Flag>> {
-    let settings: Map<String, Value> =
-        serde_saphyr::from_str(&files::read_text(path, CONFIG_BYTES)?).map_err(|cause| {
-            let error = Error::new("it is not a YAML mapping of SGLang's flags").file(path);
-            let error = error.remedy("write `flag: value` lines, as in `tp-size: 2`");
-            cause.location().into_iter().fold(error, |error, place| error.line(place.line()))
-        })?;
+    let settings = flag_file::read(path)?;
     let flags = settings.into_iter().filter_map(|(key, value)| {
         let values = match value {
             Value::Null | Value::Bool(false) => return None,
             Value::Bool(true) => Vec::new(),
-            Value::String(text) => vec![text],
-            other => vec![other.to_string()],
+            other => vec![flag_file::word(&other)],
         };
         Some(Flag { spelling: format!("--{key}"), values })
     });

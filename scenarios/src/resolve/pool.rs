@@ -24,6 +24,8 @@ use crate::spec::{EngineSettings, EngineSpec, EvictionName, RoutingSpec, ScalarO
 
 pub const MOST_BLOCKS: u32 = 1 << 30;
 
+/// The longest `max_model_len` or `context_length`, in tokens.
+pub const LONGEST_SEQUENCE: u32 = 1 << 27;
 pub const SERVE: PoolId = PoolId(0);
 pub const PREFILL: PoolId = PoolId(1);
 

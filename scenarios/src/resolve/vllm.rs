@@ -5,11 +5,9 @@ use servesim_sim::{Error, Result};
 
 use super::check::{maybe_within, require, unused, within};
 use super::planning::Source;
-use super::pool::{Filled, MOST_BLOCKS};
+use super::pool::{Filled, LONGEST_SEQUENCE, MOST_BLOCKS};
 use super::{kv_layout, speculation};
 use crate::spec::{EngineSettings, EngineSpec, Fitted, Spec};
-
-const LONGEST_SEQUENCE: u32 = 1 << 27;
 
 pub fn resolve(flags: &EngineSpec, spec: &Spec, plan: Option<&Plan>, source: Option<&Source>) -> Result<Filled> {
     let (mut settings, length_limited_by_pool) = EngineSettings::resolve(flags, plan, source)?;

@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use servesim_sim::{Error, Result};
 
-use super::fields::{Field, Name};
+use super::fields::Field;
+use super::names::Name;
 use super::paths::{Path, Role};
 
 /// Which columns of a CSV file or dotted paths of a JSON file hold what, and how their values are spelled. What is left

@@ -8,13 +8,16 @@ mod cells;
 mod columns;
 mod date;
 mod fields;
+mod format;
 mod json;
 mod lines;
+mod names;
 mod number;
 mod paths;
 mod row;
 mod screen;
 mod selection;
+mod spelling;
 mod table;
 mod turns;
 
@@ -25,6 +28,7 @@ use std::sync::atomic::AtomicU64;
 use servesim_sim::{Error, Result};
 
 pub use columns::{Columns, DateOrder, DecimalMark, TimeUnit};
+pub use format::Format;
 use lines::Lines;
 pub use row::{MAX_TOKENS, Measured, Row};
 pub use selection::Filter;
@@ -40,68 +44,6 @@ pub struct Options {
     pub benchmark: Option<u32>,
     /// Which rows to read.
     pub filter: Filter,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Mooncake,
-    Bailian,
-    LlmServingSim,
-    /// JSON rows in no published format, whose keys say their units.
-    Json,
-    Azure,
-    BurstGpt,
-    Vidur,
-    /// A table in no published format.
-    Csv,
-    VllmBench,
-    SglangBench,
-    AiPerf,
-    GuideLlm,
-    InferencePerf,
-    LlmPerf,
-    LmBench,
-    OpenTelemetry,
-    LiteLlm,
-    Envoy,
-    /// Answers of an OpenAI-style API, with their `usage`.
-    Usage,
-    /// Any other log with a `start_time`.
-    Log,
-    Weka,
-}
-
-impl Format {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Mooncake => "Mooncake",
-            Self::Bailian => "Bailian",
-            Self::LlmServingSim => "LLMServingSim",
-            Self::Json => "JSON",
-            Self::Azure => "Azure",
-            Self::BurstGpt => "BurstGPT",
-            Self::Vidur => "Vidur",
-            Self::Csv => "CSV",
-            Self::VllmBench => "vLLM bench",
-            Self::AiPerf => "AIPerf",
-            Self::SglangBench => "SGLang bench",
-            Self::GuideLlm => "GuideLLM",
-            Self::InferencePerf => "inference-perf",
-            Self::LlmPerf => "LLMPerf",
-            Self::LmBench => "LMBench",
-            Self::OpenTelemetry => "OpenTelemetry",
-            Self::LiteLlm => "LiteLLM",
-            Self::Envoy => "Envoy AI Gateway",
-            Self::Usage => "API usage",
-            Self::Log => "Request log",
-            Self::Weka => "Weka",
-        }
-    }
-
-    /// The tokens that one hash id covers, unless the file or the user says otherwise.
-    pub fn block_size(self) -> u32 {
-        if self == Self::Bailian { 16 } else { 512 }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

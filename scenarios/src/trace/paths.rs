@@ -5,7 +5,8 @@
 
 use std::sync::LazyLock;
 
-use super::fields::{Field, Name};
+use super::fields::Field;
+use super::names::Name;
 use super::{Format, TimeUnit};
 
 /// What a value is for.

@@ -7,10 +7,12 @@ use rustc_hash::FxHashMap;
 use servesim_sim::{Result, Span};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::cells::{Cells, Spelling, TraceCell};
-use super::fields::{Field, Name};
+use super::cells::{Cells, TraceCell};
+use super::fields::Field;
+use super::names::Name;
 use super::paths::{Note, Role};
 use super::selection::Selection;
+use super::spelling::Spelling;
 use super::{Columns, Filter, Format, MAX_TOKENS, Measured, Next, Row, number};
 
 /// How many spans are remembered at least, to find another span of the same request.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use servesim_sim::{Error, Result};
 
-use super::fields::Name;
+use super::names::Name;
 use super::{number, quote};
 
 /// How many of a field's values are kept for a message.

@@ -85,7 +85,13 @@ impl Error {
         self
     }
 
-    /// With its key, its problem and its remedy in other words.
+    /// Names the part of a file that has the problem, such as `request 7`, where a line number is not enough.
+    pub fn within(mut self, part: impl fmt::Display) -> Self {
+        self.0.problem = format!("{part}: {}", self.0.problem);
+        self
+    }
+
+    /// Applies `reword` to the key, the problem and the remedy.
     pub fn reworded(mut self, reword: impl Fn(&str) -> String) -> Self {
         let Details { problem, remedy, key, .. } = &mut *self.0;
         [problem].into_iter().chain(remedy).chain(key).for_each(|text| *text = reword(text));

@@ -187,11 +187,6 @@ impl Plan {
         memories.collect()
     }
 
-    /// What one token takes in vLLM's host cache, while it is within every window.
-    pub fn host_bytes_per_token(&self) -> u64 {
-        self.kv_bytes_per_token().saturating_mul(self.host_shares().into())
-    }
-
     /// In the host cache each GPU has a share of its own, even of a repeated KV head. Only a pool of nothing but
     /// latents is kept once, and only on CUDA.
     pub(super) fn host_shares(&self) -> u32 {

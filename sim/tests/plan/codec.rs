@@ -35,7 +35,7 @@ fn the_sample_still_opens_and_means_the_same() {
     assert_eq!((plan.dtype(), plan.quantization(), plan.kv_cache_dtype()), (Dtype::Auto, None, KvCacheDtype::Fp8));
     assert_eq!(plan.calibration(), Some(&Calibration { communication: 1.25, ..Calibration::default() }));
     assert_eq!(plan.kv_blocks(MEMORY), Ok(78_160));
-    assert_eq!(plan.host_bytes_per_token(), plan.kv_bytes_per_token());
+    assert_eq!(plan.layout(MEMORY).host_block_bytes, plan.layout(MEMORY).block_bytes);
     assert_eq!(plan.cost().line(&batch(0, 512, 32, 0)).at(32_000), Span(37_872_132));
     assert_eq!(plan.encode(), SAMPLE_2);
     assert_eq!(plan.fingerprint().to_string(), "0c1c3420e67cc929dfb8ced4cdf51546885c694f1b1183fb05d15f86a9090a84");

@@ -48,8 +48,8 @@ fn the_reserve_grows_with_gpus_experts_layers_and_captured_sizes() {
 #[test]
 fn the_host_keeps_one_copy_of_a_latent_cache_on_cuda_only() {
     let shares = |model, gpu| {
-        let plan = setup(model, gpu).on(8).plan();
-        plan.host_bytes_per_token() / plan.kv_bytes_per_token()
+        let layout = setup(model, gpu).on(8).plan().layout(MEMORY);
+        layout.host_block_bytes / layout.block_bytes
     };
     assert_eq!([shares("deepseek-v3", "h200"), shares("deepseek-v3", "mi300x")], [1, 8]);
     assert_eq!(shares("qwen3-30b-a3b", "h200"), 8);

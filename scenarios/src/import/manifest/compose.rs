@@ -8,9 +8,7 @@ use super::{Group, count, items, word};
 
 pub fn groups(file: &Value) -> Result<Vec<Group>> {
     let services = file["services"].as_object().into_iter().flatten();
-    services
-        .map(|(name, service)| group(name, service).map_err(|error| Error::new(format!("`{name}`: {error}"))))
-        .collect()
+    services.map(|(name, service)| group(name, service).map_err(|error| error.within(format!("`{name}`")))).collect()
 }
 
 fn group(name: &str, service: &Value) -> Result<Group> {

@@ -107,7 +107,7 @@ fn define(variables: &mut Vec<Variable>, name: &str, value: Option<&str>) -> Res
 fn check_length(command: &str) -> Result<()> {
     match command.len() {
         ..LONGEST_TEXT => Ok(()),
-        _ => Err(Error::new("the command is longer than the limit of 64 KiB").remedy("paste only the command")),
+        _ => Err(super::too_long()),
     }
 }
 

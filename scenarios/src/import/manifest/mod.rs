@@ -10,6 +10,7 @@ use serde_json::Value;
 use servesim_sim::{Error, Result};
 
 use super::Import;
+use super::flag_file::word;
 use container::Container;
 
 /// In bytes. A long command has a few thousand.
@@ -60,7 +61,7 @@ impl Fleet {
         for object in objects {
             fleet.not_modelled.extend(kubernetes::autoscaler(object).filter(|kind| !fleet.not_modelled.contains(kind)));
             for group in kubernetes::group(object)?.into_iter().chain(compose::groups(object)?) {
-                fleet.add(&group, &mut names).map_err(|error| Error::new(format!("`{}`: {error}", group.name)))?;
+                fleet.add(&group, &mut names).map_err(|error| error.within(format!("`{}`", group.name)))?;
             }
         }
         if names.is_empty() {
@@ -99,14 +100,13 @@ impl Fleet {
 
 fn import(command: &str) -> Result<Import> {
     if command.len() > LONGEST_COMMAND {
-        return Err(Error::new("the command is longer than the limit of 64 KiB").remedy("paste only the command"));
+        return Err(too_long());
     }
     Import::parse(command)
 }
 
-/// A scalar as the text that a container gets.
-fn word(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+fn too_long() -> Error {
+    Error::new("the command is longer than the limit of 64 KiB").remedy("paste only the server's command")
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

@@ -7,11 +7,10 @@ use servesim_sim::{Error, Result};
 use super::Request;
 use crate::resolve::check::{maybe_within, require, unused, within};
 use crate::resolve::planning::Source;
-use crate::resolve::pool::Filled;
+use crate::resolve::pool::{Filled, LONGEST_SEQUENCE};
 use crate::spec::{EngineSpec, SchedulePolicy, SglangSettings, layout_flags};
 
 const MOST_TOKENS: u32 = 1 << 30;
-const LONGEST_SEQUENCE: u32 = 1 << 27;
 /// The shortest context in which the front end takes a prompt.
 const SHORTEST_CONTEXT: u32 = 7;
 /// That of an H100, where no GPU is named.

@@ -9,8 +9,8 @@ use servesim_sim::{Error, Result, Span};
 
 use super::records::Records;
 use super::{cell, malformed, run, unquoted};
-use crate::trace::cells::Spelling;
-use crate::trace::fields::time_unit;
+use crate::trace::names::time_unit;
+use crate::trace::spelling::Spelling;
 use crate::trace::{Format, Next, Row, Source, TimeUnit, quote};
 
 /// The aliases are the names in AIPerf's first releases.

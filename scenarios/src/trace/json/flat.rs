@@ -11,11 +11,12 @@ use super::keys::{Keys, Schema, Sorted};
 use super::records::Records;
 use super::survey::{Survey, survey};
 use super::{malformed, plain, replace_python_constants};
-use crate::trace::cells::{Cells, Spelling, TraceCell};
+use crate::trace::cells::{Cells, TraceCell};
 use crate::trace::columns::{Usage, is_none};
 use crate::trace::fields::Field;
 use crate::trace::screen::Screen;
 use crate::trace::selection::Selection;
+use crate::trace::spelling::Spelling;
 use crate::trace::{Columns, Filter, Format, Next, Options, Row, Source, quote};
 
 pub struct Flat {
@@ -205,7 +206,6 @@ fn turns<'a>(
         delay = Some(own.get(Field::PauseAfter).map_or(Ok(Span::ZERO), |cell| spelling.span(cell))?);
         Ok(row)
     };
-    let numbered =
-        |(place, request)| turn(request).map_err(|error| Error::new(format!("sub-request {place}: {error}")));
+    let numbered = |(place, request)| turn(request).map_err(|error| error.within(format!("sub-request {place}")));
     (1..).zip(requests).map(numbered).collect()
 }

@@ -8,7 +8,7 @@ use servesim_sim::{Error, Result};
 use super::records::Records;
 use super::run::{self, BenchmarkLog, Request};
 use super::{cell, malformed};
-use crate::trace::cells::Spelling;
+use crate::trace::spelling::Spelling;
 use crate::trace::{Format, TimeUnit, quote};
 
 #[derive(Deserialize)]
@@ -120,8 +120,8 @@ pub fn read(text: &[u8], mut records: Records, benchmark: Option<u32>) -> Result
         let offset = stats.get().as_ptr().addr() - text.as_ptr().addr();
         line += memchr::memchr_iter(b'\n', &text[counted..offset]).count() as u64;
         counted = offset;
-        let request = request(stats, &mut spelling)
-            .map_err(|error| Error::new(format!("request {place}: {error}")).line(line))?;
+        let request =
+            request(stats, &mut spelling).map_err(|error| error.within(format!("request {place}")).line(line))?;
         requests.push(Request { line, ..request });
     }
     let failed = [&chosen.requests.errored, &chosen.requests.incomplete].into_iter().flatten().flatten();

@@ -5,7 +5,8 @@ use serde_json::value::RawValue;
 
 use super::{cell, each_member};
 use crate::trace::cells::Cells;
-use crate::trace::fields::{Field, Name};
+use crate::trace::fields::Field;
+use crate::trace::names::Name;
 use crate::trace::paths::{Path, Role};
 use crate::trace::screen::Notes;
 

@@ -46,7 +46,7 @@ impl Place {
     /// An array may be one long line, so its items are numbered too.
     pub fn blame(self, error: Error) -> Error {
         match self.item {
-            Some(item) => Error::new(format!("item {item}: {error}")),
+            Some(item) => error.within(format!("item {item}")),
             None => error,
         }
         .line(self.line)

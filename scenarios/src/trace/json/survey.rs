@@ -5,11 +5,13 @@ use servesim_sim::{Error, Result};
 use super::keys::{Keys, Schema, Sorted};
 use super::records::Records;
 use super::{each_member, unquoted};
-use crate::trace::cells::{Cells, looks_like_time, unix_unit};
+use crate::trace::cells::Cells;
 use crate::trace::columns::{is_none, mapping};
-use crate::trace::fields::{self, Field, Meaning, Name};
+use crate::trace::fields::{self, Field};
+use crate::trace::names::{Meaning, Name};
 use crate::trace::paths::{self, Role};
 use crate::trace::selection::Selection;
+use crate::trace::spelling::{looks_like_time, unix_unit};
 use crate::trace::{Columns, Format, listed, quote};
 
 pub struct Survey {

@@ -13,7 +13,7 @@ use super::document::replace_python_constants;
 use super::records::Records;
 use super::run::{self, BenchmarkLog, Request};
 use super::{cell, malformed, unquoted};
-use crate::trace::cells::Spelling;
+use crate::trace::spelling::Spelling;
 use crate::trace::{Format, TimeUnit, quote};
 
 type Array<'a> = Option<Vec<&'a RawValue>>;
@@ -89,9 +89,7 @@ impl Results<'_> {
         let mut spelling = Spelling::json();
         let requests = inputs.iter().zip(outputs).enumerate().map(|(place, (input, output))| {
             let request = self.request(place, input, output, &mut spelling);
-            request
-                .map(|request| Request { line, ..request })
-                .map_err(|error| Error::new(format!("request {place}: {error}")))
+            request.map(|request| Request { line, ..request }).map_err(|error| error.within(format!("request {place}")))
         });
         let mut requests = requests.collect::<Result<Vec<_>>>()?;
         let is_unpaced = self.request_rate.is_some_and(|rate| unquoted(rate) == "inf");

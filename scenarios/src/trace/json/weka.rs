@@ -9,9 +9,11 @@ use servesim_sim::{Error, Result};
 
 use super::records::Records;
 use super::{cell, malformed, unquoted};
-use crate::trace::cells::{Cells, Spelling};
-use crate::trace::fields::{Field, Name};
+use crate::trace::cells::Cells;
+use crate::trace::fields::Field;
+use crate::trace::names::Name;
 use crate::trace::selection::Selection;
+use crate::trace::spelling::Spelling;
 use crate::trace::{Filter, Format, Next, Row, Source, TimeUnit, quote};
 
 const BLOCK_SIZE: u32 = 64;

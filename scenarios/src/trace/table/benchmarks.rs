@@ -5,12 +5,14 @@ use std::path::Path;
 use serde_json::Value;
 use servesim_sim::{Error, Result, Span};
 
-use super::header::{MAX_HEADER_BYTES, MAX_TITLE_LINES, SEPARATORS};
+use super::header::{MAX_HEADER_BYTES, find_names};
 use super::records::{Record, Splitter};
 use crate::spec::EngineSpec;
-use crate::trace::cells::{Spelling, TraceCell};
-use crate::trace::fields::{Field, Meaning, Name, time_unit};
+use crate::trace::cells::TraceCell;
+use crate::trace::fields::Field;
 use crate::trace::lines::Lines;
+use crate::trace::names::{Meaning, Name, time_unit};
+use crate::trace::spelling::Spelling;
 use crate::trace::{Columns, TimeUnit, json, listed, quote};
 
 const MOST_ROWS: usize = 1000;
@@ -101,24 +103,12 @@ fn header(lines: &mut Lines) -> Result<Option<(u8, Vec<String>)>> {
     if json::starts(lines.peek()?) {
         return Ok(None);
     }
-    for _ in 0..=MAX_TITLE_LINES {
-        if !lines.advance_past_blanks()? {
-            break;
-        }
-        for separator in SEPARATORS {
-            let record = Splitter::new(separator).split(&lines.text()[..lines.text().len().min(MAX_HEADER_BYTES)]);
-            let names: Vec<String> =
-                (0..record.len()).map(|at| String::from_utf8_lossy(record.cell(at)).into()).collect();
-            let has = |suits: &dyn Fn(&str) -> bool| names.iter().any(|name| suits(name));
-            let has_load = has(&|name| is_among(name, &CLIENTS) || is_among(name, &RATES));
-            let is_log = has(&|name| Name::new(name).meaning() == Meaning::Is(Field::E2e));
-            let has_latency = has(&|name| latency(name, "ttft").is_some_and(|is_mean| is_mean || has_load && !is_log));
-            if has_latency && names.iter().filter(|name| !name.is_empty()).count() > 1 {
-                return Ok(Some((separator, names)));
-            }
-        }
-    }
-    Ok(None)
+    find_names(lines, MAX_HEADER_BYTES, |names| {
+        let has = |suits: &dyn Fn(&str) -> bool| names.iter().any(|name| suits(name));
+        let has_load = has(&|name| is_among(name, &CLIENTS) || is_among(name, &RATES));
+        let is_log = has(&|name| Name::new(name).meaning() == Meaning::Is(Field::E2e));
+        has(&|name| latency(name, "ttft").is_some_and(|is_mean| is_mean || has_load && !is_log))
+    })
 }
 
 /// The places of the columns.
@@ -210,10 +200,7 @@ impl Layout {
     }
 
     fn row(&self, record: &Record, spelling: &mut Spelling) -> Result<Benchmark> {
-        if !record.is_blank_from(self.names.len()) {
-            return Err(Error::new("the row has more cells than the header")
-                .remedy("put quotes around any cell that holds the separator"));
-        }
+        record.check_width(self.names.len())?;
         let cell = |place: usize| self.cell(record, place);
         // A benchmark's rate is infinite where its clients set the pace.
         let filled = |place: Option<usize>| {

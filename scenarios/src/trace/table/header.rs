@@ -5,18 +5,42 @@ use servesim_sim::{Error, Result, nearest};
 
 use super::records::{Record, Splitter};
 use crate::trace::columns::{is_none, mapping};
-use crate::trace::fields::{Field, Meaning, Name, only_text};
+use crate::trace::fields::{Field, only_text};
 use crate::trace::json::layout::Layout;
 use crate::trace::lines::Lines;
+use crate::trace::names::{Meaning, Name};
 use crate::trace::paths::{self, Path, Role};
 use crate::trace::selection::Selection;
 use crate::trace::{Columns, Format, TimeUnit, json, listed, quote};
 
 /// How many lines that are not blank may stand above the header.
-pub const MAX_TITLE_LINES: usize = 50;
+const MAX_TITLE_LINES: usize = 50;
 pub const MAX_HEADER_BYTES: usize = 1 << 16;
 const MAX_COLUMNS: usize = 2000;
-pub const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+
+/// For tables that are not traces: the separator and the names of the first line that has two or more names and passes
+/// `is_header`. Only the first `most_bytes` of each line are split.
+pub fn find_names(
+    lines: &mut Lines,
+    most_bytes: usize,
+    is_header: impl Fn(&[String]) -> bool,
+) -> Result<Option<(u8, Vec<String>)>> {
+    for _ in 0..=MAX_TITLE_LINES {
+        if !lines.advance_past_blanks()? {
+            break;
+        }
+        for separator in SEPARATORS {
+            let record = Splitter::new(separator).split(&lines.text()[..lines.text().len().min(most_bytes)]);
+            let names: Vec<String> =
+                (0..record.len()).map(|at| String::from_utf8_lossy(record.cell(at)).into()).collect();
+            if names.iter().filter(|name| !name.is_empty()).count() > 1 && is_header(&names) {
+                return Ok(Some((separator, names)));
+            }
+        }
+    }
+    Ok(None)
+}
 
 /// A column that is read.
 pub struct Column {
@@ -164,24 +188,7 @@ impl Header {
     pub fn resolve(&self, columns: &Columns) -> Result<(Format, Vec<Column>)> {
         use Field::*;
         let mut read: Vec<Column> = Vec::new();
-        for field in [
-            Timestamp,
-            InputTokens,
-            OutputTokens,
-            HashIds,
-            InputIds,
-            OutputIds,
-            Session,
-            Delay,
-            Priority,
-            Accepted,
-            MaxTokens,
-            IgnoreEos,
-            Ttft,
-            E2e,
-            CachedTokens,
-            Model,
-        ] {
+        for field in Field::of_columns() {
             match self.places(field, columns)[..] {
                 [] if columns.of(field).is_some_and(|name| !is_none(name)) => {
                     return Err(self.no_column(field, columns));

@@ -9,13 +9,15 @@ use std::collections::VecDeque;
 
 use servesim_sim::{Error, Result};
 
-use super::cells::{Cells, Spelling, TraceCell, looks_like_time};
+use super::cells::{Cells, TraceCell};
 use super::columns::Usage;
-use super::fields::{Field, Meaning, Name, no_clock, unread_prefixes};
+use super::fields::{Field, no_clock, unread_prefixes};
 use super::json::layout::Layout;
 use super::lines::Lines;
+use super::names::{Meaning, Name};
 use super::paths::Role;
 use super::screen::{Notes, Screen};
+use super::spelling::{Spelling, looks_like_time};
 use super::{Columns, DecimalMark, Format, Next, Options, Row, Source, TimeUnit, no_requests, number, quote};
 pub use benchmarks::{Benchmark, BenchmarkLoad, Benchmarks, read_benchmarks};
 use header::{Column, Header};

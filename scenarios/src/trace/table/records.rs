@@ -42,6 +42,14 @@ impl Record {
         }
     }
 
+    pub fn check_width(&self, columns: usize) -> Result<()> {
+        if self.is_blank_from(columns) {
+            return Ok(());
+        }
+        Err(Error::new(format!("the row has {} cells, but the header has {columns}", self.cells))
+            .remedy("put quotes around any cell that contains the separator"))
+    }
+
     pub fn is_blank_from(&self, column: usize) -> bool {
         (column..self.cells).all(|column| self.cell(column).is_empty())
     }

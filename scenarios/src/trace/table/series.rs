@@ -4,11 +4,12 @@ use std::path::Path;
 
 use servesim_sim::{Error, Result, Span};
 
-use super::header::{MAX_TITLE_LINES, SEPARATORS};
+use super::header::find_names;
 use super::records::{Record, Splitter};
-use crate::trace::cells::{Spelling, TraceCell};
-use crate::trace::fields::Name;
-use crate::trace::lines::Lines;
+use crate::trace::cells::TraceCell;
+use crate::trace::lines::{Lines, MAX_LINE};
+use crate::trace::names::Name;
+use crate::trace::spelling::Spelling;
 use crate::trace::{Columns, listed, quote};
 
 const MOST_POINTS: usize = 1_000_000;
@@ -44,10 +45,7 @@ fn read(mut lines: Lines, series: &[String], columns: &Columns) -> Result<Vec<(S
     let mut spelling = Spelling::table(columns, separator);
     let unit = columns.time_unit.or(Name::new(&names[clock]).unit());
     let mut point = |record: &Record| {
-        if !record.is_blank_from(names.len()) {
-            return Err(Error::new("the row has more cells than the header")
-                .remedy("put quotes around any cell that holds the separator"));
-        }
+        record.check_width(names.len())?;
         let cell = |place: usize, unit| TraceCell { name: &names[place], text: record.cell(place), unit };
         let time = spelling.instant(&cell(clock, unit));
         let values =
@@ -87,22 +85,12 @@ fn own_remedy(error: Error) -> Error {
 
 /// The separator, the columns' names, and the place of the times.
 fn header(lines: &mut Lines) -> Result<(u8, Vec<String>, usize)> {
-    for _ in 0..=MAX_TITLE_LINES {
-        if !lines.advance_past_blanks()? {
-            break;
-        }
-        for separator in SEPARATORS {
-            let record = Splitter::new(separator).split(lines.text());
-            let names: Vec<String> =
-                (0..record.len()).map(|at| String::from_utf8_lossy(record.cell(at)).into()).collect();
-            let clock = names.iter().position(|name| CLOCKS.iter().any(|clock| Name::new(name).is(clock)));
-            if let Some(clock) = clock.filter(|_| names.iter().filter(|name| !name.is_empty()).count() > 1) {
-                return Ok((separator, names, clock));
-            }
-        }
-    }
-    Err(Error::new("no header has a column `Time` and a column of rates")
-        .remedy("in Grafana, choose Inspect, Data and Download CSV on a panel of requests per second"))
+    let clock = |names: &[String]| names.iter().position(|name| CLOCKS.iter().any(|clock| Name::new(name).is(clock)));
+    let found = find_names(lines, MAX_LINE, |names| clock(names).is_some())?;
+    found.and_then(|(separator, names)| clock(&names).map(|clock| (separator, names, clock))).ok_or_else(|| {
+        Error::new("found no header with a column `Time` and a column of rates")
+            .remedy("in Grafana, choose Inspect, Data and Download CSV on a panel of requests per second")
+    })
 }
 
 fn choose(names: &[String], clock: usize, series: &[String]) -> Result<Vec<usize>> {

@@ -134,10 +134,6 @@ impl Catalog {
         self.0.devices.iter().any(|other| other.datasheet.bf16_tflops >= 1.1 * own.bf16_tflops)
     }
 
-    pub fn model_names(&self) -> impl Iterator<Item = &str> {
-        self.0.models.iter().map(|entry| &*entry.name)
-    }
-
     /// The Hugging Face repository of the model that answers to `name`, if an alias gives one.
     pub fn repository(&self, name: &str) -> Option<&str> {
         let repositories = self.model(name).ok()?.aliases.iter().filter(|alias| alias.contains('/'));
