@@ -11,8 +11,8 @@ use servesim_sim::Span;
 
 use crate::document::Value;
 
-/// Sizes a pool as the load changes. Give one of `hpa`, `keda`, `queue_depth` and `kv_use`. The other keys go with the
-/// last two, which are servesim's own.
+/// Changes the number of replicas as the load changes. Give exactly one of `hpa`, `keda`, `queue_depth` and `kv_use`.
+/// The other keys apply only to `queue_depth` and `kv_use`, which are servesim's own simple autoscalers.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AutoscaleSpec {
@@ -22,83 +22,87 @@ pub struct AutoscaleSpec {
     /// A KEDA ScaledObject.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keda: Option<KedaSpec>,
-    /// The queued requests per replica to aim for.
+    /// The target number of queued requests per replica.
     pub queue_depth: Option<f64>,
-    /// The share of KV blocks in use to aim for.
+    /// The target share of KV blocks in use, from 0 to 1.
     pub kv_use: Option<f64>,
-    /// Default 1.
+    /// The fewest replicas. Default 1.
     pub min_replicas: Option<u32>,
+    /// The most replicas.
     pub max_replicas: Option<u32>,
-    /// How often it looks. Default 15s.
+    /// The time between two scaling decisions. Default 15s.
     pub interval: Option<Span>,
-    /// For how long fewer replicas must have been enough before any is drained. Default 5m.
+    /// How long the load must stay low before a replica is removed. Default 5m.
     pub cooldown: Option<Span>,
-    /// From asking for a replica to its first request. Default 60s.
+    /// The time that a new replica takes to become ready. Default 60s.
     pub startup: Option<Span>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HpaSpec {
-    /// Default 1.
+    /// The fewest replicas. Default 1.
     #[serde(rename = "minReplicas")]
     pub min_replicas: Option<u32>,
+    /// The most replicas.
     #[serde(rename = "maxReplicas")]
     pub max_replicas: u32,
-    /// The one that calls for the most replicas decides.
+    /// The metrics to scale on. The one that needs the most replicas decides.
     pub metrics: Vec<PodsMetric>,
-    /// Even an empty one changes the rules, as in Kubernetes.
+    /// Limits on how fast to scale. As in Kubernetes, even an empty `behavior` changes the default rules.
     pub behavior: Option<BehaviorSpec>,
     /// The controller's `--horizontal-pod-autoscaler-sync-period`. Default 15s.
     pub sync_period: Option<Span>,
-    /// Prometheus's. Default 15s.
+    /// How often Prometheus scrapes the replicas. Default 15s.
     pub scrape_interval: Option<Span>,
-    /// From asking for a replica to its first request. Default 60s.
+    /// The time that a new replica takes to become ready. Default 60s.
     pub startup: Option<Span>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct PodsMetric {
+    /// The name of a metric, or a list of names whose values are added up.
     pub metric: MetricNames,
-    /// What to aim for on each replica.
+    /// The metric's target value per replica.
     pub average_value: Quantity,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct KedaSpec {
-    /// Default 0, which needs a trigger on `gateway_queue`.
+    /// The fewest replicas. Default 0, which needs a trigger on `gateway_queue`.
     #[serde(rename = "minReplicaCount")]
     pub min_replica_count: Option<u32>,
-    /// Default 100.
+    /// The most replicas. Default 100.
     #[serde(rename = "maxReplicaCount")]
     pub max_replica_count: Option<u32>,
-    /// The one that calls for the most replicas decides.
+    /// The triggers to scale on. The one that needs the most replicas decides.
     pub triggers: Vec<Trigger>,
-    /// In seconds: how often KEDA asks whether to start from zero, or to go there. Default 30.
+    /// How often KEDA checks whether to scale from or to zero replicas, in seconds. Default 30.
     #[serde(rename = "pollingInterval")]
     pub polling_interval: Option<u32>,
-    /// In seconds: from the last active poll until it scales to zero. Default 300.
+    /// How long KEDA waits after the last active trigger before it scales to zero, in seconds. Default 300.
     #[serde(rename = "cooldownPeriod")]
     pub cooldown_period: Option<u32>,
-    /// Of the HPA that KEDA makes.
+    /// The `behavior` of the HPA that KEDA creates: limits on how fast to scale.
     pub behavior: Option<BehaviorSpec>,
-    /// As for `hpa`. Default 15s.
+    /// The time between two decisions of the HPA that KEDA creates. Default 15s.
     pub sync_period: Option<Span>,
-    /// As for `hpa`. Default 15s.
+    /// How often Prometheus scrapes the replicas. Default 15s.
     pub scrape_interval: Option<Span>,
-    /// As for `hpa`. Default 60s.
+    /// The time that a new replica takes to become ready. Default 60s.
     pub startup: Option<Span>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Trigger {
+    /// The name of a metric, or a list of names whose values are added up.
     pub metric: MetricNames,
-    /// The part of the pool's total to aim for on each replica.
+    /// The target value per replica: KEDA divides the metric's total by this to get the number of replicas.
     pub threshold: Quantity,
-    /// The total above which the pool must have a replica. Default 0.
+    /// KEDA scales up from zero replicas when the metric's total is above this. Default 0.
     #[serde(default)]
     pub activation_threshold: Quantity,
 }
@@ -108,13 +112,13 @@ pub struct Trigger {
 pub enum MetricName {
     NumRequestsWaiting,
     NumRequestsRunning,
-    /// From 0 to 1.
+    /// The share of the KV cache in use, from 0 to 1.
     KvCacheUsagePerc,
-    /// The requests that the gateway holds while no replica is up. Only for KEDA.
+    /// The requests that wait at the gateway while no replica is ready. Only for KEDA.
     GatewayQueue,
 }
 
-/// One metric, or a list that stands for their sum.
+/// One metric, or a list of metrics whose values are added up.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct MetricNames(pub Vec<MetricName>);
 
@@ -125,8 +129,10 @@ pub struct Quantity(pub f64);
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct BehaviorSpec {
+    /// The rules for adding replicas.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scale_up: Option<RulesSpec>,
+    /// The rules for removing replicas.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scale_down: Option<RulesSpec>,
 }
@@ -134,16 +140,18 @@ pub struct BehaviorSpec {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct RulesSpec {
-    /// Default 0 upwards, and 300 downwards.
+    /// How far back earlier recommendations still count, in seconds. Default 0 for scaling up and 300 for scaling down.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stabilization_window_seconds: Option<u32>,
-    /// By default 4 pods or 100% in 15 s upwards, and 100% in 15 s downwards.
+    /// Limits on the change per period. By default 4 pods or 100% per 15 s for scaling up, and 100% per 15 s for
+    /// scaling down.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policies: Option<Vec<PolicySpec>>,
-    /// Default Max.
+    /// Which of the policies applies: the one that allows the largest change (Max) or the smallest (Min). Disabled
+    /// allows no change. Default Max.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub select_policy: Option<SelectPolicy>,
-    /// Default 0.1.
+    /// Nothing is scaled while the metric is within this share of its target. Default 0.1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tolerance: Option<Quantity>,
 }
@@ -151,9 +159,12 @@ pub struct RulesSpec {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct PolicySpec {
+    /// Whether `value` is a number of pods or a percentage of the current pods.
     #[serde(rename = "type")]
     pub kind: PolicyKind,
+    /// The largest change in one period.
     pub value: u32,
+    /// The length of the period, in seconds.
     pub period_seconds: u32,
 }
 
@@ -173,12 +184,13 @@ pub enum SelectPolicy {
 /// The dotted keys of some of an autoscaler's settings, which differ by its kind.
 pub struct AutoscaleKeys {
     pub min_replicas: String,
+    /// The most replicas.
     pub max_replicas: String,
     pub interval: String,
 }
 
 impl AutoscaleSpec {
-    /// `section` is its own key.
+    /// `section` is this autoscaler's dotted key, such as `cluster.autoscale`.
     pub fn keys(&self, section: &str) -> AutoscaleKeys {
         let names = match (&self.hpa, &self.keda) {
             (Some(_), _) => ["hpa.minReplicas", "hpa.maxReplicas", "hpa.sync_period"],

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 use servesim_sim::Bytes;
 
-/// A size whose key names its unit, so that a bare number is no guess. `20G` and `20GiB` are read too.
+/// A size in bytes. A bare number is allowed, because the key's name gives the unit. `20G` and `20GiB` are read too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct ByteCount(pub u64);
 

@@ -10,29 +10,32 @@ use servesim_sim::{Bandwidth, Span};
 
 use super::{AutoscaleSpec, EngineSpec, RoutingSpec};
 
-/// How long a new replica takes to serve, unless the scenario says.
+/// The default time that a new replica takes to become ready.
 pub const STARTUP: Span = Span::from_millis(60_000);
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ClusterSpec {
-    /// Replicas at the start. With `prefill_replicas`, those that decode.
+    /// The number of replicas at the start. With `prefill_replicas`, these are the decode replicas.
     pub replicas: u32,
-    /// So many replicas of each pool are paid for, but down throughout. `size --spare` sets it.
+    /// This many replicas of each pool are paid for but are down for the whole run. `size --spare` sets it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas_down: Option<u32>,
+    /// How the router picks a replica for each request.
     pub routing: RoutingSpec,
-    /// How old the replicas' reports of load and caches are when the router gets them.
+    /// The delay with which the router learns of the replicas' load and cache contents.
     pub view_delay: Span,
+    /// When the gateway rejects requests. By default it rejects none.
     pub admission: AdmissionSpec,
-    /// Replicas that only prefill.
+    /// The number of replicas that only prefill, for disaggregated serving.
     #[serde(skip_serializing)]
     pub prefill_replicas: Option<u32>,
-    /// Where the prefill replicas differ from the others.
+    /// The settings in which the prefill replicas differ from the decode replicas.
     #[serde(skip_serializing)]
     pub prefill: Option<PrefillSpec>,
+    /// The network link that carries KV cache from prefill replicas to decode replicas.
     pub kv_link: Option<LinkSpec>,
-    /// Sizes `replicas`.
+    /// An autoscaler for `replicas`.
     pub autoscale: Option<AutoscaleSpec>,
 }
 
@@ -60,63 +63,67 @@ impl AdmissionSpec {
 }
 
 impl ClusterSpec {
-    /// None also where there is no prefill pool to size.
+    /// None without a prefill pool, even if an autoscaler is written for one.
     pub fn prefill_autoscale(&self) -> Option<&AutoscaleSpec> {
         self.prefill.as_ref().filter(|_| self.prefill_replicas > Some(0))?.autoscale.as_ref()
     }
 }
 
-/// What the gateway rejects. The queue is all requests that it took and no replica has started on.
+/// When the gateway rejects requests. The queue is all the accepted requests that no replica has started yet.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AdmissionSpec {
     /// Reject every request while the queue is this long.
     pub max_queue: Option<u64>,
-    /// Reject less urgent requests at shorter queues.
+    /// Reject low-priority requests earlier, at shorter queues.
     pub shed: Vec<ShedSpec>,
-    /// A token bucket for each workload named.
+    /// Rate limits (token buckets), by the name of the workload.
     pub rate_limits: BTreeMap<String, RateLimitSpec>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ShedSpec {
-    /// Applies to this priority and all larger, that is less urgent, ones.
+    /// The rule applies to requests with this priority value or a larger one. Larger is less urgent.
     pub priority: i32,
-    /// They are rejected while the queue is this long.
+    /// Reject those requests while the queue is at least this long.
     pub queue: u64,
 }
 
-/// Give one of the two rates.
+/// A token bucket. Give either `requests_per_second` or `tokens_per_second`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RateLimitSpec {
+    /// The limit in requests per second.
     pub requests_per_second: Option<f64>,
-    /// A request costs its prompt and its declared `max_tokens`.
+    /// The limit in tokens per second. A request counts as its prompt tokens plus its `max_tokens`.
     pub tokens_per_second: Option<f64>,
-    /// The bucket's size, in the rate's unit.
+    /// The size of the bucket, in requests or in tokens like the rate.
     pub burst: f64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PrefillSpec {
+    /// The prefill replicas' GPU. Default: the scenario's `gpu`.
     pub gpu: Option<Gpu>,
     /// A saved plan, in place of `gpu`.
     pub plan: Option<PathBuf>,
-    /// Laid over `engine`.
+    /// Engine settings that override the scenario's `engine` on the prefill replicas.
     pub engine: EngineSpec,
+    /// How the router picks a prefill replica. Default: `cluster.routing`.
     pub routing: Option<RoutingSpec>,
-    /// Sizes `prefill_replicas`.
+    /// An autoscaler for `prefill_replicas`.
     pub autoscale: Option<AutoscaleSpec>,
 }
 
-/// The link of each GPU that KV takes from a prefill to a decode replica.
+/// The network link that carries KV cache from a prefill replica to a decode replica. Each GPU has one.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct LinkSpec {
-    /// Default 400Gb/s.
+    /// The speed of one GPU's link. Default 400Gb/s.
     pub bandwidth: Option<Bandwidth>,
+    /// The fixed delay of each transfer.
     pub latency: Span,
 }
 
@@ -126,26 +133,27 @@ impl Default for LinkSpec {
     }
 }
 
-/// Give `at` and one of the verbs. Replicas are numbered from 0, the prefill ones after the others. A number keeps
-/// its meaning when a setting, a variant or a search changes the numbers of replicas.
+/// A change to the fleet. Give `at` and one action, such as `fail`. Replicas are numbered from 0, with the prefill
+/// replicas last. A number still means the same replica when `--set`, a variant or a search changes the replica counts.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EventSpec {
+    /// When the event happens, counted from the start of the run.
     pub at: Span,
-    /// This replica loses its state, and its requests retry.
+    /// The number of a replica that fails. It loses its caches, and its requests are retried.
     pub fail: Option<u32>,
-    /// This failed replica is back, with cold caches.
+    /// The number of a failed replica that comes back, with empty caches.
     pub recover: Option<u32>,
-    /// As `fail`, with the prefill replicas numbered from 0.
+    /// Like `fail`, for a prefill replica. The first prefill replica is 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fail_prefill: Option<u32>,
-    /// As `recover`, likewise.
+    /// Like `recover`, for a prefill replica. The first prefill replica is 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recover_prefill: Option<u32>,
     /// The new number of `replicas`.
     pub resize: Option<u32>,
     /// The new number of `prefill_replicas`.
     pub resize_prefill: Option<u32>,
-    /// With a resize: from now to a new replica's first request. Default 60s.
+    /// With a resize: the time that a new replica takes to become ready. Default 60s.
     pub startup: Option<Span>,
 }

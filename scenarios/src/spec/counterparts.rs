@@ -6,7 +6,7 @@ use servesim_sim::{Error, Result};
 
 use super::EngineSpec;
 
-/// Both engines have these.
+/// The keys that both engines have.
 pub(crate) const SHARED: [&str; 7] = [
     "tensor_parallel_size",
     "data_parallel_size",
@@ -17,7 +17,7 @@ pub(crate) const SHARED: [&str; 7] = [
     "language_model_only",
 ];
 
-/// vLLM's and SGLang's. Where a key has several, the first counts.
+/// Pairs of a vLLM key and its SGLang counterpart. Where a key has several counterparts, the first is suggested.
 const COUNTERPARTS: [(&str, &str); 23] = [
     ("tensor_parallel_size", "tp_size"),
     ("data_parallel_size", "dp_size"),
@@ -53,7 +53,7 @@ pub fn counterpart(key: &str, of: EngineKind) -> Option<&'static str> {
     }
 }
 
-/// The keys that give an engine a layout.
+/// The engine settings that select this layout.
 pub fn layout_flags(layout: Parallelism, kind: EngineKind) -> [(&'static str, Value); 4] {
     let Parallelism { tensor, data, pipeline, expert } = layout;
     match kind {
@@ -81,8 +81,9 @@ impl EngineSpec {
             EngineKind::Sglang => (of_vllm.into_iter().find(|key| !SHARED.contains(key)), EngineKind::Vllm),
         };
         let Some(key) = foreign else { return Ok(()) };
-        let instead = counterpart(key, own).map_or("take it out".into(), |name| format!("use `{name}` in its place"));
-        Err(Error::new(format!("it is a flag of {}'s, and the engine is {}", other.name(), own.name()))
+        let instead =
+            counterpart(key, own).map_or("remove this setting".into(), |name| format!("use `{name}` instead"));
+        Err(Error::new(format!("this is a {} flag, but the engine is {}", other.name(), own.name()))
             .key(format!("engine.{key}"))
             .remedy(format!("{instead}, or set `engine.kind: {}`", other.name().to_lowercase())))
     }

@@ -14,138 +14,155 @@ use super::{ByteCount, SchedulePolicy, SglangSettings, SpeculativeAlgorithm, Spe
 
 engine_flags! {
     vllm {
-        /// The GPUs that split each layer. Default 1.
+        /// The number of GPUs that each layer is split over. Default 1.
         tensor_parallel_size: u32,
-        /// The stages that split the layers among them. Default 1.
+        /// The number of pipeline stages that the layers are divided among. Default 1.
         pipeline_parallel_size: u32,
+        /// The number format of activations and of unquantized weights. Default auto.
         dtype: Dtype,
+        /// How the weights are quantized. Default: as in the checkpoint.
         quantization: Quantization,
+        /// The number format of the KV cache. Default auto.
         kv_cache_dtype: KvCacheDtype,
-        /// Tokens per KV block. Default 16, or what the model's kernels need. State layers raise it.
+        /// Tokens per KV block. Default 16, or what the model's kernels need. Models with state (Mamba-like) layers
+        /// raise it.
         block_size: u32,
-        /// KV blocks per rank, the null block included. Unset, what the GPU's memory holds.
+        /// KV blocks per data-parallel rank, including vLLM's reserved null block. Default: as many as fit in GPU
+        /// memory.
         num_gpu_blocks_override: u32,
-        /// The KV pool on each GPU, in place of what `gpu_memory_utilization` leaves.
+        /// The size of the KV cache on each GPU. It overrides `gpu_memory_utilization`.
         #[serde(skip_serializing_if = "Option::is_none")]
         kv_cache_memory_bytes: ByteCount,
-        /// Default 0.92.
+        /// The share of GPU memory that vLLM may use. Default 0.92.
         gpu_memory_utilization: f64,
-        /// Unset, the smaller of the model's limit and what the KV pool holds.
+        /// The most tokens in a request, prompt plus output. Default: the model's limit, or less if the KV cache is too
+        /// small.
         max_model_len: u32,
         /// The most requests that run at once. The default depends on the GPU.
         max_num_seqs: u32,
         /// The most tokens in one step. The default depends on the GPU.
         max_num_batched_tokens: u32,
-        /// Default true.
+        /// Reuse the KV cache of prompt prefixes that were seen before. Default true.
         enable_prefix_caching: bool = true,
-        /// Default true.
+        /// Split long prompts over several steps. Default true.
         enable_chunked_prefill: bool = true,
-        /// The most tokens of one request in a step that it has to share. Default 0, for no limit.
+        /// The most prompt tokens of one request in a step that it shares with other requests. Default 0: no limit.
         long_prefill_token_threshold: u32 = 0,
+        /// The order of the waiting queue. Default fcfs.
         scheduling_policy: SchedulingPolicy = SchedulingPolicy::Fcfs,
-        /// Plan each step while the one before runs. Default true.
+        /// Schedule each step while the previous one runs. Default true.
         async_scheduling: bool = true,
-        /// The share of KV blocks that admission leaves free. Default 0.
+        /// The share of KV blocks that must stay free when a new request is admitted. Default 0.
         watermark: f64 = 0.0,
         /// Admit a request only if its whole prompt fits. Default true.
         scheduler_reserve_full_isl: bool = true,
+        /// The server's own limit on output tokens.
         #[serde(skip_serializing_if = "Option::is_none")]
         override_generation_config: GenerationConfig,
-        /// Store sliding and chunked layers as full ones. Default false.
+        /// Keep the KV of every token in sliding-window and chunked-attention layers too. Default false.
         #[serde(skip_serializing_if = "Option::is_none")]
         disable_hybrid_kv_cache_manager: bool,
-        /// Windows and states stay in the prefix cache at every multiple of this many tokens. Default 0, for none.
+        /// Keep sliding windows and states in the prefix cache at every multiple of this many tokens. Default 0: none.
         #[serde(skip_serializing_if = "Option::is_none")]
         prefix_cache_retention_interval: u32,
+        /// The prefill kernel for gated delta net layers. Default auto.
         #[serde(skip_serializing_if = "Option::is_none")]
         gdn_prefill_backend: GdnPrefillBackend,
-        /// The ranks of a replica, each with its own scheduler and KV pool. Default 1.
+        /// The number of data-parallel ranks in a replica, each with its own scheduler and KV cache. Default 1.
         #[serde(skip_serializing_if = "Option::is_none")]
         data_parallel_size: u32,
-        /// Give each GPU whole experts, in place of a slice of every one. Default false.
+        /// Give each GPU whole experts, instead of a slice of every expert. Default false.
         #[serde(skip_serializing_if = "Option::is_none")]
         enable_expert_parallel: bool,
-        /// Ranks that step together ask at every so many steps whether any has work. Default 16.
+        /// The steps between two checks of whether any data-parallel rank of an MoE model has work. Default 16.
         #[serde(skip_serializing_if = "Option::is_none")]
         dp_sync_interval: u32,
-        /// Ranks that step together and are decoding prefill only at every so many steps. Default 1.
+        /// While they decode, the data-parallel ranks of an MoE model prefill only once in this many steps. Default 1.
         #[serde(skip_serializing_if = "Option::is_none")]
         prefill_schedule_interval: u32,
-        /// The processes that each pick a rank for their requests. Default `data_parallel_size`.
+        /// The number of API servers, each of which picks ranks on its own. Default: `data_parallel_size`.
         #[serde(skip_serializing_if = "Option::is_none")]
         api_server_count: u32,
+        /// Turns on speculative decoding.
         #[serde(skip_serializing_if = "Option::is_none")]
         speculative_config: SpeculativeConfig,
-        /// Load no vision or audio tower. Default false.
+        /// Do not load the vision or audio encoder. Default false.
         #[serde(skip_serializing_if = "Option::is_none")]
         language_model_only: bool,
-        /// Not in vLLM: take the blocks for the prompt and `max_tokens` at admission; never preempt. Default false.
+        /// Not a vLLM flag: reserve blocks for the prompt and `max_tokens` at admission, so that no request is
+        /// preempted. Default false.
         reserve_max_tokens: bool,
     }
     sglang {
-        /// The GPUs that split the model, those of all attention ranks together. Default 1.
+        /// The number of GPUs that the model is split over, summed over all attention ranks. Default 1.
         tp_size: u32,
-        /// Whole copies of the model in a replica; with `enable_dp_attention`, ranks within `tp_size`. Default 1.
+        /// The number of copies of the model in a replica. With `enable_dp_attention`, the number of attention ranks
+        /// within `tp_size`. Default 1.
         dp_size: u32,
-        /// Default false.
+        /// Run attention data-parallel, in `dp_size` ranks. Default false.
         enable_dp_attention: bool,
-        /// The attention ranks within `tp_size`, in place of the two keys before. Default 1.
+        /// The number of attention ranks within `tp_size`. It replaces `dp_size` with `enable_dp_attention`. Default 1.
         attn_dp_size: u32,
-        /// `tp_size` gives each GPU whole experts. Default 1.
+        /// Set it to `tp_size` to give each GPU whole experts. Default 1.
         ep_size: u32,
-        /// Only 1 is modelled.
+        /// The number of pipeline stages. Only 1 is modelled.
         pp_size: u32,
         /// Tokens per KV page. Default 1, or 64 where the kernels need it.
         page_size: u32,
-        /// The share of memory for weights and KV. The default depends on the GPU and the batch limits.
+        /// The share of GPU memory for weights and KV cache. The default depends on the GPU and the batch limits.
         mem_fraction_static: f64,
-        /// A cap on each rank's KV pool, in tokens.
+        /// An upper limit on each rank's KV cache, in tokens.
         max_total_tokens: u32,
-        /// Unset, the model's limit.
+        /// The most tokens in a request, prompt plus output. Default: the model's limit.
         context_length: u32,
-        /// Of all attention ranks together. The default depends on the pool, and is 48 with speculation.
+        /// The most requests that run at once, summed over all attention ranks. The default depends on the KV cache's
+        /// size, and is 48 with speculative decoding.
         max_running_requests: u32,
-        /// The most tokens in a prefill, of all attention ranks together; -1 for no chunks. The default depends on the GPU.
+        /// The most tokens in a prefill batch, summed over all attention ranks. -1 turns chunked prefill off. The
+        /// default depends on the GPU.
         chunked_prefill_size: i32,
-        /// Without chunks, the tokens at which a prefill takes no further request. Default 16384.
+        /// Without chunked prefill, a prefill batch takes no more requests once it has this many tokens. Default 16384.
         max_prefill_tokens: u32,
+        /// The order of the waiting queue. Default fcfs.
         schedule_policy: SchedulePolicy,
-        /// A factor on the memory that admission sets aside for answers. Default 1.
+        /// Multiplies the KV memory that admission sets aside for future output tokens. Default 1.
         schedule_conservativeness: f64,
-        /// Let decodes ride along with a prefill. Default false.
+        /// Put decodes and prefills in the same batch. Default false.
         enable_mixed_chunk: bool,
-        /// Default false.
+        /// Turn prefix caching off. Default false.
         disable_radix_cache: bool,
-        /// Default false.
+        /// Do not schedule a step while the previous one runs. Default false.
         disable_overlap_schedule: bool,
-        /// The sliding layers' pool as a share of the full layers'. Default 0.8.
+        /// The KV tokens of sliding-window layers, as a share of those of full-attention layers. Default 0.8.
         swa_full_tokens_ratio: f64,
-        /// Store sliding layers as full ones. Default false.
+        /// Keep the KV of every token in sliding-window layers too. Default false.
         disable_hybrid_swa_memory: bool,
-        /// The slots for states, of all attention ranks together. Unset, `mamba_full_memory_ratio` decides.
+        /// The number of state slots, summed over all attention ranks. By default `mamba_full_memory_ratio` decides.
         max_mamba_cache_size: u32,
-        /// The states' memory as a share of the KV pool's. Default 0.9.
+        /// The memory for states, as a share of the KV cache's memory. Default 0.9.
         mamba_full_memory_ratio: f64,
+        /// The number format of the states. Default float32.
         mamba_ssm_dtype: StateDtype,
+        /// Turns on speculative decoding.
         speculative_algorithm: SpeculativeAlgorithm,
         /// An EAGLE checkpoint. Without one, EAGLE drafts with the model's own MTP layer.
         speculative_draft_model_path: String,
-        /// The drafts of each request in each step. Default 3 with MTP.
+        /// The draft tokens per request and step. Default 3 with MTP.
         speculative_num_steps: u32,
-        /// Only 1 is modelled.
+        /// The branches at each draft step. Only 1 is modelled.
         speculative_eagle_topk: u32,
-        /// `speculative_num_steps` + 1.
+        /// If given, it must be `speculative_num_steps` + 1.
         speculative_num_draft_tokens: u32,
-        /// Not a flag: the mean tokens that a request gets from a step, which the log calls "accept len".
+        /// Not an SGLang flag: the mean tokens that a request gets from one step. The server logs it as "accept len".
         speculative_acceptance_length: f64,
     }
 }
 
-/// What the server imposes on every request. Sampling parameters are not modelled.
+/// The server's limit on every request. Sampling parameters are not modelled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GenerationConfig {
-    /// The most tokens in an answer.
+    /// The most output tokens of a request.
     pub max_new_tokens: u32,
 }
 
@@ -156,7 +173,7 @@ pub enum SchedulingPolicy {
     #[default]
     Fcfs,
     Priority,
-    /// Not in vLLM.
+    /// The shortest prompt first. vLLM has no such policy.
     ShortestPrompt,
 }
 
@@ -213,7 +230,7 @@ impl EngineSettings {
             .map_or(("max_num_seqs", self.max_num_seqs), |own| ("max_running_requests", own.max_running_requests))
     }
 
-    /// The same for `max_num_batched_tokens`.
+    /// This engine's name and value for `max_num_batched_tokens`.
     pub fn budget_flag(&self) -> (&'static str, u32) {
         match &self.sglang {
             None => ("max_num_batched_tokens", self.max_num_batched_tokens),
@@ -231,7 +248,7 @@ impl EngineSettings {
         }
     }
 
-    /// Of one replica.
+    /// The GPUs of one replica.
     pub fn gpus(&self) -> u32 {
         self.parallelism().gpus()
     }
@@ -245,7 +262,7 @@ impl EngineSpec {
         self.kind.unwrap_or_default()
     }
 
-    /// With those of `unset` where it gives none. Only vLLM's keys count.
+    /// Sizes that are not given come from `unset`. Only vLLM's keys count.
     pub fn parallelism(&self, unset: Parallelism) -> Parallelism {
         Parallelism {
             tensor: self.tensor_parallel_size.unwrap_or(unset.tensor),
@@ -267,7 +284,7 @@ impl EngineSpec {
         self.gpu_memory_utilization.unwrap_or(0.92)
     }
 
-    /// vLLM takes zero for none.
+    /// In vLLM, zero means unset.
     pub(crate) fn kv_cache_memory_bytes(&self) -> Option<u64> {
         self.kv_cache_memory_bytes.map(|size| size.0).filter(|bytes| *bytes > 0)
     }

@@ -34,7 +34,7 @@ syntaxes! {
     Object: GenerationConfig, SpeculativeConfig;
 }
 
-/// A setting that came after summaries and fingerprints were first stored is left out of both at its default.
+/// A setting that is skipped at its default leaves stored summaries and fingerprints without it valid.
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
@@ -44,11 +44,12 @@ macro_rules! engine_flags {
         vllm { $($(#[$attribute:meta])* $name:ident: $type:ty $(= $default:expr)?,)* }
         sglang { $($(#[$own_attribute:meta])* $own_name:ident: $own_type:ty,)* }
     ) => {
-        /// The engine's own flag names and defaults. Dashes may stand for underscores.
+        /// The engine's settings, with vLLM's or SGLang's own flag names and defaults. Dashes work in place of
+        /// underscores.
         #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
         #[serde(default, deny_unknown_fields)]
         pub struct EngineSpec {
-            /// Whose scheduler, flags and defaults to use. Default vllm.
+            /// The engine to simulate: its scheduler, flags and defaults. Default vllm.
             #[serde(skip_serializing_if = "Option::is_none")]
             pub kind: Option<EngineKind>,
             $($(#[$attribute])* pub $name: Option<$type>,)*
@@ -62,10 +63,10 @@ macro_rules! engine_flags {
 
         impl EngineSpec {
             pub(crate) const FLAGS: &[(&str, Syntax)] = &[$((stringify!($name), <$type>::SYNTAX)),*];
-            /// Without those that it shares with vLLM.
+            /// SGLang's flags, except those that it shares with vLLM.
             pub(crate) const SGLANG_FLAGS: &[(&str, Syntax)] = &[$((stringify!($own_name), <$own_type>::SYNTAX)),*];
 
-            /// The names of those that are given, from each of the two lists.
+            /// The names of the vLLM flags that are set, and of the SGLang flags that are set.
             pub(crate) fn given(&self) -> [Vec<&'static str>; 2] {
                 let vllm = [$(self.$name.is_some().then_some(stringify!($name))),*];
                 let sglang = [$(self.$own_name.is_some().then_some(stringify!($own_name))),*];
@@ -82,7 +83,7 @@ macro_rules! engine_flags {
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(remote = "Self")]
         pub struct EngineSettings {
-            /// Where this is set, it is all that is stored, and the rest follows from it.
+            /// Set for SGLang. Only this field is then stored, and the others are derived from it.
             #[serde(skip)]
             pub sglang: Option<SglangSettings>,
             pub tensor_parallel_size: u32,
@@ -92,7 +93,7 @@ macro_rules! engine_flags {
             pub data_parallel_size: u32,
             #[serde(default, skip_serializing_if = "is_default")]
             pub enable_expert_parallel: bool,
-            /// After any raise.
+            /// The size in use, which the model's layers may have raised.
             pub block_size: u32,
             /// Of one rank, the null block included.
             pub num_gpu_blocks: u32,

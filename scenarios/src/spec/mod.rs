@@ -47,39 +47,45 @@ pub const FORMAT: u32 = 1;
 pub struct Spec {
     /// The version of this file's format: 1.
     pub format: Option<u32>,
-    /// Seeds every random stream. Default 1.
+    /// The seed of all random draws. Default 1.
     pub seed: Option<u64>,
-    /// A catalog name, or a Hugging Face config.json or its folder.
+    /// The model: a catalog name such as llama-3.1-8b, or the path of a Hugging Face config.json or of its folder.
     pub model: Option<String>,
+    /// The GPU: a catalog name such as h100-sxm, or a mapping of datasheet numbers.
     pub gpu: Option<Gpu>,
-    /// A file of more GPUs, models and kernels.
+    /// A YAML file that adds GPUs, models or kernels to the built-in catalog.
     pub catalog: Option<PathBuf>,
     /// A file that `servesim plan --out` wrote, in place of `model` and `gpu`.
     pub plan: Option<PathBuf>,
+    /// The flags of vLLM or SGLang.
     pub engine: EngineSpec,
+    /// The replicas, and the routing, admission and autoscaling in front of them.
     pub cluster: ClusterSpec,
+    /// Prefix cache eviction, and caches outside GPU memory.
     pub cache: CacheSpec,
+    /// Corrections to the step times.
     pub timing: TimingSpec,
-    /// The traffic, by name.
+    /// The traffic: one or more workloads, by name.
     #[schemars(with = "BTreeMap<String, WorkloadSpec>")]
     #[serde(deserialize_with = "scalar_or::in_order")]
     pub workloads: Vec<(String, WorkloadSpec)>,
-    /// Bounds on the latencies of all traffic together.
+    /// Latency limits for all traffic together, as in `{ttft_p99: 2s, itl_p99: 100ms}`.
     pub slo: Option<Slo>,
-    /// Requests that arrive before this are simulated, and left out of the statistics.
+    /// Requests that arrive before this time are simulated, but left out of the statistics.
     pub warmup: Span,
-    /// The width of the report's time windows. Unset, it suits the run's length.
+    /// The width of the report's time windows. By default it is chosen from the run's length.
     pub window: Option<Span>,
     /// Failures, recoveries and resizes at set times.
     pub events: Vec<EventSpec>,
-    /// One price, or a price for each GPU by name.
+    /// The price of one GPU for an hour, in any currency: one number, or a number for each GPU name.
     pub price_per_gpu_hour: Option<ScalarOr<f64, BTreeMap<String, f64>>>,
-    /// What the real server uses and this scenario leaves out, by name. Summaries and deploy commands repeat it.
+    /// The names of features that the real server uses and this scenario does not model. Summaries and deploy commands
+    /// repeat them as a reminder.
     pub not_modelled: Vec<String>,
-    /// For `compare` and `check`: by name, the settings that each variant changes.
+    /// For `compare` and `check`: named variants, each with the settings that it changes.
     pub variants: BTreeMap<String, serde_json::Value>,
-    /// For `size` and `sweep`: dotted keys, each with a list of values to try. With `auto`, or with `auto: true` among
-    /// the keys, `size` chooses what else to try.
+    /// For `size` and `sweep`: dotted keys, each with a list of values to try. With `search: auto`, or `auto: true`
+    /// among the keys, `size` also picks settings to try by itself.
     pub search: Option<ScalarOr<SearchName, BTreeMap<String, serde_json::Value>>>,
 }
 
@@ -102,15 +108,17 @@ impl Spec {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct CacheSpec {
-    /// Host memory for KV, per replica.
+    /// The host (CPU) memory that each replica uses for offloaded KV cache.
     pub host_size: Bytes,
+    /// Which cached block is evicted when the GPU's KV cache is full.
     pub eviction: EvictionName,
-    /// Keep only the blocks of prompts outside the GPU, and not those of answers. Default true, as in vLLM.
+    /// Offload only prompt blocks, and not output blocks. Default true, as in vLLM.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offload_prompt_only: Option<bool>,
-    /// Of `host_size`, in the unit of `price_per_gpu_hour`. Unset, it is free.
+    /// The price of one GiB of `host_size` for an hour, in the currency of `price_per_gpu_hour`. Default: free.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_price_per_gib_hour: Option<f64>,
+    /// A prefix cache that all replicas share.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shared: Option<SharedCacheSpec>,
 }
@@ -119,14 +127,14 @@ pub struct CacheSpec {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SharedCacheSpec {
-    /// 0 for none.
+    /// The size of the cache. 0 turns it off.
     pub size: Bytes,
-    /// Of each replica's link to it, in each direction.
+    /// The speed of each replica's link to the cache, in each direction.
     pub bandwidth: Bandwidth,
-    /// Of each copy. Default 1ms.
+    /// The fixed delay of each transfer. Default 1ms.
     #[serde(default = "millisecond")]
     pub latency: Span,
-    /// In the unit of `price_per_gpu_hour`. Unset, it is free.
+    /// The price of one GiB for an hour, in the currency of `price_per_gpu_hour`. Default: free.
     pub price_per_gib_hour: Option<f64>,
 }
 
@@ -135,7 +143,7 @@ fn millisecond() -> Span {
 }
 
 impl CacheSpec {
-    /// None also if it has no size.
+    /// None if there is no shared cache, or its size is 0.
     pub fn shared(&self) -> Option<&SharedCacheSpec> {
         self.shared.as_ref().filter(|shared| shared.size.0 > 0)
     }
@@ -146,18 +154,18 @@ impl CacheSpec {
     }
 }
 
-/// Which cached block a full GPU pool forgets next.
+/// Which cached block is evicted when the GPU's KV cache is full.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum EvictionName {
-    /// The one free for longest, as in vLLM.
+    /// The least recently used block, as in vLLM.
     #[default]
     Lru,
-    /// The one stored first.
+    /// The block that was stored first.
     Fifo,
-    /// The one hit least often.
+    /// The block with the fewest hits.
     Lfu,
-    /// The one whose use before last is oldest, which resists scans.
+    /// The block whose second-to-last use is oldest, so that prompts seen only once go first.
     Lru2,
 }
 
@@ -167,9 +175,9 @@ pub struct TimingSpec {
     /// A file that `servesim calibrate` wrote, or a list of them for several GPUs or layouts.
     #[serde(skip_serializing)]
     pub calibration: Option<Calibrations>,
-    /// Replaces the plan's whole timing.
+    /// A linear formula for step time, which replaces the built-in timing model.
     pub linear: Option<LinearTiming>,
-    /// A factor on every step's time: 1.1 asks what happens if steps are 10% slower.
+    /// Multiplies every step's time: 1.1 shows what happens if steps are 10% slower.
     pub step_scale: Option<f64>,
 }
 

@@ -1,4 +1,4 @@
-//! `cluster.routing`. A product's settings keep the spelling of its YAML, and its flags take underscores.
+//! `cluster.routing`. Each router's settings are spelled as in its own YAML, and its flags with underscores.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -39,7 +39,7 @@ pub enum RoutingName {
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum TunedRouting {
     PrefixAware {
-        /// How many tokens of load one token of saved prefill is worth. Plain `prefix_aware` has 2.
+        /// How many tokens of load one cached prompt token outweighs. `prefix_aware` without settings uses 2.
         cache_weight: f64,
     },
     LlmD(LlmDSpec),
@@ -51,24 +51,26 @@ pub enum TunedRouting {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct LlmDSpec {
-    /// Each scorer that is on, with its weight. It replaces the whole default set.
+    /// The scorers to use, each with its weight. This replaces the whole default set.
     pub scorers: Scorers,
     /// How often the replicas' metrics are polled.
     #[serde(rename = "refresh_metrics_interval")]
     pub refresh_metrics_interval: Span,
-    /// Take the next two from the engine.
+    /// Take `blockSizeTokens` and `lruCapacityPerServer` from the engine.
     pub auto_tune: bool,
-    /// The picker raises it to at least 64.
+    /// The tokens per block of the router's prefix index. llm-d raises it to at least 64.
     pub block_size_tokens: u32,
-    /// The blocks that it remembers for each replica.
+    /// The blocks that the router's prefix index remembers for each replica.
     pub lru_capacity_per_server: u32,
+    /// Only this many tokens at the start of a prompt are compared.
     pub max_prefix_tokens_to_match: u32,
-    /// The waiting requests, and the KV use, at which a replica counts as saturated.
+    /// A replica counts as saturated at this many waiting requests.
     pub queue_depth_threshold: u32,
+    /// A replica counts as saturated at this share of its KV cache in use.
     pub kv_cache_util_threshold: f64,
 }
 
-/// One that is left out is off.
+/// The weight of each scorer. A scorer that is left out is not used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Scorers {
@@ -81,31 +83,34 @@ pub struct Scorers {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct CacheAwareSpec {
-    /// The share of a prompt above which a match is followed.
+    /// A request goes to a replica that has its prefix only if more than this share of the prompt matches.
     pub cache_threshold: f64,
-    /// It balances load instead while the highest load is above the lowest by more than both of these.
+    /// The router ignores the cache and balances load while the highest load exceeds the lowest by more than this many
+    /// requests, and also by more than `balance_rel_threshold`.
     pub balance_abs_threshold: u32,
+    /// The ratio of the highest load to the lowest. See `balance_abs_threshold`.
     pub balance_rel_threshold: f64,
-    /// Default 60 in SGLang's gateway, and 120 in vllm-router.
+    /// How often the router trims its prefix tree, in seconds. Default 60 in SGLang's gateway, and 120 in vllm-router.
     pub eviction_interval_secs: Option<u32>,
-    /// In characters, for each replica. Default 67108864 in SGLang's gateway, and 33554432 in vllm-router.
+    /// The size to which the prefix tree is trimmed, in characters per replica. Default 67108864 in SGLang's gateway,
+    /// and 33554432 in vllm-router.
     pub max_tree_size: Option<u64>,
-    /// Of your traffic's text, for SGLang's gateway. Not one of its flags. Default 4.
+    /// The mean characters per token in your traffic. Only for SGLang's gateway, and not one of its flags. Default 4.
     pub chars_per_token: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct DynamoSpec {
-    /// What a block that is cached on the GPU takes off the blocks to prefill.
+    /// How much one block that is cached on the GPU reduces the count of blocks to prefill.
     pub overlap_score_credit: f64,
-    /// The same for one in host memory.
+    /// How much one block that is cached in host memory reduces the count of blocks to prefill.
     pub host_cache_hit_weight: f64,
-    /// The weight of a block to prefill, against one that requests hold.
+    /// The cost of a block to prefill, relative to a block that running requests use.
     pub prefill_load_scale: f64,
-    /// The weight of an unfinished request.
+    /// The cost of each unfinished request on a replica.
     pub decode_active_request_weight: f64,
-    /// At 0 the lowest cost always wins.
+    /// The randomness of the choice. At 0, the replica with the lowest cost always wins.
     pub router_temperature: f64,
 }
 
@@ -205,12 +210,12 @@ impl RoutingSpec {
 }
 
 impl RoutingName {
-    /// As in a scenario.
+    /// The name as a scenario spells it.
     pub fn key(self) -> String {
         serde_json::json!(self).as_str().expect("a name is text").to_owned()
     }
 
-    /// Whether it goes by what prompts share.
+    /// Whether the router looks at prompt prefixes.
     pub fn follows_prefixes(self) -> bool {
         matches!(self, Self::PrefixAware | Self::LlmD | Self::SglangCacheAware | Self::VllmCacheAware | Self::DynamoKv)
     }
@@ -220,7 +225,7 @@ impl RoutingName {
         !matches!(self, Self::RoundRobin | Self::Random | Self::SglangCacheAware | Self::VllmCacheAware)
     }
 
-    /// Whether chance decides some of its picks.
+    /// Whether some of the router's choices are random.
     pub fn is_random(self) -> bool {
         matches!(self, Self::Random | Self::PowerOfTwo | Self::LlmD | Self::DynamoKv)
     }

@@ -8,9 +8,9 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::document::{Misread, Value};
+use crate::document::{ReadError, Value};
 
-/// A plain value, or a mapping that says more.
+/// A single value, or a mapping with more detail.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(untagged)]
 #[schemars(inline)]
@@ -35,7 +35,7 @@ struct Either<S, M>(PhantomData<(S, M)>);
 
 /// Reads a plain value as forgivingly as the document would.
 pub(super) fn read<S: DeserializeOwned, E: de::Error>(value: Value) -> Result<S, E> {
-    S::deserialize(&value).map_err(|misread: Misread| E::custom(misread.to_string().replace("\n  help: ", "; ")))
+    S::deserialize(&value).map_err(|error: ReadError| E::custom(error.to_string().replace("\n  help: ", "; ")))
 }
 
 fn scalar<S: DeserializeOwned, M, E: de::Error>(value: Value) -> Result<ScalarOr<S, M>, E> {

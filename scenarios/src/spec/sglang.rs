@@ -1,4 +1,4 @@
-//! SGLang's choices, and what an engine of SGLang's runs with.
+//! SGLang's enumerated flags, and the settings that an SGLang engine runs with.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -26,12 +26,12 @@ pub enum SpeculativeAlgorithm {
     Nextn,
 }
 
-/// Under SGLang's names and meanings, so that a limit is of all attention ranks together where its flag is.
+/// With SGLang's names and meanings: where a flag is a sum over all attention ranks, so is the field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SglangSettings {
     pub kind: EngineKind,
     pub tp_size: u32,
-    /// Whole copies.
+    /// The copies of the whole model in a replica.
     pub dp_size: u32,
     pub attn_dp_size: u32,
     pub ep_size: u32,
@@ -39,7 +39,7 @@ pub struct SglangSettings {
     /// None without a model.
     pub mem_fraction_static: Option<f64>,
     pub max_total_tokens: u32,
-    /// No more than the pool holds.
+    /// At most the KV pool's size.
     pub context_length: u32,
     pub max_running_requests: u32,
     pub chunked_prefill_size: i32,

@@ -13,12 +13,12 @@ use servesim_sim::Span;
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Slo {
     pub bounds: Vec<Bound>,
-    /// Of the requests that arrive, how many may be rejected, aborted or cut short by a small pool.
+    /// The share of arriving requests that may be rejected, aborted, or truncated because the KV pool is too small.
     pub max_failed_share: f64,
-    /// Everything must hold in each window of this width too.
+    /// Every limit must also be met in each time window of this width.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub window: Option<Span>,
-    /// In rising order.
+    /// From the shortest prompts to the longest.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub by_input_tokens: Vec<LengthBounds>,
 }
@@ -106,8 +106,8 @@ impl Slo {
         clauses
     }
 
-    /// What one request must meet. Of several bounds on a metric it is the loosest: the one meant for the tail. Those
-    /// for its length come before those on all requests.
+    /// The limits that one request must meet to count as goodput. Of several limits on a metric, the loosest applies,
+    /// since that is the one meant for the tail. Limits for the request's prompt length override those on all requests.
     pub fn per_request(&self, prompt_tokens: u32) -> Bounds {
         let own = self.by_input_tokens.iter().find(|own| own.up_to.is_none_or(|longest| prompt_tokens <= longest));
         let on = |metric| {
@@ -157,8 +157,8 @@ impl<'de> Deserialize<'de> for SloKey {
         let key = String::deserialize(deserializer)?;
         Self::parse(&key).ok_or_else(|| {
             de::Error::custom(format!(
-                "unknown bound `{key}`; join ttft, itl, tpot, e2e or queue to mean, max or a percentile, as in ttft_p99, \
-                 or give max_failed_share, window or by_input_tokens"
+                "unknown bound `{key}`; write a metric (ttft, itl, tpot, e2e, queue) and a statistic (mean, max, \
+                 or a percentile), as in ttft_p99. The other keys are max_failed_share, window and by_input_tokens"
             ))
         })
     }
@@ -186,7 +186,9 @@ impl<'de> Deserialize<'de> for Slo {
                         SloKey::Window => slo.window = Some(map.next_value()?),
                         SloKey::ByInputTokens => slo.by_input_tokens = map.next_value()?,
                         SloKey::UpTo => {
-                            return Err(de::Error::custom("`up_to` belongs in an entry of `by_input_tokens`"));
+                            return Err(de::Error::custom(
+                                "`up_to` is not allowed here; move it into an entry of `by_input_tokens`",
+                            ));
                         }
                     }
                 }
@@ -219,7 +221,7 @@ impl<'de> Deserialize<'de> for LengthBounds {
                         SloKey::UpTo => own.up_to = Some(map.next_value()?),
                         _ => {
                             return Err(de::Error::custom(
-                                "an entry takes only `up_to` and bounds; move the rest up to `slo`",
+                                "an entry takes only `up_to` and latency limits; move the other keys up to `slo`",
                             ));
                         }
                     }
@@ -244,9 +246,12 @@ impl schemars::JsonSchema for Slo {
             "type": "object",
             "properties": {
                 "ttft_p99": span, "itl_p99": span, "tpot_p99": span, "e2e_p99": span,
-                "max_failed_share": {"type": "number", "minimum": 0, "maximum": 1},
-                "window": span,
-                "by_input_tokens": {"type": "array", "items": {
+                "max_failed_share": {
+                    "description": "The share of requests that may be rejected, time out or be truncated. Default 0.",
+                    "type": "number", "minimum": 0, "maximum": 1,
+                },
+                "window": {"description": "The limits must also be met in each window this long.", "allOf": [span]},
+                "by_input_tokens": {"description": "Limits by prompt length.", "type": "array", "items": {
                     "type": "object",
                     "properties": {"up_to": {"type": "integer", "minimum": 1}},
                     "patternProperties": bounds,

@@ -6,30 +6,33 @@ use servesim_sim::plan::{DraftMethod, Speculation};
 
 use super::flag_table::is_default;
 
-/// Speculative decoding. It needs one of the two ways to say how often drafts are accepted.
+/// Speculative decoding. Give either `synthetic_acceptance_length` or `synthetic_acceptance_rates`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SpeculativeConfig {
+    /// Where the draft tokens come from.
     pub method: DraftMethod,
-    /// The drafts of each request in each step.
+    /// The draft tokens per request and step.
     pub num_speculative_tokens: u32,
-    /// An EAGLE checkpoint. A config.json or its folder gives the drafter's sizes; a repository only goes into deploy
-    /// commands.
+    /// An EAGLE checkpoint. The drafter's sizes are read from a config.json or its folder. A repository name is only
+    /// copied into deploy commands.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
-    /// The mean tokens that a request gets from a step, from 1 to `num_speculative_tokens` + 1.
+    /// The mean tokens that a request gets from one step, from 1 to `num_speculative_tokens` + 1. vLLM logs it as "Mean
+    /// acceptance length".
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub synthetic_acceptance_length: Option<f64>,
-    /// For each draft, the chance that it and all before it are accepted.
+    /// For each draft position, the chance that this token and all before it are accepted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub synthetic_acceptance_rates: Option<Vec<f64>>,
-    /// Drop the last block of a prefix-cache hit, in place of naming blocks by the next token too. Default false, but
-    /// any KV connector turns it on.
+    /// Drop the last block of a prefix cache hit, instead of including the next token in each block's hash. Default
+    /// false, but any KV connector turns it on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub disable_lookahead_block_hashes: bool,
-    /// The longest and shortest n-grams to match. They only go into deploy commands: the acceptance says what they do.
+    /// The longest n-gram to match. It is only copied into deploy commands: the acceptance length decides the gain.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prompt_lookup_max: Option<u32>,
+    /// The shortest n-gram to match. It is only copied into deploy commands.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prompt_lookup_min: Option<u32>,
 }
@@ -39,8 +42,8 @@ impl SpeculativeConfig {
         self.method.has_drafter()
     }
 
-    /// For each draft, the chance that it and all before it are accepted. As in vLLM, a length gives the rates that
-    /// vary the least: whole drafts always, and one more sometimes.
+    /// For each draft position, the chance that this token and all before it are accepted. As in vLLM, a length of 2.4
+    /// gives the rates [1, 0.4, 0, …].
     pub fn acceptance_rates(&self) -> Vec<f64> {
         self.synthetic_acceptance_rates.clone().unwrap_or_else(|| {
             let drafts = self.synthetic_acceptance_length.unwrap_or(1.0) - 1.0;

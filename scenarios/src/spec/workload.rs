@@ -9,102 +9,110 @@ use servesim_sim::Span;
 use super::{ScalarOr, Slo};
 use crate::trace::{Columns, DateOrder, DecimalMark, Filter, TimeUnit};
 
-/// A `trace`; or `input_tokens` and `output_tokens` with a `rate` or a `concurrency`.
+/// One stream of traffic. Give a `trace`, or `input_tokens` and `output_tokens` with a `rate` or a `concurrency`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct WorkloadSpec {
-    /// A trace or a benchmark log.
+    /// The path of a trace, a request log or a benchmark result to replay.
     #[serde(skip_serializing)]
     pub trace: Option<PathBuf>,
-    /// Tokens per hash id. Default 512, and 16 for Bailian's traces.
+    /// The tokens that one of the trace's `hash_ids` covers. Default 512, and 16 for Bailian's traces.
     pub trace_block_size: Option<u32>,
-    /// Take two prompts to part exactly where their hash ids do, although a trace gives a partial last block a new id
-    /// when the conversation goes on. It matters to models with a sliding window or states.
+    /// Treat two prompts as different from their first different hash id on. By default, servesim allows for a partial
+    /// last block getting a new id when the conversation continues. This matters only for models with a sliding window
+    /// or states.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub literal_hash_ids: bool,
+    /// Which columns or JSON keys of the trace contain which fields, where their names are not recognised.
     pub columns: Option<Columns>,
-    /// Which run of a GuideLLM report, from 0.
+    /// Which run to read from a GuideLLM or vLLM report that has several, counted from 0.
     pub benchmark: Option<u32>,
     /// Take only the rows whose fields have these values, as in `{model: chat}`.
     #[serde(rename = "where", skip_serializing_if = "Option::is_none")]
     pub filter: Option<Filter>,
-    /// What the prompts of rows without ids find in the cache. Default logged.
+    /// Where cache hits come from for rows that have no hash ids or token ids. Default logged.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prefix_reuse: Option<PrefixReuse>,
+    /// Replay only this time range of the trace.
     pub slice: Option<Slice>,
-    /// Each row of a session holds only what its turn adds to the conversation.
+    /// Each row gives only the new tokens of its turn, and not the whole prompt with the earlier turns.
     pub increments: bool,
-    /// With a `rate` or a `concurrency`: start the trace again when its rows run out, as other users with prompts of
-    /// their own.
+    /// With a `rate` or a `concurrency`: start the trace again when its rows run out. Each pass shares no prefixes with
+    /// the others.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub repeat: bool,
 
-    /// Conversations per second, or a schedule of rates. With a trace, in place of its times.
+    /// New conversations per second, or a schedule of rates. Without `turns`, a conversation is one request. With a
+    /// trace, this replaces the trace's times.
     pub rate: Option<ScalarOr<f64, Schedule>>,
-    /// How arrivals at that rate are spaced. Default poisson.
+    /// How the arrivals of a `rate` are spaced. Default poisson.
     pub arrivals: Option<ScalarOr<Spacing, Bursty>>,
     /// A closed loop: this many clients, each starting a conversation when its last one ends.
     pub concurrency: Option<u32>,
     /// Stop after this many requests.
     pub requests: Option<u64>,
-    /// Start no conversation after this long.
+    /// Start no new conversation after this much time.
     pub duration: Option<Span>,
-    /// Divides the arrival times.
+    /// Speeds up the arrivals: 2 makes the same requests arrive in half the time.
     pub speedup: Option<f64>,
-    /// That many times the users, over the same time. Added users of a trace bring prompts of their own.
+    /// Multiplies the number of users, over the same time. The added users of a trace share no prefixes with the
+    /// others.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scale: Option<f64>,
-    /// Delays each arrival by a random time up to this long, as for a trace whose times come in ticks.
+    /// Delays each arrival by a random time up to this long. Use it for a trace with coarse timestamps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub jitter: Option<Span>,
-    /// When the workload begins.
+    /// When the workload begins, counted from the start of the run.
     pub start: Span,
 
-    /// New prompt tokens of each turn, after any system prompt and earlier turns.
+    /// The new prompt tokens of each turn, not counting the system prompt and earlier turns.
     pub input_tokens: Option<Count>,
+    /// The output tokens of each request.
     pub output_tokens: Option<Count>,
+    /// Prefixes that conversations share.
     pub system_prompts: Option<SystemPrompts>,
-    /// The share of every prompt that is found in the cache, whatever the router and the cache's size.
+    /// A fixed share of every prompt that counts as a cache hit, whatever the router and the cache's size.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hit_ratio: Option<f64>,
     /// Requests per conversation. Each turn's prompt starts with the turns and answers before.
     pub turns: Option<Count>,
-    /// From an answer's end to the next turn. Default 0s.
+    /// The pause between the end of an answer and the next turn. Default 0s.
     pub think_time: Option<ScalarOr<Span, Pause>>,
-    /// The length at which an agent replaces its conversation's history with a summary.
+    /// Replaces a conversation's history with a summary when it grows too long, as agents do.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub compaction: Option<Compaction>,
 
-    /// Smaller is more urgent. With a trace, in place of the rows' own.
+    /// The requests' priority: smaller is more urgent. With a trace, this overrides the rows' priorities.
     pub priority: Option<i32>,
-    /// The output limit that clients declare. Unset, each declares its true length.
+    /// The `max_tokens` that clients send. By default, each request sends its true output length.
     pub max_tokens: Option<u32>,
-    /// Whether clients say that their answers will reach that limit, which SGLang's admission goes by. Unset, true
-    /// unless they declare one.
+    /// Whether clients send `ignore_eos`, which SGLang's admission takes into account. Default: true, unless
+    /// `max_tokens` is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ignore_eos: Option<bool>,
-    /// A client gives up this long after its request arrived.
+    /// A client aborts its request this long after sending it.
     pub timeout: Option<Span>,
     /// The pause before a request whose replica failed is sent again. Default 1s.
     pub retry_delay: Option<Span>,
     /// Ask for this many top log probabilities with each token.
     pub logprobs: Option<u32>,
-    /// Bounds on this workload's latencies alone.
+    /// Latency limits for this workload alone.
     pub slo: Option<Slo>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PrefixReuse {
-    /// A row's `cached_tokens`, and in a row without them as for `sessions`.
+    /// Use each row's `cached_tokens`. Rows without that field are treated as under `sessions`.
     #[default]
     Logged,
-    /// A session's turn continues the turn before, as far as its length allows.
+    /// Each turn of a session starts with the previous turn's prompt and output, as far as its length allows.
     Sessions,
+    /// No cache hits.
     None,
 }
 
-/// A part of a trace, in its own time from its first arrival. `from` becomes time zero.
+/// A time range of a trace, counted from the trace's first arrival. `from` becomes time zero.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Slice {
@@ -115,32 +123,36 @@ pub struct Slice {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Schedule {
-    /// Each rate holds until the next point. The first point is at 0s.
+    /// Each rate applies until the next point. The first point must be at 0s.
     Steps(Vec<RatePoint>),
-    /// The rate moves in a straight line from point to point, and holds after the last. The first is at 0s.
+    /// The rate changes linearly from point to point, and stays at the last rate. The first point must be at 0s.
     Ramp(Vec<RatePoint>),
-    /// A cosine between two rates.
+    /// A rate that follows a cosine between `min` and `max`.
     Daily {
         min: f64,
         max: f64,
-        /// Default half the period.
+        /// The time of the highest rate. Default: half the period.
         peak_at: Option<Span>,
-        /// Default 24h.
+        /// The length of one cycle. Default 24h.
         period: Option<Span>,
     },
-    /// A CSV file of times and requests per second, as Grafana exports a panel. Each rate holds until the next row.
+    /// A CSV file of times and requests per second, as Grafana exports a panel. Each rate applies until the next row.
     Csv(#[serde(serialize_with = "without_path")] ScalarOr<PathBuf, RateFile>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RateFile {
+    /// The path of the CSV file.
     pub file: PathBuf,
-    /// The columns to add up. A file with one series needs none.
+    /// The columns to add up. Not needed if the file has only one series.
     #[serde(default)]
     pub series: Vec<String>,
+    /// The unit of times that are numbers.
     pub time_unit: Option<TimeUnit>,
+    /// How to read a date such as 01/02/2024.
     pub date_order: Option<DateOrder>,
+    /// How to read a number such as 1.234 or 1,234.
     pub decimal_mark: Option<DecimalMark>,
 }
 
@@ -163,18 +175,19 @@ pub enum Spacing {
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Bursty {
     Gamma {
-        /// The gaps' deviation over their mean: 1 is Poisson, and more is burstier.
+        /// The standard deviation of the gaps between arrivals, divided by their mean. 1 is Poisson, and more is
+        /// burstier.
         cv: f64,
     },
 }
 
 pub type Count = ScalarOr<u32, Distribution>;
 
-/// Draws are rounded, and are at least 1.
+/// A random count. Values are rounded, and are at least 1.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Distribution {
-    /// Both ends included.
+    /// Uniform from `min` to `max`, both included.
     Uniform {
         min: u32,
         max: u32,
@@ -182,11 +195,11 @@ pub enum Distribution {
     Normal(Moments),
     Lognormal(Moments),
     Histogram(Histogram),
-    /// A random row's length. If input and output name one file, they come from one row.
+    /// The length in a random row of this trace. If input and output name the same file, both come from the same row.
     Trace(#[serde(serialize_with = "without_path")] PathBuf),
 }
 
-/// The mean and deviation of the values themselves, before any are moved up to `min` or down to `max`.
+/// The mean and standard deviation of the values (not of their logarithms), before they are clamped to `min` and `max`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Moments {
@@ -196,16 +209,16 @@ pub struct Moments {
     pub max: Option<u32>,
 }
 
-/// Draws lean to one end of their buckets, so that they have the `mean`.
+/// A histogram. Within each bucket, values are skewed to one end so that their overall mean is `mean`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Histogram {
     pub mean: f64,
-    /// In rising order.
+    /// In increasing order of `up_to`.
     pub buckets: Vec<Bucket>,
 }
 
-/// How many values lie above the bucket before, and up to this bound.
+/// `count` values lie above the previous bucket's `up_to`, and at or below this one's.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Bucket {
@@ -217,11 +230,11 @@ pub struct Bucket {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SystemPrompts {
-    /// Default 1.
+    /// The number of different system prompts. Default 1.
     pub count: Option<u32>,
-    /// Drawn once for each.
+    /// The length of a system prompt. A random length is drawn once per prompt.
     pub tokens: Count,
-    /// The nth most popular is chosen in proportion to 1 / n^skew. Default 0: all alike.
+    /// The nth most popular prompt is chosen in proportion to 1 / n^skew. Default 0: all are equally likely.
     #[serde(default)]
     pub skew: f64,
 }
@@ -238,13 +251,13 @@ pub enum Pause {
     },
     Normal(PauseMoments),
     Lognormal(PauseMoments),
-    /// In rising order.
+    /// A histogram, with its buckets in increasing order of `up_to`.
     Histogram {
         buckets: Vec<PauseBucket>,
     },
 }
 
-/// The mean and deviation of the pauses themselves, before any are moved up to `min` or down to `max`.
+/// The mean and standard deviation of the pauses (not of their logarithms), before they are clamped to `min` and `max`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PauseMoments {
@@ -254,7 +267,7 @@ pub struct PauseMoments {
     pub max: Option<Span>,
 }
 
-/// How many pauses lie evenly between the bucket before and this bound.
+/// `count` pauses are spread evenly between the previous bucket's `up_to` and this one's.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PauseBucket {
@@ -262,7 +275,8 @@ pub struct PauseBucket {
     pub count: f64,
 }
 
-/// A turn whose prompt would be longer than `at` tokens has the system prompt, a new summary and its own tokens.
+/// When a prompt would be longer than `at` tokens, a summary of `summary_tokens` replaces the earlier turns. The system
+/// prompt stays.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Compaction {
@@ -270,7 +284,7 @@ pub struct Compaction {
     pub summary_tokens: u32,
 }
 
-/// A fingerprint covers a file's content, not where it lies.
+/// A fingerprint covers a file's content, not its path.
 fn without_path<T, S: serde::Serializer>(_: &T, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_unit()
 }
