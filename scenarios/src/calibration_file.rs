@@ -26,7 +26,7 @@ pub struct CalibrationFile {
     pub multipliers: Calibration,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
-    /// The rest of what was measured: a prefill pool of another kind, or a table's other layouts.
+    /// Further calibrations from the same measurement: for a different prefill pool, or for a table's other layouts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub others: Vec<Entry>,
 }
@@ -40,7 +40,7 @@ pub struct Entry {
     pub evidence: Option<Evidence>,
 }
 
-/// Kept in the file, so that a run on a doubtful calibration says so long after `calibrate` did.
+/// Stored in the file, so that later runs can warn of a poor fit too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Quality {
@@ -135,7 +135,7 @@ impl CalibrationFile {
     }
 }
 
-/// A file that `servesim calibrate` wrote. Or a list of them, of which each pool takes the one for its GPU and layout.
+/// A file that `servesim calibrate` wrote, or a list of such files. Each pool uses the one for its GPU and layout.
 #[derive(Clone, Debug, JsonSchema)]
 #[serde(untagged)]
 #[schemars(inline)]
@@ -152,9 +152,11 @@ impl Calibrations {
         }
     }
 
-    /// The plan under the nearest calibration of its model and GPU, and why that may not hold here.
+    /// Applies the closest calibration for the plan's model and GPU. Also returns a warning if it may not be valid
+    /// here.
     ///
-    /// Another model is refused. So is another GPU, unless there is a list: that pool then stays as it is.
+    /// A calibration for another model is an error. So is one for another GPU, unless a list of files is given: the
+    /// pool then stays uncalibrated.
     pub(crate) fn apply(&self, plan: Plan, role: Role, folder: &Path) -> Result<(Plan, Option<String>)> {
         let mut entries = Vec::new();
         for path in self.paths() {
@@ -184,11 +186,16 @@ impl Calibrations {
             }
             (None, Some((Entry { fitted_on: then, .. }, _))) => {
                 let (model, gpu) = (&then.model, &then.gpu);
-                Err(Error::new(format!("it was fitted to {model} on {gpu}, not to this {} on {}", now.model, now.gpu))
-                    .key(KEY)
-                    .remedy("calibrate on this deployment, or leave it out; for several GPUs, list the files you have"))
+                Err(Error::new(format!(
+                    "the calibration was fitted to {model} on {gpu}, not to this {} on {}",
+                    now.model, now.gpu
+                ))
+                .key(KEY)
+                .remedy("calibrate on this deployment, or remove this setting. For several GPUs, give a list of files"))
             }
-            (None, None) => Err(Error::new("the list is empty").key(KEY).remedy("name a file, or leave it out")),
+            (None, None) => {
+                Err(Error::new("the list is empty").key(KEY).remedy("name a calibration file, or remove this setting"))
+            }
         }
     }
 }
@@ -199,9 +206,11 @@ impl Entry {
             (None, _) => plan.on_rooflines(),
             (Some(_), Some(_)) => plan,
             (Some(_), None) => {
-                return Err(Error::new("it corrects the kernels' fitted forms, and this plan is timed by rooflines")
-                    .key(KEY)
-                    .remedy("calibrate with this scenario, or save its plan again with this servesim"));
+                return Err(Error::new(
+                    "the calibration is for the fitted kernel timings, but this plan uses the simpler roofline timings",
+                )
+                .key(KEY)
+                .remedy("calibrate again with this scenario, or save the plan again with this version of servesim"));
             }
         };
         let changed = self.fitted_on.changes(now);
@@ -214,7 +223,7 @@ impl Entry {
         let doubtful = (fit == Quality::Doubtful)
             .then(|| "The calibration did not fit its measured run well; its file says why.".to_owned());
         let caveat = doubtful.into_iter().chain(extrapolated).reduce(|first, second| format!("{first} {second}"));
-        // A saved plan keeps no caveat, so it must not vouch for any range.
+        // A saved plan does not store the warning, so it must not claim to be accurate in any range.
         let evidence = self.evidence.clone().filter(|_| caveat.is_none());
         Ok((plan.calibrated(self.multipliers).backed_by(evidence), caveat))
     }

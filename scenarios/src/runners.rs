@@ -26,7 +26,7 @@ use crate::{Allowance, Hopeless, Question, Run, Scenario, Sensitivity, outlook};
 pub struct Progress {
     /// Requests that have ended, over all runs.
     pub requests: AtomicU64,
-    /// Those and the requests of the latest run to begin; 0 if that is unknown.
+    /// The value that `requests` will have when the latest run ends. 0 if that is unknown.
     pub expected_requests: AtomicU64,
     pub tasks: AtomicU64,
     pub expected_tasks: AtomicU64,
@@ -42,7 +42,7 @@ impl Progress {
     }
 }
 
-/// What a task has at hand on its runner.
+/// What a task can use on its runner: the window device, the trace cache, progress and interruption.
 pub struct Host {
     runtime: Handle,
     device: Device,
@@ -52,28 +52,29 @@ pub struct Host {
 }
 
 impl Host {
-    /// Simulates a scenario, reading each trace only once for all the runs on this host. Where the run is too
-    /// short to show whether the fleet keeps up, it probes that. Near saturation it runs it again with slower steps, to
-    /// measure the [`Sensitivity`].
+    /// Simulates a scenario. Each trace is read only once for all the runs on this host. If the run is too short to
+    /// show whether the fleet keeps up, a probe finds out. Near saturation, a second run with slower steps measures the
+    /// [`Sensitivity`].
     pub fn run(&self, scenario: &Arc<Scenario>) -> Result<Run> {
         self.run_fully(scenario, ReadMode::Whole, Vec::new())
     }
 
-    /// The same for a single run: traces are streamed where they can be, and the observers see everything once.
+    /// Like [`run`](Self::run), for a single run: traces are streamed if possible, and the observers see everything
+    /// once.
     pub fn run_alone(&self, scenario: &Arc<Scenario>, observers: Vec<Box<dyn Observer>>) -> Result<Run> {
         if !observers.is_empty() {
-            // A log cannot be taken back, so find out first which traces would make the run start again.
+            // Observers cannot undo their output, so first find the traces that would force the run to start again.
             self.read_traces(scenario, ReadMode::Streamed)?;
         }
         self.run_fully(scenario, ReadMode::Streamed, observers)
     }
 
-    /// Simulates just once. The run's outlook is only what it shows by itself.
+    /// Simulates once, with no probe and no second run for the sensitivity.
     pub fn run_once(&self, scenario: &Arc<Scenario>, observers: Vec<Box<dyn Observer>>) -> Result<Run> {
         self.simulate_whole(scenario, ReadMode::Whole, observers)
     }
 
-    /// The same for a search, which gives up as soon as the fleet is overloaded or an allowance is overdrawn.
+    /// Like [`run_once`](Self::run_once), but gives up as soon as the fleet is overloaded or an allowance is exceeded.
     pub fn attempt(&self, scenario: &Arc<Scenario>, allowances: &[Allowance]) -> Result<Result<Run, Hopeless>> {
         self.simulate(scenario, ReadMode::Whole, Vec::new(), Some(allowances))
     }
@@ -101,7 +102,7 @@ impl Host {
         })
     }
 
-    /// How many tokens the length limits leave of each of the first `most` answers of every workload.
+    /// The lengths of the first `most` answers of every workload, after the engine's length limits are applied.
     pub fn answers(&self, scenario: &Scenario, most: usize) -> Result<Vec<Vec<u32>>> {
         self.retrying(scenario, || {
             let answers = |(position, workload): (usize, &crate::Workload)| {
@@ -208,7 +209,7 @@ impl<R: Send + 'static> Message<Task<R>> for Runner {
         let done = tokio::task::spawn_blocking(move || work(&host)).await;
         self.host.progress.tasks.fetch_add(1, Relaxed);
         done.map_err(|panic| {
-            Error::new(format!("servesim has a bug: {panic}")).remedy("please report it, with the scenario")
+            Error::new(format!("servesim has a bug: {panic}")).remedy("please report this bug, with the scenario")
         })?
     }
 }

@@ -60,9 +60,10 @@ impl BatchShape {
 /// How far back the queries of a layer see, where that is not the whole context. The size is at least 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reach {
-    /// The last so many tokens, the query's own included. The best so many that an indexer picks cost the same.
+    /// A sliding window of this many tokens, including the query's own. Sparse attention over this many tokens costs
+    /// the same.
     Window(u32),
-    /// The tokens since the last multiple of so many.
+    /// The tokens since the last multiple of this chunk size.
     Chunk(u32),
 }
 

@@ -21,7 +21,7 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
         .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
         .map_err(|cause| Error::io("read", path, cause).remedy("check the path and its permissions"))?;
     if bytes.len() as u64 > limit {
-        let problem = format!("larger than the limit of {}", crate::Bytes(limit));
+        let problem = format!("the file is larger than the limit of {}", crate::Bytes(limit));
         return Err(Error::new(problem).file(path).remedy("check that this is the file you meant"));
     }
     Ok(bytes)
@@ -44,5 +44,6 @@ pub fn create_folder(path: &Path) -> Result<()> {
 }
 
 pub fn write_error(path: &Path, cause: io::Error) -> Error {
-    Error::io("write", path, cause).remedy("check that the folder exists, is writable and has room")
+    Error::io("write", path, cause)
+        .remedy("check that the folder exists and is writable, and that the disk has free space")
 }

@@ -8,8 +8,8 @@ use super::node::{Node, Value, same_name};
 const PATH_KEYS: [&str; 7] = ["model", "catalog", "plan", "calibration", "trace", "csv", "file"];
 
 impl Document {
-    /// The scenario's file and each that it may name: also in `variants` and `search`, and under a setting that has
-    /// since been changed. They need not exist.
+    /// The scenario file and every file that it may name, including in `variants`, in `search`, and in settings that
+    /// were overridden since. The files need not exist.
     pub fn files(&self) -> Vec<PathBuf> {
         let mut files =
             [std::slice::from_ref(&self.path), &self.first_files, &named(&self.root, self.folder())].concat();

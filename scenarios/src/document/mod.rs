@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use node::{Node, Origin};
 pub(crate) use node::{Value, same_name};
-pub(crate) use reading::Misread;
+pub(crate) use reading::ReadError;
 pub use search::Axis;
 use serde::de::{Deserialize, DeserializeOwned};
 use servesim_sim::{Bytes, Error, Result, files};
@@ -19,16 +19,17 @@ use servesim_sim::{Bytes, Error, Result, files};
 use crate::Scenario;
 
 const SIZE_LIMIT: u64 = 4 << 20;
-/// No real key has a quarter as many parts.
+/// The most parts in a dotted key. Real keys have fewer than 8.
 const DEEPEST_KEY: usize = 32;
 
 #[derive(Clone, Debug)]
 pub struct Document {
     path: PathBuf,
     root: Node,
-    /// The files that it came from and named before any setting was changed.
+    /// The files that the scenario came from or named, before any setting was changed.
     first_files: Arc<[PathBuf]>,
-    /// `replicas` and `prefill_replicas` when the events were written, which is what their numbers refer to.
+    /// `replicas` and `prefill_replicas` at the time the events were written. The events' replica numbers refer to
+    /// these.
     event_fleet: [u32; 2],
 }
 
@@ -41,7 +42,7 @@ impl Document {
         let (name, mut text) = (Path::new("<stdin>"), String::new());
         let read = io::stdin().take(SIZE_LIMIT + 1).read_to_string(&mut text);
         if read.map_err(|cause| Error::io("read", name, cause))? as u64 > SIZE_LIMIT {
-            let error = Error::new(format!("larger than the limit of {}", Bytes(SIZE_LIMIT)));
+            let error = Error::new(format!("the input is larger than the limit of {}", Bytes(SIZE_LIMIT)));
             return Err(error.file(name).remedy("check that this is a scenario"));
         }
         let mut document = Self::parse(&text, name)?;
@@ -55,7 +56,7 @@ impl Document {
         let path = path.as_ref().to_owned();
         let root = Node::parse(text).map_err(|error| error.file(&path))?;
         if !matches!(root.value, Value::Map(_)) {
-            let error = Error::new("it holds no settings").file(&path).line(1);
+            let error = Error::new("the file contains no settings").file(&path).line(1);
             return Err(error.remedy("write `key: value` lines; `servesim init FILE` writes a scenario to start from"));
         }
         let first_files = inputs::named(&root, path.parent().unwrap_or(Path::new(""))).into();
@@ -94,12 +95,12 @@ impl Document {
         let setting = format!("{key}={yaml}");
         let malformed = |error: Error| {
             Error::new(format!("the setting `{setting}` cannot be read: {}", error.problem()))
-                .remedy("check its brackets and quotes")
+                .remedy("check the value's brackets and quotes")
         };
         let mut value = Node::parse(yaml).map_err(malformed)?;
         let origin = Origin::Setting(setting.into());
         value.set_origin(&origin);
-        *self.node_to_set(shallow(key)?, &origin) = value;
+        *self.node_to_set(check_key_depth(key)?, &origin) = value;
         if numbers_replicas(key) {
             self.note_event_fleet();
         }
@@ -129,12 +130,12 @@ impl Document {
         self.root.value.to_json()
     }
 
-    /// Each of `variants` by name, laid over the scenario.
+    /// Each variant's name, and the scenario with that variant's changes applied.
     pub fn variants(&self) -> Result<Vec<(String, Self)>> {
         let variant = |(name, changes): &(String, Node)| {
             let mut variant = self.clone();
             if !matches!(changes.value, Value::Map(_) | Value::Null) {
-                let error = Error::new("a variant is a mapping of the settings that it changes");
+                let error = Error::new("a variant must be a mapping of the settings that it changes");
                 return Err(self
                     .locate(error.key(format!("variants.{name}")).remedy("write it as in {cluster: {replicas: 4}}")));
             }
@@ -150,14 +151,15 @@ impl Document {
         self.section("variants").iter().map(variant).collect()
     }
 
-    /// Refuses a blank bound and a faulty `search`. A command that replaces those sections would never notice them.
+    /// Refuses an SLO limit without a value, and a faulty `search`. A command that replaces those sections would miss
+    /// both.
     pub fn check(&self) -> Result<()> {
         let own = self.section("workloads").iter().map(|(name, own)| (format!("workloads.{name}.slo"), own));
         for (key, holder) in [("slo".to_owned(), &self.root)].into_iter().chain(own) {
             let (slo, true) = holder.nearest("slo") else { continue };
             if let Some(bound) = slo.first_blank() {
                 let error = Error::new("this bound has no value").key(format!("{key}.{bound}"));
-                return Err(self.locate(error.remedy("give it one, as in `ttft_p99: 2s`, or delete it")));
+                return Err(self.locate(error.remedy("add a value, as in `ttft_p99: 2s`, or delete the key")));
             }
         }
         self.search().map(drop)
@@ -169,7 +171,7 @@ impl Document {
         Scenario::resolve(self).map_err(|error| self.locate(error))
     }
 
-    /// Gives an error that names no file the place where its key is written.
+    /// Adds the file and line of the error's key, unless the error already names a file.
     pub fn locate(&self, error: Error) -> Error {
         if error.blamed_file().is_some() {
             return error;
@@ -185,9 +187,9 @@ impl Document {
         }
     }
 
-    /// The settings as they are written: their names and types are checked, and nothing else.
+    /// Reads the settings as they are written, checking only their names and types.
     pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
-        T::deserialize(&self.root.value).map_err(|misread| self.locate(misread.into_error()))
+        T::deserialize(&self.root.value).map_err(|error| self.locate(error.into_error()))
     }
 
     fn section(&self, key: &str) -> &[(String, Node)] {
@@ -205,7 +207,7 @@ fn numbers_replicas(key: &str) -> bool {
         && names.nth(1).is_none_or(|verb| same_name(verb, "fail") || same_name(verb, "recover"))
 }
 
-fn shallow(key: &str) -> Result<&str> {
+fn check_key_depth(key: &str) -> Result<&str> {
     if key.split('.').count() > DEEPEST_KEY {
         return Err(Error::new(format!("a dotted key has more than {DEEPEST_KEY} parts")).remedy("check the key"));
     }
@@ -213,5 +215,5 @@ fn shallow(key: &str) -> Result<&str> {
 }
 
 fn check_depth(changes: &Node) -> Result<()> {
-    changes.entries().iter().try_for_each(|(key, change)| shallow(key).and_then(|_| check_depth(change)))
+    changes.entries().iter().try_for_each(|(key, change)| check_key_depth(key).and_then(|_| check_depth(change)))
 }

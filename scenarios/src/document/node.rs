@@ -9,7 +9,7 @@ use serde_saphyr::Spanned;
 use servesim_sim::Result;
 use servesim_sim::files::yaml;
 
-/// Once aliases are expanded.
+/// The most values in a document, after its aliases are expanded.
 const MOST_VALUES: usize = 250_000;
 
 #[derive(Clone, Debug)]
@@ -21,7 +21,7 @@ pub struct Node {
 #[derive(Clone, Debug)]
 pub enum Origin {
     Line(u64),
-    /// Laid over the scenario by a variant, from this line.
+    /// Set by a variant, on this line.
     Variant(u64),
     /// Given on a command line or by a search, as this `key=value`.
     Setting(Arc<str>),
@@ -37,12 +37,12 @@ pub enum Value {
     Map(Vec<(String, Node)>),
 }
 
-/// The keys whose mapping names one of several kinds. Another kind replaces the one that was there.
+/// Keys whose mapping selects one of several kinds. In a merge, a different kind replaces the old one.
 const CHOICES: [&str; 7] = ["input_tokens", "output_tokens", "tokens", "turns", "think_time", "rate", "routing"];
-/// The kinds of `autoscale` that hold all their settings, and so stand alone in it.
+/// The kinds of `autoscale` that contain all their own settings, so that no other key may stand beside them.
 const AUTOSCALERS: [&str; 2] = ["hpa", "keda"];
-/// The keys whose mapping says something even when it is empty.
-const PRESENCES: [&str; 5] = ["behavior", "llm_d", "sglang_cache_aware", "vllm_cache_aware", "dynamo_kv"];
+/// Keys whose mapping has an effect even when it is empty.
+const EFFECTIVE_WHEN_EMPTY: [&str; 5] = ["behavior", "llm_d", "sglang_cache_aware", "vllm_cache_aware", "dynamo_kv"];
 
 /// Keys and named choices match whatever their letter case, and with dashes for underscores.
 pub fn same_name(a: &str, b: &str) -> bool {
@@ -74,7 +74,8 @@ impl Node {
         if let Value::Map(entries) = &self.value { entries } else { &[] }
     }
 
-    /// Whether the scenario itself gives it no value. The `null` of a variant or a setting takes a value away instead.
+    /// Whether the scenario file leaves this key without a value. A `null` from a variant or `--set` removes a value
+    /// instead.
     pub fn is_blank(&self) -> bool {
         matches!((&self.value, &self.origin), (Value::Null, Origin::Line(_)))
     }
@@ -90,7 +91,7 @@ impl Node {
         })
     }
 
-    /// The node at a dotted key, or else the deepest one on the way; and whether it is the one asked for.
+    /// The node at a dotted key and true, or else the deepest node on the way there and false.
     pub fn nearest(&self, key: &str) -> (&Node, bool) {
         let (name, rest) = self.split(key);
         match (self.child(name), rest) {
@@ -100,7 +101,7 @@ impl Node {
         }
     }
 
-    /// The names on the way to a dotted key, equal for every spelling of it.
+    /// The parts of a dotted key, normalised so that every spelling of the key gives the same list.
     pub fn names(&self, key: &str) -> Vec<String> {
         let plain = |name: &str| name.to_ascii_lowercase().replace('-', "_");
         let (name, rest) = self.split(key);
@@ -152,7 +153,7 @@ impl Node {
         }
     }
 
-    /// Lays `changes` over this node: mappings merge key by key, and anything else replaces what was there.
+    /// Applies `changes` to this node: mappings merge key by key, and any other value replaces the old one.
     pub fn merge(&mut self, changes: &Node) {
         let Value::Map(entries) = &changes.value else {
             *self = changes.clone();
@@ -174,14 +175,14 @@ impl Node {
             if is_among(&["autoscale"]) && change.is_another_autoscaler_than(node) {
                 node.value = Value::Null;
             }
-            if is_among(&PRESENCES) && matches!(node.value, Value::Null) {
+            if is_among(&EFFECTIVE_WHEN_EMPTY) && matches!(node.value, Value::Null) {
                 node.value = Value::Map(Vec::new());
             }
             node.merge(change);
         }
     }
 
-    /// Whether it names a kind of autoscaler whose settings cannot stand beside those of `old`.
+    /// Whether this node selects a kind of autoscaler that cannot be merged with the settings in `old`.
     fn is_another_autoscaler_than(&self, old: &Node) -> bool {
         let has = |node: &Node, name: &str| {
             node.entries()
@@ -192,7 +193,7 @@ impl Node {
         AUTOSCALERS.iter().any(|kind| if has(old, kind) { has_own_target } else { has(self, kind) })
     }
 
-    /// The first name of a dotted key, and the rest. A name that exists may itself hold dots.
+    /// Splits a dotted key into its first name and the rest. An existing name may itself contain dots.
     fn split<'a>(&self, key: &'a str) -> (&'a str, Option<&'a str>) {
         let mut cuts = key.match_indices('.').map(|(at, _)| at).chain([key.len()]);
         let first = cuts.clone().next().expect("the end is a cut");

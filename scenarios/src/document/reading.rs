@@ -12,13 +12,13 @@ use servesim_sim::{Error, ErrorKind};
 use super::node::{Node, Value, same_name};
 
 #[derive(Debug)]
-pub struct Misread {
+pub struct ReadError {
     error: Error,
     /// From the innermost key outwards.
     path: Vec<String>,
 }
 
-impl Misread {
+impl ReadError {
     pub fn into_error(mut self) -> Error {
         self.path.reverse();
         if self.path.is_empty() { self.error } else { self.error.key(self.path.join(".")) }
@@ -30,21 +30,21 @@ impl Misread {
     }
 }
 
-impl From<Error> for Misread {
+impl From<Error> for ReadError {
     fn from(error: Error) -> Self {
         Self { error, path: Vec::new() }
     }
 }
 
-impl fmt::Display for Misread {
+impl fmt::Display for ReadError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.error.fmt(f)
     }
 }
 
-impl std::error::Error for Misread {}
+impl std::error::Error for ReadError {}
 
-impl de::Error for Misread {
+impl de::Error for ReadError {
     /// What follows a semicolon is the remedy.
     fn custom<T: fmt::Display>(message: T) -> Self {
         let message = message.to_string();
@@ -78,18 +78,18 @@ impl de::Error for Misread {
     }
 
     fn missing_field(field: &'static str) -> Self {
-        Error::new(format!("`{field}` is missing")).remedy("add it; docs/scenario.md describes every key").into()
+        Error::new(format!("`{field}` is missing")).remedy("add this key; docs/scenario.md describes every key").into()
     }
 
     fn duplicate_field(field: &'static str) -> Self {
-        Error::new(format!("`{field}` is given twice")).remedy("keep one").into()
+        Error::new(format!("`{field}` is given twice")).remedy("keep only one of them").into()
     }
 }
 
-type Result<T> = std::result::Result<T, Misread>;
+type Result<T> = std::result::Result<T, ReadError>;
 
 /// `name` as the schema spells it, if the schema knows it.
-fn spelled<'a>(name: &'a str, known: &[&'a str]) -> StrDeserializer<'a, Misread> {
+fn spelled<'a>(name: &'a str, known: &[&'a str]) -> StrDeserializer<'a, ReadError> {
     StrDeserializer::new(known.iter().find(|known| same_name(known, name)).copied().unwrap_or(name))
 }
 
@@ -115,7 +115,8 @@ impl Value {
         let read = visitor.visit_map(&mut entries)?;
         match entries.advance() {
             Some((extra, _)) => {
-                Err(Misread::from(Error::new("only one choice can be given here").remedy("keep one")).within(extra))
+                Err(ReadError::from(Error::new("only one choice can be given here").remedy("keep only one of them"))
+                    .within(extra))
             }
             None => Ok(read),
         }
@@ -131,7 +132,7 @@ macro_rules! numbers {
 }
 
 impl<'de> Deserializer<'de> for &Value {
-    type Error = Misread;
+    type Error = ReadError;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match self {
@@ -191,7 +192,7 @@ impl<'de> Deserializer<'de> for &Value {
 struct Items<'a>(std::iter::Enumerate<std::slice::Iter<'a, Node>>);
 
 impl<'de> de::SeqAccess<'de> for Items<'_> {
-    type Error = Misread;
+    type Error = ReadError;
 
     fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
         self.0.next().map(|(position, item)| seed.deserialize(&item.value).map_err(|e| e.within(position))).transpose()
@@ -205,7 +206,7 @@ struct Entries<'a> {
 }
 
 impl<'a> Entries<'a> {
-    /// Passes over nulls, unless a struct would not know their key: a misspelling is still an error.
+    /// Skips null values, unless the struct does not know their key: a misspelled key is still an error.
     fn advance(&mut self) -> Option<&'a (String, Node)> {
         let known = |key: &str| self.keys.is_empty() || self.keys.iter().any(|known| same_name(known, key));
         self.current = self.rest.find(|(key, entry)| !matches!(entry.value, Value::Null) || !known(key));
@@ -214,7 +215,7 @@ impl<'a> Entries<'a> {
 }
 
 impl<'de> de::MapAccess<'de> for Entries<'_> {
-    type Error = Misread;
+    type Error = ReadError;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>> {
         let key = self.advance().map(|(key, _)| key);

@@ -37,18 +37,18 @@ impl Document {
         if is_new { search.make_child(axis, origin) } else { search.make(axis, origin) }
     }
 
-    /// The keys of `search`, in the order written, of which no two set the same thing. A single value counts as a list
-    /// of one.
+    /// The keys of `search` in the order written. Two keys that set the same thing are an error. A single value counts
+    /// as a list of one.
     pub fn search(&self) -> Result<Vec<Axis>> {
         let (search, true) = self.root.nearest("search") else { return Ok(Vec::new()) };
         if !matches!(search.value, Value::Map(_) | Value::Null) && !self.searches_automatically() {
-            return Err(self.locate(Error::new("it is not a mapping").key("search").remedy(EXAMPLE)));
+            return Err(self.locate(Error::new("the value must be `auto` or a mapping").key("search").remedy(EXAMPLE)));
         }
         let is_taken_away = |node: &Node| matches!(node.value, Value::Null) && !node.is_blank();
         let is_switch = |key: &str, node: &Node| same_name(key, AUTO) && node.value.to_json().is_boolean();
         let entries: Vec<_> =
             search.entries().iter().filter(|(key, node)| !is_taken_away(node) && !is_switch(key, node)).collect();
-        // By its own node, for a second spelling of a key would be looked up as the first.
+        // Locate by node and not by key, because a second spelling of a key would be looked up as the first.
         let blame = |(key, node): &(String, Node), error: Error| self.place(error.key(format!("search.{key}")), node);
         if let Some((outer, inner)) = overlap(entries.iter().map(|(key, _)| self.root.names(key.trim()))) {
             let (earlier, later) = (outer.min(inner), outer.max(inner));
@@ -64,7 +64,7 @@ impl Document {
                 value => vec![value],
             };
             if values.is_empty() {
-                return Err(blame(entry, Error::new("there are no values to try").remedy(EXAMPLE)));
+                return Err(blame(entry, Error::new("this key has no list of values to try").remedy(EXAMPLE)));
             }
             Ok(Axis { key: entry.0.clone(), values })
         };
@@ -72,7 +72,7 @@ impl Document {
     }
 }
 
-/// The positions of a key and of another that is the same setting, or lies within it.
+/// The positions of two keys, of which the second is the same setting as the first or lies within it.
 fn overlap(keys: impl Iterator<Item = Vec<String>>) -> Option<(usize, usize)> {
     let mut keys: Vec<_> = keys.zip(0_usize..).collect();
     // Sorted, a section comes straight before a key within it.

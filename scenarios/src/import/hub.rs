@@ -16,7 +16,7 @@ use ureq::tls::TlsConfig;
 
 const CONFIG: &str = "config.json";
 const QUANTIZATION: &str = "hf_quant_config.json";
-/// Holds the repository's name, for deploy commands.
+/// The file that stores the repository's name, for deploy commands.
 const SOURCE: &str = "repository.txt";
 const MOST_BYTES: u64 = 16 << 20;
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -27,20 +27,23 @@ pub fn saved_repository(folder: &Path) -> Option<String> {
     hub_cache::folder_name(&name).map(|_| name)
 }
 
-/// Gives the files' folder from `beside`, and a sentence on where they came from. No file is ever replaced.
+/// Returns the files' folder, relative to `beside`, and a sentence on where they came from. No file is ever replaced.
 pub fn save(repository: &str, revision: &str, beside: &Path) -> Result<(String, String)> {
     let name = hub_cache::folder_name(repository).filter(|_| hub_cache::is_plain(revision));
-    let place = format!("models/{}", name.ok_or_else(|| Error::new("its name or its revision is not a plain one"))?);
+    let place = format!(
+        "models/{}",
+        name.ok_or_else(|| Error::new("the repository's name or revision has characters that are not allowed"))?
+    );
     let folder = beside.join(&place);
     if folder.join(CONFIG).exists() {
-        return Ok((place.clone(), format!("{place} has a {CONFIG} already, which stands for {repository}")));
+        return Ok((place.clone(), format!("{place} has a {CONFIG} already, which is used for {repository}")));
     }
     let cached = hub_cache::config_file(repository, revision);
     let get = |file: &str| match &cached {
         Some(config) => read_if_there(config.with_file_name(file)),
         None => fetch(repository, revision, file),
     };
-    let config = get(CONFIG)?.ok_or_else(|| Error::new(format!("the hub has no {CONFIG} for it")))?;
+    let config = get(CONFIG)?.ok_or_else(|| Error::new(format!("the hub has no {CONFIG} for this repository")))?;
     // A download of config.json alone leaves the cache without the file that says how the weights are stored.
     let quantization = match get(QUANTIZATION)? {
         None if cached.is_some() && !is_offline() => fetch(repository, revision, QUANTIZATION).unwrap_or(None),
@@ -48,7 +51,7 @@ pub fn save(repository: &str, revision: &str, beside: &Path) -> Result<(String, 
     };
     files::create_folder(&folder)?;
     let source = Some(format!("{repository}\n").into_bytes());
-    // The config comes last, since it marks the folder as whole.
+    // Write the config last, because its presence marks the folder as complete.
     for (file, contents) in [(QUANTIZATION, quantization), (SOURCE, source), (CONFIG, Some(config))] {
         let path = folder.join(file);
         if let Some(contents) = contents.filter(|_| fs::symlink_metadata(&path).is_err()) {
@@ -81,7 +84,7 @@ fn token() -> Option<String> {
 /// None if the repository lacks the file.
 fn fetch(repository: &str, revision: &str, file: &str) -> Result<Option<Vec<u8>>> {
     if is_offline() {
-        return Err(Error::new("HF_HUB_OFFLINE is set, and your Hugging Face cache lacks it"));
+        return Err(Error::new("HF_HUB_OFFLINE is set, and the repository is not in your Hugging Face cache"));
     }
     let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".to_owned());
     let address = format!("{}/{repository}/resolve/{revision}/{file}", endpoint.trim_end_matches('/'));
@@ -100,9 +103,9 @@ fn fetch(repository: &str, revision: &str, file: &str) -> Result<Option<Vec<u8>>
         Ok(body) if is_a_json_object(&body) => Ok(Some(body)),
         Ok(_) => Err(Error::new(format!("what the hub sent for {file} is not JSON"))),
         Err(ureq::Error::StatusCode(404)) => Ok(None),
-        Err(ureq::Error::StatusCode(401 | 403)) => {
-            Err(Error::new("it does not exist, or is private or gated and needs an HF_TOKEN that may read it"))
-        }
+        Err(ureq::Error::StatusCode(401 | 403)) => Err(Error::new(
+            "the repository does not exist, or it is private or gated and needs an HF_TOKEN with access",
+        )),
         Err(cause) => Err(Error::new(format!("the hub did not send {file}: {cause}"))),
     }
 }

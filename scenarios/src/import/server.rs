@@ -1,6 +1,6 @@
-//! A server's command as a scenario's settings, and a list of all that it says besides.
+//! Turns a server's command into a scenario's settings, and lists the flags that the scenario leaves out.
 //!
-//! Only the values of modelled flags are kept. Any other may be a secret, so of those only the name is.
+//! Only the values of modelled flags are kept. Any other value may be a secret, so only its flag's name is kept.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,7 @@ use super::hub;
 use super::shell::Invocation;
 use crate::Pool;
 
-/// Variables that start so tune the engine or a library beneath it, unless they hold one of the words after.
+/// A variable with one of these prefixes tunes the engine or its libraries, unless its name contains a harmless word.
 const TUNING_VARIABLES: [&str; 10] =
     ["VLLM_", "SGLANG_", "SGL_", "NCCL_", "CUDA_", "TORCH", "PYTORCH_", "OMP_", "FLASHINFER_", "LMCACHE_"];
 const HARMLESS_VARIABLES: [&str; 8] =
@@ -29,15 +29,15 @@ pub struct Import {
     pub(super) fits_length: bool,
     /// From vLLM's `--speculative-config` and the three flags that set its keys.
     pub(super) speculation: Map<String, Value>,
-    /// Those of one replica.
+    /// The nodes of one replica.
     pub nodes: Option<u32>,
     pub(super) revision: Option<String>,
-    /// What the scenario has that the command did not say.
+    /// Notes on what the scenario assumes beyond the command.
     pub(super) notes: Vec<String>,
-    /// Why vLLM would not start with it.
+    /// The reasons why vLLM would refuse the command.
     pub(super) refusals: Vec<String>,
     pub(super) unmodelled: Vec<String>,
-    /// Each with the flag of vLLM's that it may have meant.
+    /// Unknown flags, each with the vLLM flag that may have been meant.
     pub(super) unknown: Vec<(String, Option<&'static str>)>,
     pub(super) ignored_by_vllm: Vec<String>,
     pub(super) harmless: Vec<String>,
@@ -64,14 +64,14 @@ impl Import {
         if self.engine.contains_key("kind") { EngineKind::Sglang } else { EngineKind::Vllm }
     }
 
-    /// Adds what only the model and the GPU show.
+    /// Adds the remarks that depend on the model and the GPU.
     pub fn review(&mut self, pool: &Pool) {
         if self.kind() == EngineKind::Vllm {
             self.review_for_vllm(pool);
         }
         let filled = pool.plan.as_ref().map_or(1, |plan| plan.nodes());
         if let Some(nodes) = self.nodes.filter(|nodes| *nodes != filled) {
-            list(&mut self.unmodelled, format!("--nnodes {nodes}, where a replica is simulated on {filled}"));
+            list(&mut self.unmodelled, format!("--nnodes {nodes} (a replica is simulated on {filled})"));
         }
     }
 
@@ -123,11 +123,12 @@ impl Import {
         self.notes.push(note);
     }
 
-    /// Leaves out the flag that `error` blames, if the engine takes it in any deployment and this one has no use for it.
+    /// Drops the flag that caused `error`, if the real engine accepts it although it has no use here. True if one was
+    /// dropped.
     pub fn drop_flag(&mut self, error: &Error) -> bool {
         let Some(key) = error.blamed_key().and_then(|key| key.strip_prefix("engine.")) else { return false };
         let flag = format!("--{}", key.replace('_', "-"));
-        let is_moot = error.kind() == ErrorKind::NoEffect;
+        let has_no_effect = error.kind() == ErrorKind::NoEffect;
         match key {
             _ if !self.engine.contains_key(key) => return false,
             "disable_hybrid_kv_cache_manager"
@@ -138,7 +139,7 @@ impl Import {
             | "max_mamba_cache_size"
             | "mamba_full_memory_ratio"
             | "mamba_ssm_dtype"
-                if is_moot =>
+                if has_no_effect =>
             {
                 self.notes.push(format!("{flag} is left out: {}", error.problem()));
             }
@@ -168,10 +169,10 @@ pub(super) fn located(model: &str) -> String {
     Path::new(model).canonicalize().map_or(model.to_owned(), |path| path.display().to_string())
 }
 
-/// A typical number of tokens from a step with so many drafts, each accepted with this chance once those before it are.
+/// The mean tokens from a step with `drafts` draft tokens, if each is accepted with `chance` once all before it are.
 pub(super) fn typical_acceptance(drafts: u64, chance: f64) -> f64 {
     ((0..drafts).fold(1.0, |length, _| 1.0 + chance * length) * 10.0).round() / 10.0
 }
 
-/// That chance for a trained drafter. A round figure.
+/// A typical `chance` for a trained drafter. It is a round guess.
 pub(super) const TYPICAL_DRAFTER: f64 = 0.7;

@@ -23,7 +23,7 @@ const ALIASES: [(&str, &str); 8] = [
     ("attention_data_parallel_size", "attn_dp_size"),
     ("speculative_draft_model", "speculative_draft_model_path"),
 ];
-/// Those that are read, and are no key of `engine`.
+/// Flags that are read, but are not keys of `engine`.
 const OTHERS: [&str; 5] = ["model_path", "config", "nnodes", "revision", "moe_a2a_backend"];
 
 /// Addresses, credentials, logging, loading and the shape of answers. A `*` stands for any ending.
@@ -38,7 +38,7 @@ const HARMLESS: &str = "\
     speculative_draft_model_revision ssl_* stream_response_default_include_usage tokenizer_metrics_* tokenizer_mode
     tokenizer_path tool_call_parser tool_server trust_remote_code trust_request_chat_template uvicorn_* warmups
     watchdog_timeout weight_loader_* weight_version";
-/// A key may start with a dash, and must not be listed as a flag.
+/// The value of these flags may start with a dash, and must never be listed as if it were a flag.
 const SECRETS: [&str; 3] = ["--api-key", "--admin-api-key", "--ssl-keyfile-password"];
 
 struct Flag {
@@ -48,7 +48,7 @@ struct Flag {
 }
 
 impl Flag {
-    /// In full if it is one that is read. SGLang takes any start that only one flag has.
+    /// The full name, for a flag that is read. SGLang accepts any prefix that only one flag has.
     fn name(&self) -> String {
         let given = self.spelling.trim_start_matches('-').replace('-', "_");
         let keys = EngineSpec::SGLANG_FLAGS.iter().map(|(key, _)| *key).filter(|key| *key != ACCEPTANCE);
@@ -59,18 +59,18 @@ impl Flag {
         starting.iter().find(|(name, _)| *name == given).or(only).map_or(given.clone(), |(_, name)| (*name).to_owned())
     }
 
-    /// A shell variable after it may hold more flags, and is no value.
+    /// The flag's one value. A shell variable after that value may expand to more flags, so it is not counted.
     fn value(&self) -> Result<&str> {
         match &self.values[..] {
             [value, ..] if value.contains('$') => {
-                Err(self.misread("holds a shell variable", "write its value in its place"))
+                Err(self.error("contains a shell variable", "replace the variable with its value"))
             }
             [value, rest @ ..] if rest.iter().all(|word| word.contains('$')) => Ok(value),
-            _ => Err(self.misread("takes exactly one value", "check what follows it")),
+            _ => Err(self.error("takes exactly one value", "check the words after the flag")),
         }
     }
 
-    fn misread(&self, problem: &str, remedy: &str) -> Error {
+    fn error(&self, problem: &str, remedy: &str) -> Error {
         Error::new(format!("`{}` {problem}", self.spelling)).remedy(remedy)
     }
 }
@@ -86,7 +86,7 @@ impl Import {
         }
         own.iter().filter(|flag| flag.name() != "config").try_for_each(|flag| import.take_of_sglang(flag))?;
         if import.model.is_empty() {
-            return Err(Error::new("the command names no model").remedy("give it with `--model-path`"));
+            return Err(Error::new("the command names no model").remedy("add `--model-path MODEL`"));
         }
         // Any backend for exchanging tokens gives each GPU whole experts.
         if own.iter().rfind(|flag| flag.name() == "moe_a2a_backend").is_some_and(|flag| flag.values != ["none"]) {
@@ -117,11 +117,11 @@ impl Import {
             (_, Some(Syntax::Switch)) if flag.values.iter().all(|word| word.contains('$')) => {
                 self.set(&name, json!(true))
             }
-            (_, Some(Syntax::Switch)) => return Err(flag.misread("takes no value", "write it alone")),
+            (_, Some(Syntax::Switch)) => return Err(flag.error("takes no value", "remove the value")),
             (_, Some(Syntax::Count | Syntax::Number)) => {
                 let text = flag.value()?;
                 let number = human_readable_int(text).map(Value::from).or(text.parse().ok().map(Value::Number));
-                self.set(&name, number.ok_or_else(|| flag.misread("takes a number", "write one"))?);
+                self.set(&name, number.ok_or_else(|| flag.error("takes a number", "correct the value"))?);
             }
             (_, Some(_)) => {
                 let choice = flag.value()?;
@@ -162,8 +162,8 @@ impl Import {
         self.set("speculative_num_steps", json!(steps));
         self.set(ACCEPTANCE, json!(length));
         self.notes.push(format!(
-            "`{ACCEPTANCE}: {length}` is A GUESS, a typical value. It decides what speculation gains: put the \
-             \"accept len\" of your server's log in its place"
+            "`{ACCEPTANCE}: {length}` is A GUESS, a typical value. The gain from speculative decoding depends on \
+             it: replace it with the \"accept len\" from your server's log"
         ));
     }
 }

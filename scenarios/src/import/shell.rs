@@ -1,6 +1,6 @@
 //! Finds a server's own arguments in a pasted shell command. Nothing is expanded or run.
 //!
-//! A command may hold secrets, so no error quotes it.
+//! A command may contain secrets, so no error quotes it.
 
 use servesim_sim::plan::EngineKind;
 use servesim_sim::{Error, Result};
@@ -37,10 +37,12 @@ impl Invocation {
         let start = match (0..=words.len()).filter(|at| ends_in_server(&words[..*at])).collect::<Vec<_>>()[..] {
             [start] => start,
             [] => after_image(&words).ok_or_else(|| {
-                Error::new("the command starts no vLLM or SGLang server")
-                    .remedy("paste one with `vllm serve`, `sglang serve`, the `python -m` of either, or `docker run`")
+                Error::new("the command starts no vLLM or SGLang server").remedy(
+                    "paste a command with `vllm serve`, `sglang serve`, the `python -m` form of \
+                        either, or `docker run`",
+                )
             })?,
-            _ => return Err(Error::new("the command starts several servers").remedy("paste one of them")),
+            _ => return Err(Error::new("the command starts several servers").remedy("paste the command of one server")),
         };
         let mut arguments = Vec::new();
         for word in words[start..].iter().take_while(|word| !is_operator(word)) {
@@ -60,8 +62,8 @@ impl Invocation {
     }
 }
 
-/// Lines may go on with a shell's backslash, PowerShell's backtick, cmd's caret or nothing. A script in quotes, as
-/// `bash -c` takes it, is opened.
+/// Splits a command into words. A line may continue with a shell's backslash, PowerShell's backtick, cmd's caret or
+/// nothing. A quoted script, as `bash -c` takes it, is split too.
 fn words(command: &str) -> Result<Vec<String>> {
     let lines: Vec<_> = command.lines().map(|line| line.trim_end().trim_end_matches(['\\', '`', '^'])).collect();
     let split = shlex::split(&lines.join("\n").replace('\u{a0}', " "))

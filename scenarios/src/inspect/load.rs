@@ -12,7 +12,7 @@ use crate::trace::Row;
 
 const MILLISECOND: i64 = 1_000_000;
 const SECOND: i64 = 1000 * MILLISECOND;
-/// Each divides the next, and the last holds any span that a timestamp can state.
+/// Bin widths. Each divides the next, and the last is wide enough for any span of timestamps.
 const WIDTHS: [i64; 9] = [
     MILLISECOND,
     10 * MILLISECOND,
@@ -67,7 +67,7 @@ impl LoadWindow {
 
 #[derive(Default)]
 pub struct Timeline {
-    /// The earliest arrival and the latest. The first of `bins` holds the one, and the last the other.
+    /// The earliest arrival, which is in the first bin, and the latest, which is in the last.
     extent: Option<(i64, i64)>,
     /// The bins' width, as a place in `WIDTHS`.
     level: usize,
@@ -130,7 +130,7 @@ impl Timeline {
 fn burstiness(bins: &[LoadWindow], width: i64, interval: i64) -> Option<Burstiness> {
     let size = (interval / width) as usize;
     let requests = |bins: &[LoadWindow]| bins.iter().map(|bin| u128::from(bin.requests)).sum::<u128>();
-    // An unfinished last interval may be the peak, but would pass for a lull in the variance.
+    // A partial last interval counts for the peak, but not for the variance, where it would look like a quiet one.
     let whole = bins.chunks_exact(size);
     let count = Some(whole.len()).filter(|&count| count >= MIN_INTERVALS)? as u128;
     let (sum, squares) = whole.map(requests).fold((0, 0), |(sum, squares), n| (sum + n, squares + n * n));

@@ -1,5 +1,5 @@
-//! What a trace holds, and how much a cache could save. The file is read once, and the order of its rows matters only
-//! among those that arrive together.
+//! What a trace contains, and how much a cache could save. The file is read once. The order of its rows matters only
+//! among rows with the same arrival time.
 
 mod lengths;
 mod load;
@@ -127,7 +127,7 @@ impl Survey {
         if let Some(id) = row.session {
             let previous = self.sessions.get(&id).map(|session| session.last_turn);
             if let (None, Some(previous)) = (row.arrival, previous) {
-                // With no server to ask, the previous answer takes no time.
+                // Nothing is simulated here, so the previous answer is taken to need no time.
                 time = previous.saturating_add_unsigned(row.delay.unwrap_or_default().0);
             }
             self.sessions.insert(id, Session { has_several_turns: previous.is_some(), last_turn: time });
@@ -139,27 +139,31 @@ impl Survey {
         let skipped = reader.skipped();
         if self.inputs.count() == 0 {
             return Err(Error::new("no request has both a prompt and an output")
-                .remedy("check the lengths, and that the requests succeeded"));
+                .remedy("check the token counts in the file, and that its requests succeeded"));
         }
         if settings.block_size.is_some() && !self.prefixes.uses_hash_ids() {
             return Err(Error::new("`trace_block_size` has no effect, because no prompt is given by `hash_ids`")
-                .remedy("remove it"));
+                .remedy("remove this option"));
         }
         let mut warnings = Vec::new();
         let mut warn = |code, message| warnings.push(Warning::new(code, message));
         if skipped > 0 {
-            warn("skipped", format!("rows left out because they failed or have no prompt or no output: {skipped}"));
+            warn("skipped", format!("rows skipped because they failed, or have no prompt or no output: {skipped}"));
         }
         if reader.has_arrivals() && self.untimed > 0 {
             warn(
                 "untimed",
-                format!("turns left out of the load and the span because they wait for an answer: {}", self.untimed),
+                format!(
+                    "turns that have no timestamp and wait for the previous answer are left out of the load and \
+                     the span: {}",
+                    self.untimed
+                ),
             );
         }
         if let Some((tick, each)) = self.ticks.find() {
             let message = format!(
-                "times come in ticks of {tick}, so about {each:.1} requests arrive at once and the tails look worse \
-                 than they were; set `jitter: {tick}` on the workload"
+                "the timestamps come in ticks of {tick}, so about {each:.1} requests arrive at once, which makes \
+                 tail latencies look worse than they were; set `jitter: {tick}` on the workload"
             );
             warn("coarse_timestamps", message);
         }

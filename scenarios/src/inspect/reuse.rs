@@ -1,4 +1,4 @@
-//! How much of the prompts one shared prefix cache would hold, at every size at once.
+//! The hit ratio of one shared prefix cache, computed for every cache size in one pass.
 //!
 //! The cache keeps whole blocks, serves requests one at a time in order of arrival, and evicts the least recently
 //! used block; of one request's blocks the last goes first, as in vLLM. It leaves out replicas, running requests and
@@ -79,12 +79,16 @@ impl Prefixes {
             (false, _) => Ids::Tokens,
         };
         if *self.ids.get_or_insert(ids) != ids {
-            return Err(Error::new("some prompts are given by `hash_ids` and others by token ids, which never match")
-                .remedy("inspect each kind in a file of its own"));
+            return Err(Error::new(
+                "some prompts are given by `hash_ids` and others by token ids, and the two cannot be compared",
+            )
+            .remedy("inspect each kind in a file of its own"));
         }
         if self.parents.len().max(self.visits.len()) >= MAX_ENTRIES {
-            return Err(Error::new("the trace passes the limit of a billion distinct blocks, or requests with ids")
-                .remedy("inspect a part of it"));
+            return Err(Error::new(
+                "the trace is above the limit of a billion distinct blocks, or a billion requests with ids",
+            )
+            .remedy("inspect a shorter part of the trace"));
         }
         let mut last_block = NONE;
         if ids == Ids::Hashes {
@@ -100,7 +104,7 @@ impl Prefixes {
                 }
             }
         }
-        // A partial block of tokens has no identity, where a hash id gives it one.
+        // A partial last block can be a hit if it has a hash id, but not if it is made of token ids.
         let partial = if ids == Ids::Tokens { row.input_tokens % TOKEN_BLOCK as u32 } else { 0 };
         self.visits.push(Visit { time, last_block, prompt_tokens: row.input_tokens - partial });
         Ok(())
@@ -157,15 +161,15 @@ impl Prefixes {
     }
 }
 
-/// Consecutive blocks of a prompt that one earlier request was the last to use. They are the first of those that it
-/// still owns, so only `newer` blocks, those of later requests, stand before them.
+/// Consecutive blocks of a prompt that the same earlier request, `owner`, used last. They are the most recent of the
+/// blocks that `owner` still has, so only the `newer` blocks of later requests are ahead of them in LRU order.
 struct BlockRange {
     owner: u32,
     blocks: u32,
     newer: u64,
 }
 
-/// The largest sizes in the series 100, 300, 1,000 … that hold something, but not everything.
+/// The largest sizes in the series 100, 300, 1,000 … that have room for some blocks, but not for all.
 fn default_sizes(useful: Range<u64>) -> Vec<u64> {
     let series = (2..19).flat_map(|power| [10u64.pow(power), 3 * 10u64.pow(power)]);
     let mut sizes: Vec<_> = series.filter(|size| useful.contains(size)).collect();

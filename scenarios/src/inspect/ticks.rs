@@ -1,18 +1,18 @@
-//! Whether a trace's times come in ticks, which makes a burst of requests that really came one after another.
+//! Detects coarse timestamps, which turn requests that came one after another into bursts.
 
 use std::collections::BTreeMap;
 
 use servesim_sim::Span;
 
-/// The earliest so many distinct times tell.
+/// Only the earliest distinct times are examined, up to this many.
 const SAMPLE: usize = 4096;
-/// Times this close are of one tick, since they are often rounded to a millisecond.
+/// Times within this many nanoseconds belong to one tick, since timestamps are often rounded to a millisecond.
 const ROUNDING: i64 = 2_000_000;
-/// A shorter tick is lost among the steps.
+/// In nanoseconds. A shorter tick does not matter next to the length of a step.
 const SHORTEST: i64 = 100_000_000;
 const FEWEST_TICKS: usize = 8;
 const FEWEST_IN_A_TICK: f64 = 1.5;
-/// The share of the gaps that must be whole ticks, to within this share of one.
+/// At least `REGULAR` of the gaps must be a whole number of ticks, to within `SLACK` of a tick.
 const REGULAR: f64 = 0.8;
 const SLACK: f64 = 0.03;
 
@@ -31,7 +31,7 @@ impl Ticks {
         }
     }
 
-    /// The tick to two digits, and the mean number of requests in one that has any.
+    /// The tick's length, rounded to two digits, and the mean number of requests per tick that has any.
     pub fn find(&self) -> Option<(Span, f64)> {
         let times: Vec<_> = self.0.keys().collect();
         let mut gaps: Vec<_> = times.windows(2).map(|pair| pair[1] - pair[0]).filter(|gap| *gap > ROUNDING).collect();

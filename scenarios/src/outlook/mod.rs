@@ -1,7 +1,8 @@
 //! Whether a fleet keeps up with its traffic, however short the run. docs/metrics.md has the method.
 //!
-//! A `monitor` follows the backlog in every run. Where the load lasts and the run is too short to tell, a `probe` lets
-//! the same load go on until the monitor can.
+//! A *lasting* load is one that would continue after the scenario's end, such as a constant rate. A `monitor` follows
+//! the backlog in every run. If a run with a lasting load is too short for a verdict, a `probe` continues the same load
+//! until the monitor has one.
 
 mod monitor;
 mod probe;
@@ -16,9 +17,9 @@ pub(crate) use steady::FleetState;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outlook {
-    /// Found while traces and schedules ran their course.
+    /// An overload that was found while a trace or a rate schedule was running.
     pub(crate) varying: Option<Overload>,
-    /// Of the load that lasts. None if there is none, or nothing is known of it yet.
+    /// The verdict on the lasting load. None if there is no such load, or no verdict yet.
     pub(crate) lasting: Option<Lasting>,
 }
 
@@ -28,34 +29,35 @@ pub(crate) enum Lasting {
     Overloaded(Overload),
 }
 
-/// A backlog that grows and grows.
+/// A backlog that keeps growing.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Overload {
-    /// When it was seen, which for a load that lasts may be after the run's end.
+    /// The period in which the growth was seen. For a lasting load, it may lie after the run's end.
     pub from: SimTime,
     pub to: SimTime,
-    /// The requests that it gains for each conversation that starts.
+    /// The backlog's growth, in requests per conversation that starts.
     pub growth: f64,
     pub lasts: bool,
     /// Whether timeouts or a queue cap hide it, by dropping the requests that would wait.
     pub is_shed: bool,
 }
 
-/// How a load that lasts, and that the fleet keeps up with, comes to its steady state.
+/// How a lasting load that the fleet keeps up with reaches its steady state.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settling {
-    /// When events, schedules and the traffic that passes are over.
+    /// When all events, schedules and temporary workloads have ended.
     pub last_change: SimTime,
     /// When conversations, batches and the fleet's size have stopped growing or shrinking.
     pub steady_from: SimTime,
-    /// When that could be told.
+    /// When there was enough evidence for the steady state.
     pub shown_by: SimTime,
-    /// By then: the requests of each workload's conversations, and what the simulation had cost, in requests.
+    /// The requests that each workload had started by `shown_by`.
     pub requests: Vec<u64>,
+    /// The cost of simulating until `shown_by`, in units of one request.
     pub effort: u64,
     /// Whether every replica had blocks and `max_num_seqs` slots to spare.
     pub has_room: bool,
-    /// Whether an autoscaler had shown all that it will do.
+    /// Whether every autoscaler had reached its final size.
     pub is_sized: bool,
     /// False if the probe reached its limit with the load still building up.
     pub is_steady: bool,
@@ -64,11 +66,11 @@ pub struct Settling {
     pub(crate) not_admitted: f64,
 }
 
-/// How much must be known of a load that lasts.
+/// What a caller needs to know about a lasting load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Question {
     KeepsUp,
-    /// That, and when the fleet is in its steady state, an autoscaler included.
+    /// Whether the fleet keeps up, and also when it reaches its steady state, autoscalers included.
     Settles,
 }
 

@@ -1,19 +1,19 @@
-//! Follows one run, as its conversations start, and says what it shows of overload.
+//! Samples the backlog whenever a conversation starts, and decides whether the run is overloaded.
 
 use servesim_actors::trace_window::Backlog;
 use servesim_sim::{SimTime, Span};
 
 use super::series::{Mark, Series};
-use super::steady::{FleetState, Judge, PATIENCE};
+use super::steady::{EFFORT_FOR_CERTAINTY, FleetState, Judge};
 use super::{Outlook, varying};
 use crate::Scenario;
 
-/// Beside a load that lasts, a shorter trace or schedule is a burst.
+/// Next to a lasting load, a trace or a schedule that is shorter than this counts as a burst.
 const SHORTEST_BESIDE_LASTING: Span = Span::from_millis(60_000);
-/// Each workload that lasts must be expected to have started this many conversations before a fleet keeps up.
+/// No verdict of "keeps up" is given before each lasting workload is expected to have started this many conversations.
 const FEWEST_STARTS: f64 = 20.0;
 
-/// What a conversation finds as it starts.
+/// The state of the system when a conversation starts.
 pub struct Start<'a> {
     pub at: SimTime,
     pub backlog: &'a Backlog,
@@ -21,25 +21,25 @@ pub struct Start<'a> {
     pub conversations: u64,
 }
 
-/// The part that a workload plays, until its arrivals end.
+/// How a workload's load behaves, until its arrivals end.
 #[derive(Clone, Copy)]
-struct Part {
+struct LoadKind {
     varies: bool,
     lasts: bool,
 }
 
 pub struct Monitor {
-    parts: Vec<Part>,
-    /// The workloads still arriving that vary, and those that pass.
+    parts: Vec<LoadKind>,
+    /// Among the workloads that are still arriving: how many have a varying rate, and how many are temporary.
     varying_left: usize,
     passing_left: usize,
-    /// From when the load that lasts is all there is, while it all still arrives.
+    /// From when only the lasting load arrives. `NEVER` once any lasting workload has ended.
     steady_from: SimTime,
     shortest_trend: Span,
 
     at: SimTime,
     starts: u64,
-    /// What the instant's first start found. Conversations that start together don't find each other.
+    /// The levels at the first start of this instant. Conversations that start together do not count each other.
     levels: [f64; 5],
     found: [f64; 5],
     varying: Series,
@@ -54,9 +54,9 @@ impl Monitor {
         let parts = written
             .workloads
             .iter()
-            .map(|own| Part { varies: own.varies() && !(own.lasts && endless), lasts: own.lasts });
+            .map(|own| LoadKind { varies: own.varies() && !(own.lasts && endless), lasts: own.lasts });
         let parts: Vec<_> = parts.collect();
-        let last_change = written.last_change(PATIENCE as f64);
+        let last_change = written.last_change(EFFORT_FOR_CERTAINTY as f64);
         let rates = written.workloads.iter().filter(|own| own.lasts).filter_map(|own| own.last_rate());
         let earliest = rates.map(|(rate, _)| last_change + Span::from_seconds(FEWEST_STARTS / rate)).max();
         let reaction = written.autoscalers().iter().map(|own| (own.interval + own.startup) * 2).max();
@@ -104,7 +104,7 @@ impl Monitor {
 
     /// A workload's last conversation has started.
     pub fn end(&mut self, workload: usize) {
-        let Part { varies, lasts } = self.parts[workload];
+        let LoadKind { varies, lasts } = self.parts[workload];
         if lasts {
             self.steady_from = SimTime::NEVER;
         }

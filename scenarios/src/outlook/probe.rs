@@ -1,4 +1,5 @@
-//! Lets a load go on after the scenario's end, measuring nothing, until it is plain whether the fleet keeps up.
+//! Continues a load after the scenario's end, without measuring latencies, until it is clear whether the fleet keeps
+//! up.
 
 use std::ops::ControlFlow;
 
@@ -10,10 +11,10 @@ use crate::simulation::{Arrivals, check_size, horizon};
 use crate::traffic::{Feed, ReadMode, Stall};
 use crate::{Host, Scenario};
 
-/// More timeouts than this share of requests may be what keeps a backlog short.
+/// If more than this share of requests time out, the timeouts may be hiding a growing backlog.
 const FEW_ABORTED: f64 = 0.002;
 
-/// Adds to what a run has shown all that `question` still needs.
+/// Completes a run's outlook with whatever `question` still needs.
 pub fn complete(mut outlook: Outlook, scenario: &Scenario, host: &Host, question: Question) -> Result<Outlook, Stall> {
     let can_overload = scenario.workloads.iter().any(|workload| workload.lasts && !workload.client.closed_loop);
     if !(can_overload || (question == Question::Settles && scenario.has_lasting_load())) {
@@ -31,8 +32,8 @@ pub fn complete(mut outlook: Outlook, scenario: &Scenario, host: &Host, question
     Ok(outlook)
 }
 
-/// The scenario in which requests wait in place of being dropped, if so many are dropped that it could differ. What
-/// admission turns away within the SLO's share of failures is no part of the load.
+/// The same scenario without timeouts or queue limits, if they drop enough requests to hide an overload. Requests that
+/// admission rejects within the SLO's `max_failed_share` do not count as load.
 fn without_shedding(scenario: &Scenario, settling: &Settling) -> Option<Scenario> {
     let shares = scenario.workloads.iter().filter_map(|workload| scenario.slo_of(workload));
     let allowed = shares.map(|slo| slo.max_failed_share).fold(FEW_ABORTED, f64::max);

@@ -1,4 +1,4 @@
-//! What conversations found as they started, kept as running sums at a few hundred evenly spaced marks.
+//! The levels that were sampled when conversations started, kept as running sums at a few hundred evenly spaced marks.
 
 use servesim_actors::trace_window::Backlog;
 use servesim_sim::SimTime;
@@ -8,7 +8,7 @@ const MOST_INTERVALS: usize = 256;
 /// A trend is read from the means of this many slices.
 const SLICES: usize = 16;
 
-/// Something that a starting conversation finds a number of.
+/// A quantity that is sampled when a conversation starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
     /// The backlog, in the order of [`Work`](servesim_actors::trace_window::Work).
@@ -28,7 +28,7 @@ impl Level {
 pub struct Mark {
     pub at: SimTime,
     pub starts: u64,
-    /// By level, the sum of what the starts found.
+    /// For each level, the sum of its samples.
     pub found: [f64; 5],
     pub backlog: Backlog,
 }
@@ -48,7 +48,7 @@ impl Series {
         starts >= self.next
     }
 
-    /// Returns whether this is a time to look: they come at 192 starts, at 256, and at every doubling of those.
+    /// Returns whether it is time to try for a verdict: at 192 starts, at 256, and at every doubling of those.
     pub fn push(&mut self, mark: Mark) -> bool {
         self.marks.push(mark);
         let intervals = self.marks.len() - 1;
@@ -88,7 +88,7 @@ impl<'a> Period<'a> {
         &self.0[self.0.len() - 1]
     }
 
-    /// The `number`th of `parts` with equally many starts.
+    /// Cuts the period into `parts` with equally many starts, and returns part `number`.
     pub fn part(self, number: usize, parts: usize) -> Self {
         let edge = |number| number * (self.0.len() - 1) / parts;
         Self(&self.0[edge(number)..=edge(number + 1)])
@@ -122,15 +122,15 @@ impl<'a> Period<'a> {
         self.gain(|backlog| backlog.cached_tokens) / self.gain(|backlog| backlog.prompt_tokens).max(1.0)
     }
 
-    /// The requests that are on their way to a first token even with no queue. Slower steps raise the backlog by up to
-    /// this many, and that is no overload.
+    /// The requests that would be waiting for their first token even without a queue. Slower steps can raise the
+    /// backlog by this many without any overload.
     pub fn own_backlog(self) -> f64 {
         let own = (self.last().backlog.own_time - self.first().backlog.own_time) as f64 / 1e9;
         let each = own / self.gain(|backlog| backlog.answered).max(1.0);
         if each == 0.0 { 0.0 } else { each * self.requests() / self.seconds() }
     }
 
-    /// The requests that one unit of a level stands for: tokens count as the mean requests that they make.
+    /// Converts a level's unit to requests: a token counts as one over the mean tokens per request.
     pub fn unit(self, level: Level) -> f64 {
         let offered = self.last().backlog.offered;
         offered.get(level as usize).map_or(1.0, |amount| offered[0] as f64 / (*amount).max(1) as f64)

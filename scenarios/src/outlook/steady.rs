@@ -1,16 +1,16 @@
 //! Whether a fleet keeps up with a load that no longer changes, judged on the later half of the time that it has had.
 //!
-//! Under overload the requests in the system gain the excess with every arrival, for ever. So the load is named
-//! overloaded once the backlog's growth is clearly above zero, and kept up with once it is clearly below the smallest
-//! overload that we promise to name. Near capacity that takes many requests, and far from it few.
+//! Under overload, the backlog grows with every arrival and never stops. So the verdict is "overloaded" once the growth
+//! is clearly above zero, and "keeps up" once it is clearly below the smallest overload that must be detected. Near
+//! capacity that takes many requests, and far from capacity only a few.
 
 use servesim_sim::SimTime;
 
 use super::series::{Level, Period, Trend};
 use super::{Lasting, Overload, Settling};
 
-/// In requests for each conversation that starts: the smallest overload that is always named, and the growth that
-/// parts the two verdicts.
+/// Growth in requests per conversation: the smallest overload that is always detected, and the threshold between the
+/// two verdicts.
 const PROMISED_GROWTH: f64 = 0.015;
 const LEAST_GROWTH: f64 = 0.005;
 /// In standard errors.
@@ -19,20 +19,21 @@ const CLEARLY_BELOW: f64 = 3.5;
 /// The requests that a verdict needs, so that rare ones are among them; and those needed on a fleet with room.
 const FEWEST_REQUESTS: f64 = 2048.0;
 const FEWEST_WITH_ROOM: f64 = 512.0;
-/// A cold cache can hold up a fast fleet for some seconds, and many requests.
+/// A cold cache can slow down a fast fleet for some seconds, which are many requests.
 const SHORTEST_SECONDS: f64 = 10.0;
 /// A replica has room below this share of its blocks and its slots.
 const ROOM: f64 = 0.6;
-/// Past this effort, a likely verdict is taken for a sure one. At `MOST_EFFORT` there is always one.
-pub const PATIENCE: u64 = 1_000_000;
-const MOST_EFFORT: u64 = 4 * PATIENCE;
+/// Above this effort, a likely verdict is accepted as certain. At `MOST_EFFORT` a verdict is always given.
+pub const EFFORT_FOR_CERTAINTY: u64 = 1_000_000;
+const MOST_EFFORT: u64 = 4 * EFFORT_FOR_CERTAINTY;
 
-/// What a look needs to know of the fleet, beside the series.
+/// What a verdict needs to know about the fleet, besides the series.
 pub struct FleetState {
-    /// The largest mean share of its blocks or of its slots that a replica has used since the look before.
+    /// The highest mean use of KV blocks or `max_num_seqs` slots on any replica since the previous look, as a share.
     pub fullest: f64,
-    /// Whether no autoscaler has added a replica in the period, or could now; and whether it has found its size.
+    /// Whether no autoscaler added a replica in the period, or could add one now.
     pub is_at_its_largest: bool,
+    /// Whether every autoscaler has reached its final size.
     pub is_sized: bool,
     pub replicas: usize,
     pub steps: u64,
@@ -43,7 +44,7 @@ pub struct FleetState {
 pub struct Judge {
     /// Closed loops alone wait for the fleet, and cannot overload it.
     pub has_open_loop: bool,
-    /// Before this, a slow workload has hardly shown itself.
+    /// Before this time, a workload with a low rate has had too few arrivals to judge.
     pub earliest: SimTime,
     steady_from: Option<SimTime>,
 }
@@ -60,7 +61,7 @@ impl Judge {
         // A step costs about a hundredth of what a request does.
         let effort = whole.requests() as u64 + fleet.steps / 100;
         let is_swamped = period.last().backlog.waiting[0] > (50_000 + 100 * fleet.replicas as u64).min(500_000);
-        let (is_late, is_over) = (effort >= PATIENCE, effort >= MOST_EFFORT);
+        let (is_late, is_over) = (effort >= EFFORT_FOR_CERTAINTY, effort >= MOST_EFFORT);
         let backlog = Level::BACKLOG.map(trend);
 
         let is_warming = period.part(1, 2).hit_ratio() > period.part(0, 2).hit_ratio() + 0.02;

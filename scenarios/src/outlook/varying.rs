@@ -1,4 +1,4 @@
-//! Overload in traffic that runs a course of its own: a backlog that grows steadily for long, as a burst's does not.
+//! Overload under a trace or a rate schedule: a backlog that grows steadily for a long time, unlike that of a burst.
 
 use servesim_sim::Span;
 
@@ -9,12 +9,12 @@ use super::series::{Level, Period};
 const LONG: Span = Span::from_millis(15 * 60_000);
 /// Each quarter must bring this share of the whole rise.
 const STEADY_SHARE: f64 = 0.05;
-/// Half of the smallest overload that is promised to be named.
+/// Half of the smallest overload that must be detected.
 const LEAST_GROWTH: f64 = 0.0075;
 /// Fewer conversations say nothing about a trend.
 const FEWEST_STARTS: f64 = 16.0;
 
-/// Looks at the whole, at its second half, and at every long part. Periods under `shortest` count for nothing.
+/// Examines the whole period, its second half, and every long part of it. Parts shorter than `shortest` are ignored.
 pub fn overload(whole: Period, shortest: Span) -> Option<Overload> {
     let (start, length) = (whole.0.first()?.at, whole.last().at - whole.first().at);
     let mut periods = vec![(start, length), (start + Span(length.0 / 2), Span(length.0 - length.0 / 2))];

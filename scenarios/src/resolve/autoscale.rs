@@ -22,7 +22,7 @@ const INTERVAL: Span = Span::from_millis(15_000);
 const POLLING_S: u32 = 30;
 const COOLDOWN_S: u32 = 300;
 const LONGEST_INTERVAL_S: u32 = 86_400;
-/// Of metrics, of triggers, and of one direction's policies.
+/// The most metrics, triggers, or policies for one direction.
 const LONGEST_LIST: usize = 32;
 
 /// What one pool's autoscaler is resolved from.
@@ -30,7 +30,7 @@ struct Section<'a> {
     pool: PoolId,
     key: &'static str,
     spec: &'a AutoscaleSpec,
-    /// At the start, with its key.
+    /// The number of replicas at the start, and the key that sets it.
     replicas: (u32, &'static str),
 }
 
@@ -58,8 +58,8 @@ impl Scenario {
         &self.control.autoscalers
     }
 
-    /// The settings of KEDA's that are given where they do nothing. KEDA accepts them too, and most ScaledObjects
-    /// have them, so they are no error.
+    /// The KEDA settings that are given but have no effect. They are no error, because KEDA accepts them and most
+    /// ScaledObjects have them.
     pub fn idle_keda_settings(&self) -> Vec<String> {
         let idle = |section: Section| {
             let Some(keda) = section.spec.keda.as_ref().filter(|keda| keda.min_replica_count > Some(0)) else {
@@ -87,7 +87,7 @@ impl Section<'_> {
         let spec = self.spec;
         let kinds = [spec.hpa.is_some(), spec.keda.is_some(), spec.queue_depth.is_some(), spec.kv_use.is_some()];
         if kinds.into_iter().filter(|is_given| *is_given).count() != 1 {
-            let error = Error::new("an autoscaler has exactly one target").key(self.key);
+            let error = Error::new("an autoscaler needs exactly one target").key(self.key);
             return Err(error.remedy(
                 "give one of `hpa`, `keda`, `queue_depth` and `kv_use`; in a variant, set the others to null",
             ));
@@ -100,7 +100,7 @@ impl Section<'_> {
             ("startup", spec.startup.is_some()),
         ];
         if spec.hpa.is_some() || spec.keda.is_some() {
-            unused(&self.at(""), &of_our_own, "beside `hpa` or `keda`, which hold their own settings")?;
+            unused(&self.at(""), &of_our_own, "next to `hpa` or `keda`, which have their own settings")?;
         }
         let config = match (&spec.hpa, &spec.keda) {
             (Some(hpa), _) => self.hpa(hpa)?,
@@ -114,8 +114,14 @@ impl Section<'_> {
         // Kubernetes moves a size that is outside its bounds at the first sync.
         let ((replicas, key), AutoscaleConfig { min_replicas, max_replicas, .. }) = (self.replicas, &config);
         let is_ours = matches!(config.controller, Controller::Tracking(_));
-        let problem = format!("the fleet starts outside the autoscaler's {min_replicas} to {max_replicas} replicas");
-        require(!is_ours || (*min_replicas..=*max_replicas).contains(&replicas), key, problem, "start it within them")?;
+        let problem =
+            format!("the fleet starts outside the autoscaler's range of {min_replicas} to {max_replicas} replicas");
+        require(
+            !is_ours || (*min_replicas..=*max_replicas).contains(&replicas),
+            key,
+            problem,
+            "start with a number of replicas in that range",
+        )?;
         Ok(config)
     }
 
@@ -151,12 +157,12 @@ impl Section<'_> {
     fn hpa(&self, spec: &HpaSpec) -> Result<AutoscaleConfig> {
         let targets = each(&self.at("hpa.metrics"), &spec.metrics, |key, own| {
             let (key_of_names, names) = (format!("{key}.metric"), &own.metric);
-            let problem = "an HPA's metric is one of each pod, and `gateway_queue` is not";
+            let problem = "an HPA needs a metric of each pod, and `gateway_queue` is a metric of the gateway";
             require(
                 !names.0.contains(&MetricName::GatewayQueue),
                 &key_of_names,
                 problem,
-                "take it out, or use `keda`",
+                "remove `gateway_queue`, or use `keda`",
             )?;
             let each = thousandths(&format!("{key}.averageValue"), own.average_value, 0.001)?;
             Ok(Target { gauges: gauges(&key_of_names, names)?, each, activation: 0 })
@@ -181,7 +187,8 @@ impl Section<'_> {
         require(
             min_replicas > 0 || targets.iter().any(|target| target.gauges.contains(&Gauge::GatewayQueue)),
             &self.at("keda.minReplicaCount"),
-            "it is 0, and with no replica the engine's metrics don't exist, so nothing would start one again",
+            "the minimum is 0, but the engine's metrics do not exist without a replica, so the pool could never \
+             scale up again",
             "set it to 1, or add `gateway_queue` to a trigger's `metric`",
         )?;
         let keda = Keda {
@@ -222,14 +229,19 @@ impl Section<'_> {
 
 /// Resolves each item of a list, given its key.
 fn each<T, U>(key: &str, items: &[T], resolve: impl Fn(&str, &T) -> Result<U>) -> Result<Vec<U>> {
-    let problem = format!("it has {} items", items.len());
-    require((1..=LONGEST_LIST).contains(&items.len()), key, problem, format!("give from 1 to {LONGEST_LIST}"))?;
+    let problem = format!("the list has {} items", items.len());
+    require((1..=LONGEST_LIST).contains(&items.len()), key, problem, format!("give from 1 to {LONGEST_LIST} items"))?;
     items.iter().enumerate().map(|(position, item)| resolve(&format!("{key}.{position}"), item)).collect()
 }
 
 fn gauges(key: &str, MetricNames(names): &MetricNames) -> Result<Vec<Gauge>> {
     each(key, names, |key, name| {
-        require(names.iter().filter(|other| *other == name).count() == 1, key, "it is given twice", "keep one")?;
+        require(
+            names.iter().filter(|other| *other == name).count() == 1,
+            key,
+            "this metric is given twice",
+            "remove the duplicate",
+        )?;
         Ok(match name {
             MetricName::NumRequestsWaiting => Gauge::Waiting,
             MetricName::NumRequestsRunning => Gauge::Running,
@@ -241,7 +253,7 @@ fn gauges(key: &str, MetricNames(names): &MetricNames) -> Result<Vec<Gauge>> {
 
 fn thousandths(key: &str, Quantity(value): Quantity, least: f64) -> Result<u64> {
     let exact = within(key, value, least..=1e9)? * 1000.0;
-    let problem = "Kubernetes counts in whole thousandths";
+    let problem = "Kubernetes stores this value in whole thousandths";
     require((exact - exact.round()).abs() < 1e-3, key, problem, "give at most three decimals")?;
     Ok(exact.round() as u64)
 }

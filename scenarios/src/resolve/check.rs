@@ -1,4 +1,4 @@
-//! The checks that many settings share. Each blames a dotted key.
+//! The checks that many settings share. Each error names a dotted key.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -22,14 +22,14 @@ pub fn maybe_within<T: PartialOrd + Display + Copy>(
     value.map(|value| within(key, value, range)).transpose()
 }
 
-pub fn require(holds: bool, key: &str, problem: impl Into<String>, remedy: impl Into<String>) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::new(problem).key(key).remedy(remedy)) }
+pub fn require(is_valid: bool, key: &str, problem: impl Into<String>, remedy: impl Into<String>) -> Result<()> {
+    if is_valid { Ok(()) } else { Err(Error::new(problem).key(key).remedy(remedy)) }
 }
 
-/// Refuses the first of the settings under `prefix` that is given, because `reason` leaves it without effect.
+/// Refuses the first setting under `prefix` whose flag is true. `reason` says why that setting has no effect.
 pub fn unused(prefix: &str, settings: &[(&str, bool)], reason: &str) -> Result<()> {
     settings.iter().try_for_each(|(name, given)| {
-        require(!given, &format!("{prefix}{name}"), format!("it has no effect {reason}"), "take it out")
+        require(!given, &format!("{prefix}{name}"), format!("this setting has no effect {reason}"), "remove it")
             .map_err(|error| error.of_kind(ErrorKind::NoEffect))
     })
 }

@@ -1,4 +1,4 @@
-//! Checks the fleet's settings, and turns the policies that they name into what makes them for each run.
+//! Checks the fleet's settings, and builds a factory for each policy that they name.
 
 use std::sync::Arc;
 
@@ -11,10 +11,10 @@ use super::check::{maybe_within, within};
 use super::{autoscale, events};
 use crate::spec::{RoutingName, Spec};
 
-/// Of each pool.
+/// The most replicas in one pool.
 pub const MOST_REPLICAS: u32 = 16_384;
 
-/// What governs the whole fleet.
+/// The policies and events that apply to the whole fleet.
 #[derive(Clone)]
 pub struct Control {
     pub queue_limits: Vec<Factory<dyn Admission>>,
@@ -36,7 +36,7 @@ impl Control {
     }
 }
 
-/// Whether the router that requests meet first turns some away.
+/// Whether the first router on a request's path may reject requests.
 pub fn router_sheds(spec: &Spec) -> bool {
     let prefill = spec.cluster.prefill.as_ref().filter(|_| spec.cluster.prefill_replicas > Some(0));
     prefill.and_then(|own| own.routing.as_ref()).unwrap_or(&spec.cluster.routing).name() == RoutingName::LlmD
@@ -68,7 +68,7 @@ fn rate_limits(spec: &Spec) -> Result<Vec<Factory<dyn Admission>>> {
             (None, Some(rate)) => (Charge::Tokens, "tokens_per_second", rate),
             _ => {
                 let remedy = "give either `requests_per_second` or `tokens_per_second`";
-                return Err(Error::new("a limit has exactly one rate").key(key).remedy(remedy));
+                return Err(Error::new("a rate limit needs exactly one rate").key(key).remedy(remedy));
             }
         };
         let rate = within(&format!("{key}.{name}"), rate, 0.0..=1e12)?;

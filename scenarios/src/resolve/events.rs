@@ -1,7 +1,7 @@
 //! Checks the scenario's events, and keeps each with the replica that it was written for.
 //!
-//! Replicas are numbered in the order in which they come to be: those that serve, those that prefill, and then any
-//! that are added in the run. So a change to either count moves the numbers after it.
+//! Replicas are numbered in the order of their creation: serving replicas, then prefill replicas, then any that are
+//! added during the run. So a change to either count shifts the numbers after it.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ use crate::spec::{AutoscaleSpec, STARTUP, Spec};
 
 const MOST_EVENTS: usize = 10_000;
 
-/// A replica, named so that no other pool's size matters.
+/// A replica, identified in a way that does not depend on the size of any other pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Target {
     Serving(u32),
@@ -38,9 +38,10 @@ impl Target {
     /// Its number in a fleet that starts with these counts.
     fn number(self, [serving, prefill]: [u32; 2], key: &str) -> Result<u32> {
         let lacks = |kind: &str, number: u32, count: u32| {
-            let problem =
-                format!("it is for {kind} replica {number}, counted from 0, and the fleet has {count} of those");
-            Err(Error::new(problem).key(key).remedy("give the fleet more, or name another replica"))
+            let problem = format!(
+                "the event is for {kind} replica {number}, counted from 0, but the fleet has only {count} of those"
+            );
+            Err(Error::new(problem).key(key).remedy("add replicas, or name another replica"))
         };
         match self {
             Self::Serving(number) if number < serving || prefill == 0 => Ok(number),
@@ -52,7 +53,7 @@ impl Target {
     }
 }
 
-/// A time for which the scenario has a replica down.
+/// A period in which the scenario has a replica down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Outage {
     pub replica: usize,
@@ -114,12 +115,12 @@ pub(super) fn renumber(spec: &mut Spec, written: [u32; 2]) -> Result<()> {
 }
 
 fn several_verbs(position: usize) -> Error {
-    Error::new("an event does exactly one thing")
+    Error::new("an event needs exactly one action")
         .key(format!("events.{position}"))
         .remedy("give one of `fail`, `recover`, `resize`, `fail_prefill`, `recover_prefill` and `resize_prefill`")
 }
 
-/// The largest that the pools are ever asked to be, together. Only failed and draining replicas can add to it.
+/// The sum of the largest sizes that the pools are ever asked to have. Only failed and draining replicas can exceed it.
 pub fn most_replicas(spec: &Spec) -> u32 {
     let ([serving, prefill], events) = (counts(spec), spec.events.iter());
     let resized = events.clone().filter_map(|event| event.resize);
@@ -137,21 +138,26 @@ pub fn most_replicas(spec: &Spec) -> u32 {
 fn down_throughout(spec: &Spec) -> Result<Vec<u32>> {
     let (down, [serving, prefill]) = (spec.cluster.replicas_down.unwrap_or(0), counts(spec));
     let leaves_one = down < serving && (prefill == 0 || down < prefill);
-    let problem = format!("with {down} down, a pool has no replica left");
-    require(leaves_one, "cluster.replicas_down", problem, "give each pool more replicas than that")?;
+    let problem = format!("with {down} down, a pool has no working replica left");
+    require(leaves_one, "cluster.replicas_down", problem, "give each pool more replicas than `replicas_down`")?;
     Ok((serving - down..serving).chain((serving..serving + prefill).rev().take(down as usize)).collect())
 }
 
 pub fn events(spec: &Spec) -> Result<Vec<(SimTime, FleetEvent)>> {
-    require(spec.events.len() <= MOST_EVENTS, "events", format!("there are more than {MOST_EVENTS}"), "use fewer")?;
+    require(
+        spec.events.len() <= MOST_EVENTS,
+        "events",
+        format!("there are more than the limit of {MOST_EVENTS} events"),
+        "use fewer",
+    )?;
     let (most, [_, prefill_replicas]) = (most_replicas(spec), counts(spec));
     let down = down_throughout(spec)?;
     let mut events: Vec<_> =
         down.iter().map(|number| (SimTime::ZERO, FleetEvent::Fail(ReplicaId(*number as u16)))).collect();
     for (position, event) in spec.events.iter().enumerate() {
         let is_up = event.fail.or(event.recover).is_none_or(|number| !down.contains(&number));
-        let problem = "its replica is one of those that are down throughout";
-        require(is_up, &format!("events.{position}"), problem, "name an earlier replica, or give the pool more")?;
+        let problem = "the event's replica is down throughout the run, because of `cluster.replicas_down`";
+        require(is_up, &format!("events.{position}"), problem, "name a replica with a lower number, or add replicas")?;
         let key = |name: &str| format!("events.{position}.{name}");
         let replica = |name, number| within(&key(name), number, 0..=most - 1).map(|number| ReplicaId(number as u16));
         let resize = |name, pool, size| -> Result<FleetEvent> {

@@ -10,11 +10,12 @@ use crate::spec::{EngineSettings, EngineSpec};
 const SHORTEST_SEQUENCE: u32 = 2;
 
 pub fn of(plan: &Plan, spec: &EngineSpec, max_model_len: u32, max_num_batched_tokens: u32) -> Result<KvLayout> {
-    // vLLM chooses a block size that the kernels take only if it is given none.
+    // vLLM picks a block size that suits the kernels only if none is given.
     let multiple = plan.block_size_multiple();
     let is_taken = !plan.is_on_cuda() || spec.block_size.is_none_or(|size| size.is_multiple_of(multiple));
-    let problem = format!("this model's kernels need a multiple of {multiple}, so vLLM would not start");
-    require(is_taken, "engine.block_size", problem, "leave it out")?;
+    let problem =
+        format!("this model's kernels need a block size that is a multiple of {multiple}, so vLLM would not start");
+    require(is_taken, "engine.block_size", problem, "remove this setting")?;
     plan.kv_layout(KvSettings {
         block_size: spec.block_size(),
         enable_prefix_caching: spec.enable_prefix_caching(),
@@ -26,7 +27,7 @@ pub fn of(plan: &Plan, spec: &EngineSpec, max_model_len: u32, max_num_batched_to
     })
 }
 
-/// The longest request whose peaks, in all groups together, a pool of `blocks` covers.
+/// The longest request that fits in a pool of `blocks`, counting its peak use in every cache group.
 pub fn longest_sequence(layout: &KvLayout, blocks: u32, spec: &EngineSpec) -> Result<u32> {
     let longest = layout.longest_model_len(blocks.into());
     let key = match (spec.num_gpu_blocks_override, spec.kv_cache_memory_bytes()) {
@@ -37,30 +38,30 @@ pub fn longest_sequence(layout: &KvLayout, blocks: u32, spec: &EngineSpec) -> Re
     let groups = layout.groups.len();
     let problem =
         format!("{blocks} blocks are too few for one request in {groups} cache groups, so vLLM would not start");
-    require(longest >= SHORTEST_SEQUENCE, key, problem, "raise it").map(|()| longest)
+    require(longest >= SHORTEST_SEQUENCE, key, problem, "raise this value").map(|()| longest)
 }
 
 /// `model` is None where there is no plan.
 pub fn check(settings: &EngineSettings, model: Option<(&Plan, &KvLayout)>) -> Result<()> {
     let has = |test: fn(&Plan) -> bool| model.is_some_and(|(plan, _)| test(plan));
     let is_off = settings.disable_hybrid_kv_cache_manager;
-    let moot = [("disable_hybrid_kv_cache_manager", is_off && !has(Plan::has_local_layers))];
-    unused("engine.", &moot, "on a model with no sliding or chunked layers")?;
+    let ineffective = [("disable_hybrid_kv_cache_manager", is_off && !has(Plan::has_local_layers))];
+    unused("engine.", &ineffective, "on a model with no sliding or chunked layers")?;
     let is_chosen = settings.gdn_prefill_backend != GdnPrefillBackend::Auto;
-    let moot = [("gdn_prefill_backend", is_chosen && !has(Plan::has_gated_delta))];
-    unused("engine.", &moot, "on a model with no gated-delta layers")?;
+    let ineffective = [("gdn_prefill_backend", is_chosen && !has(Plan::has_gated_delta))];
+    unused("engine.", &ineffective, "on a model with no gated-delta layers")?;
     require(
         settings.enable_chunked_prefill || !settings.enable_prefix_caching || !has(Plan::has_states),
         "engine.enable_chunked_prefill",
         "prefix caching of state layers needs chunked prefill, so vLLM would not start",
-        "leave it on, or set `enable_prefix_caching: false`",
+        "turn chunked prefill on, or set `enable_prefix_caching: false`",
     )?;
 
     require(
         !settings.reserve_max_tokens || model.is_none_or(|(_, layout)| !layout.is_hybrid()),
         "engine.reserve_max_tokens",
-        "it is not modelled for a pool with several cache groups, a window or states",
-        "take it out",
+        "this setting is not modelled for a model with several cache groups, a sliding window or states",
+        "remove this setting",
     )?;
 
     let (interval, key) = (settings.prefix_cache_retention_interval, "engine.prefix_cache_retention_interval");
@@ -70,10 +71,15 @@ pub fn check(settings: &EngineSettings, model: Option<(&Plan, &KvLayout)>) -> Re
     let is_sparse = |kind| matches!(kind, KvKind::Sliding { .. } | KvKind::State { .. });
     let layout =
         model.map(|(_, layout)| layout).filter(|layout| layout.groups.iter().any(|group| is_sparse(group.kind)));
-    require(layout.is_some(), key, "vLLM refuses it unless the pool has a sliding or a state group", "take it out")?;
+    require(
+        layout.is_some(),
+        key,
+        "vLLM refuses this setting unless the model has sliding-window or state layers",
+        "remove this setting",
+    )?;
     let block = layout.map_or(1, KvLayout::hit_alignment);
     let problem = format!("vLLM refuses an interval that is not a multiple of its block of {block} tokens");
-    let remedy = format!("make it {}", u64::from(interval).next_multiple_of(block.into()));
+    let remedy = format!("set it to {}", u64::from(interval).next_multiple_of(block.into()));
     require(interval.is_multiple_of(block), key, problem, remedy)?;
     unused("", &[(key, !settings.enable_prefix_caching)], "without prefix caching")
 }

@@ -1,7 +1,8 @@
-//! Which of a scenario's traffic stands for a load that goes on, and the scenario in which it does.
+//! Decides which workloads are *lasting*: they stand for a load that would continue after the scenario's end.
 //!
-//! A constant rate or a closed loop lasts, however short it is written, and so does the last rate of a schedule. A
-//! trace with its own times, a daily curve and a schedule that is cut short describe only the time that they cover.
+//! A constant rate or a closed loop is lasting, however short its duration. So is the last rate of a schedule. A trace
+//! with its own times, a daily curve, and a schedule that ends before its last point describe only the time that they
+//! cover.
 
 use servesim_sim::{SimTime, Span};
 
@@ -9,13 +10,13 @@ use super::{Scenario, Workload};
 use crate::spec::{ScalarOr, Schedule, WorkloadSpec};
 use crate::traffic::{expected_starts, mean_turns};
 
-/// Sets `lasts` of each.
+/// Sets `lasts` on each workload.
 pub(super) fn mark(workloads: &mut [Workload]) {
     let ends: Vec<_> = workloads.iter().map(Workload::written_end).collect();
     let starts: Vec<_> = workloads.iter().map(|workload| SimTime::ZERO + workload.spec.start).collect();
     for (position, workload) in workloads.iter_mut().enumerate() {
         let (start, end) = (starts[position], ends[position]);
-        // It comes and goes while another runs, or another takes over from it: its end is part of the story.
+        // A workload is meant to end if it runs entirely within another one, or if another one starts at its end.
         let is_episode = end.is_some_and(|end| {
             starts.iter().zip(&ends).any(|(other_start, other_end)| {
                 (*other_start < start && other_end.is_some_and(|other_end| other_end > end)) || *other_start == end
@@ -26,7 +27,7 @@ pub(super) fn mark(workloads: &mut [Workload]) {
 }
 
 impl Workload {
-    /// The rate of conversations that it ends on and could keep to, and since when it has had it.
+    /// The workload's final rate in conversations per second, and when that rate begins. None if it could not continue.
     pub fn last_rate(&self) -> Option<(f64, SimTime)> {
         let spec = &self.spec;
         let (rate, since) = match spec.rate.as_ref()? {
@@ -44,12 +45,12 @@ impl Workload {
         (rate > 0.0).then(|| (rate * self.speedup(), self.time_at(since)))
     }
 
-    /// Whether its arrivals follow a course of their own: a trace's times, or a schedule.
+    /// Whether the arrivals follow a trace's times or a rate schedule.
     pub fn varies(&self) -> bool {
         !self.client.closed_loop && !matches!(self.spec.rate, Some(ScalarOr::Scalar(_)))
     }
 
-    /// Whether it lasts, and at no lower a rate than it ever has.
+    /// Whether the workload is lasting, and its final rate is also its highest.
     pub fn lasts_at_its_peak(&self) -> bool {
         self.lasts
             && match &self.spec.rate {
@@ -64,12 +65,12 @@ impl Workload {
         self.spec.speedup.unwrap_or(1.0)
     }
 
-    /// When it has run for this much of its own time.
+    /// Converts the workload's own time to the run's time, applying `start` and `speedup`.
     pub fn time_at(&self, own: Span) -> SimTime {
         SimTime::ZERO + self.spec.start + Span::from_seconds(own.seconds() / self.speedup())
     }
 
-    /// When its last conversation is expected to start, where the scenario alone says.
+    /// When the last conversation is expected to start, if that is known without reading a trace.
     fn written_end(&self) -> Option<SimTime> {
         let counted = match (&self.spec.rate, self.spec.requests) {
             (Some(ScalarOr::Scalar(rate)), Some(requests)) => {
@@ -86,7 +87,7 @@ impl Scenario {
         self.workloads.iter().any(|workload| workload.lasts)
     }
 
-    /// The same, with no end to the workloads that last. Only a probe can run it.
+    /// A copy in which the lasting workloads never end. Only a probe can run it.
     pub(crate) fn endless(&self) -> Self {
         let mut endless = self.clone();
         for Workload { spec, .. } in endless.workloads.iter_mut().filter(|workload| workload.lasts) {

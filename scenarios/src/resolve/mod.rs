@@ -65,9 +65,14 @@ impl Scenario {
     pub(crate) fn resolve(document: &Document) -> Result<Self> {
         let version = document.get("format").and_then(|format| format.as_u64()).unwrap_or(FORMAT.into());
         let problem = format!("the scenario has format {version}, and this servesim reads {FORMAT}");
-        require(version == u64::from(FORMAT), "format", problem, "use the servesim that it was written for")?;
+        require(
+            version == u64::from(FORMAT),
+            "format",
+            problem,
+            "use the version of servesim that the scenario was written for",
+        )?;
         let (mut spec, folder): (Spec, _) = (document.read()?, document.folder());
-        check_whole(&spec)?;
+        check_across_sections(&spec)?;
         let bands = slo::resolve(&spec)?;
         events::renumber(&mut spec, document.event_fleet())?;
 
@@ -84,8 +89,8 @@ impl Scenario {
         Ok(Self { document, seed, serve, prefill, workloads, bands, control, own_routing: None, cached_model, spec })
     }
 
-    /// The usual layouts that the engine takes for a document's model and GPU, the fewest GPUs first, whether or not they
-    /// have room. None with a saved plan, or without a model.
+    /// The usual parallel layouts that the engine accepts for a document's model and GPU, fewest GPUs first, whether or
+    /// not the model fits in memory. Empty with a saved plan, or without a model.
     pub fn usual_layouts(document: &Document) -> Result<Vec<Parallelism>> {
         let (spec, folder): (Spec, _) = (document.read()?, document.folder());
         let own_catalog = spec.catalog.as_ref().map(|path| Catalog::with_file(folder.join(path))).transpose()?;
@@ -151,7 +156,7 @@ impl Scenario {
         self.pools().nth(id.index()).expect("the id is of this scenario")
     }
 
-    /// At the start.
+    /// The GPUs at the start of the run.
     pub fn gpus(&self) -> u32 {
         self.pools().map(Pool::gpus).sum()
     }
@@ -214,13 +219,14 @@ impl Scenario {
         self.control.router_sheds
     }
 
-    /// Whether any cache or router may ask what a prompt holds.
+    /// Whether any cache or router looks at the content of prompts.
     pub(crate) fn reads_prompts(&self) -> bool {
         let follows = |pool| self.routing_of(pool).is_none_or(RoutingName::follows_prefixes);
         self.pools().any(|pool| pool.settings.enable_prefix_caching || follows(pool))
     }
 
-    /// Of everything but the traces' content: no path, and nothing that only `compare`, `size` or `sweep` read.
+    /// A digest of the settings that decide the result. It leaves out the traces' content, all paths, and the sections
+    /// that only `compare`, `size` or `sweep` read.
     pub fn fingerprint(&self) -> Fingerprint {
         let spec = &self.spec;
         let pools: Vec<_> = self
@@ -265,12 +271,17 @@ impl Scenario {
     }
 }
 
-/// What concerns no single section.
-fn check_whole(spec: &Spec) -> Result<()> {
+/// The checks that involve several sections of the scenario.
+fn check_across_sections(spec: &Spec) -> Result<()> {
     let example =
         "add one, as in `workloads: {main: {rate: 5, requests: 1000, input_tokens: 1024, output_tokens: 256}}`";
     require(!spec.workloads.is_empty(), "workloads", "there is no workload", example)?;
-    require(spec.workloads.len() <= usize::from(u8::MAX), "workloads", "there are more than 255", "merge some")?;
+    require(
+        spec.workloads.len() <= usize::from(u8::MAX),
+        "workloads",
+        "there are more than the limit of 255 workloads",
+        "merge some workloads",
+    )?;
     within("cluster.replicas", spec.cluster.replicas, 1..=cluster::MOST_REPLICAS)?;
     maybe_within("cluster.prefill_replicas", spec.cluster.prefill_replicas, 0..=cluster::MOST_REPLICAS)?;
     maybe_within("window", spec.window, Span::MILLISECOND..=Span(SimTime::HORIZON.0))?;
@@ -292,10 +303,10 @@ fn check_whole(spec: &Spec) -> Result<()> {
     {
         let (problem, remedy) = match spec.engine.kind() {
             EngineKind::Vllm => (
-                "it has no effect under vLLM's default scheduling",
-                "set `engine.scheduling_policy` to priority, or to fcfs if you mean a baseline that ignores it",
+                "`priority` has no effect under vLLM's default scheduling",
+                "set `engine.scheduling_policy` to priority, or to fcfs for a baseline that ignores priorities",
             ),
-            EngineKind::Sglang => ("scheduling by priority is not modelled for SGLang", "take it out"),
+            EngineKind::Sglang => ("scheduling by priority is not modelled for SGLang", "remove this setting"),
         };
         return Err(Error::new(problem).key(format!("workloads.{name}.priority")).remedy(remedy));
     }
@@ -303,8 +314,8 @@ fn check_whole(spec: &Spec) -> Result<()> {
         require(
             workload.max_tokens.is_some(),
             &format!("workloads.{name}.max_tokens"),
-            "`engine.reserve_max_tokens` needs it, or the server would know each answer's length in advance",
-            "give the limit that your clients declare, as in `max_tokens: 1024`",
+            "`engine.reserve_max_tokens` needs `max_tokens`, or the server would know each output length in advance",
+            "give the limit that your clients send, as in `max_tokens: 1024`",
         )?;
     }
     if spec.timing.linear.is_some() {
@@ -337,7 +348,12 @@ fn pools(spec: &Spec, own_catalog: Option<&Catalog>, document: &Document) -> Res
 
     let own = spec.cluster.prefill.clone().unwrap_or_default();
     let is_alike = own.engine.kind.is_none_or(|kind| kind == spec.engine.kind());
-    require(is_alike, "cluster.prefill.engine.kind", "KV cannot pass between different engines", "take it out")?;
+    require(
+        is_alike,
+        "cluster.prefill.engine.kind",
+        "KV cache cannot be transferred between different engines",
+        "remove this setting",
+    )?;
     let saved = own.plan.is_some() || spec.plan.is_some();
     unused("cluster.prefill.", &[("gpu", own.gpu.is_some() && saved)], "beside a saved `plan`")?;
     let prefilling = PoolSpec {
@@ -350,7 +366,7 @@ fn pools(spec: &Spec, own_catalog: Option<&Catalog>, document: &Document) -> Res
         engine: &own.engine.over(&spec.engine),
         prefills: true,
     };
-    // The shared settings have passed already, so it is the prefill pool's own that are to blame.
+    // The shared settings were valid for the decode pool, so an error here comes from the prefill pool's own settings.
     let blame = |error: Error| match error.blamed_key().filter(|key| key.starts_with("engine.") || *key == "gpu") {
         Some(key) => error.clone().key(format!("cluster.prefill.{key}")),
         None => error,
@@ -362,11 +378,12 @@ fn pools(spec: &Spec, own_catalog: Option<&Catalog>, document: &Document) -> Res
             pool.plan.as_ref().map(|plan| (plan.model_fingerprint(), plan.dtype(), plan.kv_cache_dtype())),
         )
     };
-    let remedy = "give both pools one model, `block_size`, `dtype`, `kv_cache_dtype`, KV cache manager and drafter";
+    let remedy =
+        "give both pools the same model, `block_size`, `dtype`, `kv_cache_dtype`, KV cache manager and drafter";
     require(
         layout(&serve) == layout(&prefill),
         "cluster.prefill",
-        "KV cannot pass between pools that lay it out differently",
+        "KV cache cannot be transferred, because the prefill and decode pools lay it out differently",
         remedy,
     )?;
     Ok((serve, Some(prefill)))

@@ -1,4 +1,4 @@
-//! A pool's plan: saved, compiled, or none where linear timing stands alone.
+//! Finds a pool's plan: saved in a file, compiled from a model and a GPU, or none with only linear timing.
 
 use std::path::Path;
 
@@ -42,7 +42,7 @@ impl<'a> Source<'a> {
     }
 }
 
-/// With the reason why its calibration may not hold.
+/// The pool's plan, and a warning if its calibration may not be valid here.
 pub fn calibrated_plan(
     own: &PoolSpec,
     spec: &Spec,
@@ -66,13 +66,23 @@ fn plan(own: &PoolSpec, spec: &Spec, source: Option<&Source>, folder: &Path) -> 
 fn saved(path: &Path, engine: &EngineSpec) -> Result<Plan> {
     let plan = Plan::open(path)?;
     let remedy = "save the plan again from a scenario with this engine";
-    require(plan.engine_kind() == engine.kind(), "plan", "it was compiled for another `engine.kind`", remedy)?;
+    require(
+        plan.engine_kind() == engine.kind(),
+        "plan",
+        "the saved plan was compiled for another `engine.kind`",
+        remedy,
+    )?;
     let (then, now) = (plan.parallelism(), engine.parallelism(plan.parallelism()));
     let drafting = plan.drafting().map(|own| (own.method, own.tokens));
     let asked = engine.speculative_config.as_ref().map(|own| (own.method, own.num_speculative_tokens));
     if let Some((method, tokens)) = drafting {
         let remedy = format!("give `method: {method}`, `num_speculative_tokens: {tokens}` and the acceptance");
-        require(asked == drafting, "engine.speculative_config", "the saved plan was compiled to speculate", remedy)?;
+        require(
+            asked == drafting,
+            "engine.speculative_config",
+            "the saved plan was compiled for speculative decoding, so the scenario needs the same settings",
+            remedy,
+        )?;
     }
     let changed = [
         ("tensor_parallel_size", now.tensor != then.tensor),
@@ -96,7 +106,7 @@ fn check_without_a_model(own: &PoolSpec, spec: &Spec) -> Result<()> {
     let engine = own.engine;
     let (key, example) = if spec.model.is_none() { ("model", "llama-3.1-8b") } else { ("gpu", "h100-sxm") };
     let stands_alone = spec.model.is_none() && own.gpu.is_none() && spec.timing.linear.is_some();
-    require(stands_alone, key, "it is missing", format!("add it, as in `{key}: {example}`"))?;
+    require(stands_alone, key, "this setting is missing", format!("add it, as in `{key}: {example}`"))?;
     let of_a_model = [
         ("engine.enable_expert_parallel", engine.enable_expert_parallel == Some(true)),
         ("engine.language_model_only", engine.language_model_only == Some(true)),

@@ -33,18 +33,18 @@ pub const PREFILL: PoolId = PoolId(1);
 #[derive(Clone)]
 pub struct Pool {
     pub id: PoolId,
-    /// At the start.
+    /// The replicas at the start of the run.
     pub replicas: u32,
     pub routing: RoutingSpec,
     pub(super) make_routing: Factory<dyn Routing>,
     /// None with linear timing and no model.
     pub plan: Option<Arc<Plan>>,
-    /// Why the calibration may not hold here.
+    /// Why the calibration may not be valid here.
     pub calibration_caveat: Option<String>,
     pub settings: EngineSettings,
     /// None without a model, where the pool is one group that keeps every token.
     pub kv_layout: Option<KvLayout>,
-    /// With these, that layout is only of the full layers' pages.
+    /// Set for SGLang. `kv_layout` then describes only the pages of the full-attention layers.
     pub sglang_pools: Option<SglangPools>,
     /// Whether it is the KV pool, and not the model or the scenario, that sets `max_model_len`.
     pub length_limited_by_pool: bool,
@@ -53,7 +53,7 @@ pub struct Pool {
 }
 
 /// An engine's settings with their defaults filled in, and the pools that they give, as in a [`Pool`].
-pub struct Filled {
+pub struct ResolvedEngine {
     pub settings: EngineSettings,
     pub kv_layout: Option<KvLayout>,
     pub sglang_pools: Option<SglangPools>,
@@ -85,7 +85,7 @@ impl Pool {
         let source = Source::of(own, spec, catalog, folder);
         let (plan, calibration_caveat) =
             planning::calibrated_plan(own, spec, source.as_ref(), folder).map_err(in_own_terms)?;
-        let Filled { settings, kv_layout, sglang_pools, length_limited_by_pool } = match &request {
+        let ResolvedEngine { settings, kv_layout, sglang_pools, length_limited_by_pool } = match &request {
             Some(request) => request.resolve(plan.as_ref(), source.as_ref())?,
             None => vllm::resolve(own.engine, spec, plan.as_ref(), source.as_ref())?,
         };
@@ -107,12 +107,12 @@ impl Pool {
         })
     }
 
-    /// At the start.
+    /// The GPUs at the start of the run.
     pub fn gpus(&self) -> u32 {
         self.replicas * self.settings.gpus()
     }
 
-    /// Of each GPU; None without a model.
+    /// How each GPU's memory is used. None without a model.
     pub fn memory(&self) -> Option<Memory> {
         let (settings, (plan, layout)) = (&self.settings, self.plan.as_ref().zip(self.kv_layout.as_ref())?);
         Some(match &self.sglang_pools {
@@ -161,8 +161,8 @@ fn engine(
         unused("cache.", &of_a_cache, "without prefix caching")?;
     }
     let offload_prompt_only = spec.cache.offload_prompt_only.unwrap_or(true);
-    let moot = [("offload_prompt_only", !offload_prompt_only && !spec.cache.offloads())];
-    unused("cache.", &moot, "without a `host_size` or a `shared` cache")?;
+    let ineffective = [("offload_prompt_only", !offload_prompt_only && !spec.cache.offloads())];
+    unused("cache.", &ineffective, "without a `host_size` or a `shared` cache")?;
     if own.role == Role::Prefill {
         let own_cap = settings.override_generation_config != spec.engine.override_generation_config;
         let of_answers =
@@ -173,16 +173,16 @@ fn engine(
     require(
         !reserves_beside_drafts,
         "engine.reserve_max_tokens",
-        "it is not modelled with speculation",
-        "take it out",
+        "this setting is not modelled with speculative decoding",
+        "remove this setting",
     )?;
     let ranks = settings.data_parallel_size;
     let host_blocks = layout.map_or(0, |layout| spec.cache.host_size.0 / u64::from(ranks) / layout.host_block_bytes);
     require(
         spec.cache.host_size.0 == 0 || host_blocks > 0,
         "cache.host_size",
-        "it is less than one block",
-        "raise it",
+        "the size is less than one block of KV cache",
+        "raise this value",
     )?;
     Ok(Engine {
         sglang: settings.sglang.as_ref().map(|own| sglang::rules(own, sglang_pools)),
@@ -198,7 +198,7 @@ fn engine(
             }),
         },
         speculation: settings.speculative_config.as_ref().map(|config| {
-            // Beside states, SGLang names pages as usual.
+            // For a model with states, SGLang hashes pages without the next token.
             let looks_ahead = config.has_drafter() && sglang_pools.is_none_or(|pools| pools.states.is_none());
             let hit_rule = match (looks_ahead, config.disable_lookahead_block_hashes) {
                 (false, _) => HitRule::Usual,
@@ -263,7 +263,7 @@ fn price(spec: &Spec, gpu: Option<&Gpu>, plan: Option<&Plan>) -> Result<Option<f
             let missing = || {
                 Error::new(format!("there is no price for the GPU `{name}`"))
                     .key(key)
-                    .remedy("add one, or give a single price")
+                    .remedy("add a price for this GPU, or give a single price for all")
             };
             prices.iter().find(|(known, _)| names_it(known)).ok_or_else(missing)?.1
         }

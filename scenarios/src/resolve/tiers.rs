@@ -1,4 +1,4 @@
-//! The shared cache, and what a fleet costs with its memory outside the GPUs.
+//! The shared cache, and the price of cache memory outside the GPUs.
 
 use servesim_actors::engine::SharedTier;
 use servesim_sim::plan::KvLayout;
@@ -16,8 +16,13 @@ pub fn shared(cache: &CacheSpec, layout: Option<&KvLayout>) -> Result<Option<Sha
     let Some((shared, layout)) = cache.shared().zip(layout) else { return Ok(None) };
     let (key, block_bytes) = ("cache.shared.size", layout.host_block_bytes);
     let blocks = shared.size.0 / block_bytes;
-    require(blocks > 0, key, "it is less than one block", "raise it")?;
-    require(blocks <= MOST_BLOCKS, key, format!("it is more than the limit of {MOST_BLOCKS} blocks"), "lower it")?;
+    require(blocks > 0, key, "the size is less than one block of KV cache", "raise this value")?;
+    require(
+        blocks <= MOST_BLOCKS,
+        key,
+        format!("the size is more than the limit of {MOST_BLOCKS} blocks"),
+        "lower this value",
+    )?;
     let latency = within("cache.shared.latency", shared.latency, Span::ZERO..=Span::SECOND * 60)?;
     Ok(Some(SharedTier { blocks: blocks as u32, block_bytes, bandwidth: shared.bandwidth, latency }))
 }
@@ -28,8 +33,8 @@ pub fn check_prices(spec: &Spec) -> Result<()> {
         [("host_price_per_gib_hour", spec.cache.host_price_per_gib_hour), ("shared.price_per_gib_hour", shared)]
     {
         maybe_within(&format!("cache.{name}"), price, 0.0..=1e9)?;
-        let is_moot = price.is_some() && spec.price_per_gpu_hour.is_none();
-        unused("cache.", &[(name, is_moot)], "without a `price_per_gpu_hour`")?;
+        let has_no_effect = price.is_some() && spec.price_per_gpu_hour.is_none();
+        unused("cache.", &[(name, has_no_effect)], "without a `price_per_gpu_hour`")?;
     }
     Ok(())
 }
@@ -39,7 +44,7 @@ fn price_of(Bytes(bytes): Bytes, per_gib: Option<f64>) -> f64 {
 }
 
 impl Scenario {
-    /// Of the host tier of one of a pool's replicas. This and the next are 0 without a price.
+    /// The hourly price of one replica's host cache. 0 if no price is given.
     pub fn host_price_per_hour(&self, pool: &Pool) -> f64 {
         let cache = &self.spec.cache;
         if pool.engine.host_blocks > 0 { price_of(cache.host_size, cache.host_price_per_gib_hour) } else { 0.0 }
@@ -49,7 +54,7 @@ impl Scenario {
         self.spec.cache.shared().map_or(0.0, |shared| price_of(shared.size, shared.price_per_gib_hour))
     }
 
-    /// The keys of the prices that its memory outside the GPUs lacks, so that this counts as free.
+    /// The price keys that are missing for cache memory outside the GPUs, which therefore counts as free.
     pub fn missing_memory_prices(&self) -> Vec<&'static str> {
         let cache = &self.spec.cache;
         let lacking = [

@@ -5,11 +5,16 @@ use servesim_sim::{Error, Result};
 
 use super::check::{maybe_within, require, unused, within};
 use super::planning::Source;
-use super::pool::{Filled, LONGEST_SEQUENCE, MOST_BLOCKS};
+use super::pool::{LONGEST_SEQUENCE, MOST_BLOCKS, ResolvedEngine};
 use super::{kv_layout, speculation};
 use crate::spec::{EngineSettings, EngineSpec, Fitted, Spec};
 
-pub fn resolve(flags: &EngineSpec, spec: &Spec, plan: Option<&Plan>, source: Option<&Source>) -> Result<Filled> {
+pub fn resolve(
+    flags: &EngineSpec,
+    spec: &Spec,
+    plan: Option<&Plan>,
+    source: Option<&Source>,
+) -> Result<ResolvedEngine> {
     let (mut settings, length_limited_by_pool) = EngineSettings::resolve(flags, plan, source)?;
     let layout = |plan| kv_layout::of(plan, flags, settings.max_model_len, settings.max_num_batched_tokens);
     let kv_layout = plan.map(layout).transpose()?;
@@ -17,7 +22,7 @@ pub fn resolve(flags: &EngineSpec, spec: &Spec, plan: Option<&Plan>, source: Opt
     let has_connector = spec.cache.offloads() || spec.cluster.prefill_replicas.is_some_and(|count| count > 0);
     speculation::settle(&mut settings, kv_layout.as_ref(), has_connector)?;
     settings.check_ranks(flags, plan)?;
-    Ok(Filled { settings, kv_layout, sglang_pools: None, length_limited_by_pool })
+    Ok(ResolvedEngine { settings, kv_layout, sglang_pools: None, length_limited_by_pool })
 }
 
 impl EngineSettings {
@@ -26,7 +31,7 @@ impl EngineSettings {
         MemorySettings { block_size, gpu_memory_utilization, max_num_batched_tokens, max_num_seqs }
     }
 
-    /// The settings of data parallelism. vLLM's defaults pass in any layout.
+    /// Checks the settings of data parallelism. vLLM's defaults are valid in any layout.
     fn check_ranks(&self, spec: &EngineSpec, plan: Option<&Plan>) -> Result<()> {
         within("engine.dp_sync_interval", self.dp_sync_interval, 1..=1 << 16)?;
         within("engine.prefill_schedule_interval", self.prefill_schedule_interval, 1..=1 << 16)?;
@@ -38,13 +43,13 @@ impl EngineSettings {
             "without data parallelism",
         )?;
         let in_lockstep = has_ranks && plan.is_some_and(Plan::has_experts);
-        let moot = [("dp_sync_interval", spec.has_own_sync_interval() && !in_lockstep)];
-        unused("engine.", &moot, "unless data-parallel ranks share a model's experts")?;
+        let ineffective = [("dp_sync_interval", spec.has_own_sync_interval() && !in_lockstep)];
+        unused("engine.", &ineffective, "unless data-parallel ranks share a model's experts")?;
         require(
             self.prefill_schedule_interval == 1 || in_lockstep,
             "engine.prefill_schedule_interval",
-            "it is modelled only for data-parallel ranks that share a model's experts",
-            "take it out",
+            "this setting is modelled only for data-parallel ranks that share a model's experts",
+            "remove this setting",
         )
     }
 
@@ -68,7 +73,7 @@ impl EngineSettings {
             })
         };
         let parallelism = spec.parallelism(plan.map(Plan::parallelism).unwrap_or_default());
-        // Among equally small ones, that of the scenario's own kind.
+        // The layout with the fewest GPUs that fits. Among equals, prefer the scenario's own kind of parallelism.
         let smallest = || {
             let mut fitting = source?.usual_layouts().filter(fits).map(|plan| plan.parallelism()).peekable();
             let gpus = fitting.peek()?.gpus();
@@ -86,7 +91,7 @@ impl EngineSettings {
             .ok_or_else(|| {
                 Error::new("the size of the KV pool is unknown")
                     .key("engine.num_gpu_blocks_override")
-                    .remedy("give it, or give a model and a GPU")
+                    .remedy("set this key, or give a `model` and a `gpu`")
             })?;
 
         let pool_tokens = match &layout {
@@ -100,21 +105,29 @@ impl EngineSettings {
         within(key, max_model_len, 2..=LONGEST_SEQUENCE)?;
         let problem =
             format!("{max_model_len} is more than the model's limit of {model_tokens} tokens, so vLLM would refuse it");
-        require(max_model_len <= model_tokens, key, problem, "lower it, or give a config.json that allows more")?;
+        require(
+            max_model_len <= model_tokens,
+            key,
+            problem,
+            "lower this value, or give a config.json that allows a longer context",
+        )?;
         if max_model_len > pool_tokens {
             let is_estimated = spec.num_gpu_blocks_override.is_none() && spec.kv_cache_memory_bytes().is_none();
             let roomier = is_estimated.then(smallest).flatten().map(|own| format!("set {}", own.changes(parallelism)));
-            let problem =
-                format!("the KV pool holds only {pool_tokens} tokens, so vLLM would not start with {max_model_len}");
-            let remedy =
-                format!("lower it or leave it out, or {}", roomier.as_deref().unwrap_or("make room for more KV"));
+            let problem = format!(
+                "the KV pool has room for only {pool_tokens} tokens, so vLLM would not start with {max_model_len}"
+            );
+            let remedy = format!(
+                "lower or remove this value, or {}",
+                roomier.as_deref().unwrap_or("give the KV cache more memory")
+            );
             return Err(Error::new(problem).key(key).remedy(remedy));
         }
 
         let (max_num_seqs, max_num_batched_tokens) = batch_limits(spec, plan, max_model_len, chunked)?;
         let threshold = spec.long_prefill_token_threshold();
         let problem = format!("vLLM refuses a threshold above the `max_model_len` of {max_model_len}");
-        require(threshold <= max_model_len, "engine.long_prefill_token_threshold", problem, "lower it")?;
+        require(threshold <= max_model_len, "engine.long_prefill_token_threshold", problem, "lower this value")?;
         let max_new_tokens = spec.override_generation_config.map(|config| config.max_new_tokens);
         maybe_within("engine.override_generation_config.max_new_tokens", max_new_tokens, 1..=u32::MAX)?;
         let fitted = Fitted {
@@ -127,33 +140,33 @@ impl EngineSettings {
             max_num_batched_tokens,
         };
         let settings = Self::new(spec, fitted);
-        let moot =
+        let ineffective =
             [("scheduler_reserve_full_isl", settings.reserve_max_tokens && !settings.scheduler_reserve_full_isl)];
-        unused("engine.", &moot, "with `reserve_max_tokens`")?;
+        unused("engine.", &ineffective, "with `reserve_max_tokens`")?;
         within("engine.watermark", settings.watermark, 0.0..=0.999_999)?;
         Ok((settings, spec.max_model_len.is_none() && pool_tokens < model_tokens))
     }
 }
 
-/// As in vLLM, a number of blocks comes before a size in bytes, and either before what the GPU's memory leaves. None if
-/// the model does not fit.
+/// As in vLLM, `num_gpu_blocks_override` wins over `kv_cache_memory_bytes`, and either wins over the estimate of free
+/// GPU memory. None if the model does not fit.
 fn pool_blocks(plan: &Plan, layout: &KvLayout, memory: MemorySettings, spec: &EngineSpec) -> Result<Option<u64>> {
     let (most, key) = (plan.most_kv_bytes(), "engine.kv_cache_memory_bytes");
     match (spec.num_gpu_blocks_override, spec.kv_cache_memory_bytes()) {
         (Some(blocks), _) if most > 0 => Ok(Some(blocks.into())),
         (None, Some(bytes)) if most > 0 => {
             let problem = format!("the weights leave at most {most} bytes of each GPU, so vLLM would not start");
-            require(bytes <= most, key, problem, "lower it; it is the size on each GPU, not on all together")?;
+            require(bytes <= most, key, problem, "lower this value: it is the size on each GPU, not the total")?;
             let block_bytes = layout.block_bytes;
-            let problem = format!("it is less than two blocks of {block_bytes} bytes, so vLLM would not start");
-            require(bytes / block_bytes >= 2, key, problem, "raise it, as in 20GiB")?;
+            let problem = format!("the size is less than two blocks of {block_bytes} bytes, so vLLM would not start");
+            require(bytes / block_bytes >= 2, key, problem, "use a larger size, such as 20GiB")?;
             Ok(Some(bytes / block_bytes))
         }
         _ => Ok(plan.kv_blocks_in(layout, memory, spec.max_model_len)),
     }
 }
 
-/// `max_num_seqs` and `max_num_batched_tokens`, each of whose defaults gives way to the other.
+/// `max_num_seqs` and `max_num_batched_tokens`. As in vLLM, the default of each is lowered to suit the other.
 fn batch_limits(spec: &EngineSpec, plan: Option<&Plan>, max_model_len: u32, chunked: bool) -> Result<(u32, u32)> {
     let (defaults, key) = (plan.map(Plan::engine_defaults).unwrap_or_default(), "engine.max_num_batched_tokens");
     let slots = maybe_within("engine.max_num_seqs", spec.max_num_seqs, 1..=1 << 20)?;
@@ -163,9 +176,9 @@ fn batch_limits(spec: &EngineSpec, plan: Option<&Plan>, max_model_len: u32, chun
     });
     let slots = slots.unwrap_or(defaults.max_num_seqs.min(budget));
     let problem = format!("vLLM refuses {slots} sequences with a `max_num_batched_tokens` of only {budget}");
-    require(budget >= slots, "engine.max_num_seqs", problem, "lower it, or raise `max_num_batched_tokens`")?;
+    require(budget >= slots, "engine.max_num_seqs", problem, "lower this value, or raise `max_num_batched_tokens`")?;
     let problem =
         format!("without chunked prefill, vLLM refuses a budget below the `max_model_len` of {max_model_len}");
-    require(chunked || budget >= max_model_len, key, problem, "raise it, or lower `max_model_len`")?;
+    require(chunked || budget >= max_model_len, key, problem, "raise this value, or lower `max_model_len`")?;
     Ok((slots, budget))
 }

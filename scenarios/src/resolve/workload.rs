@@ -1,4 +1,5 @@
-//! Checks a workload: that it has one source of requests and one of arrivals, an end, and no setting that does nothing.
+//! Checks that a workload has one source of requests, one source of arrival times and an end, and no setting without
+//! effect.
 
 use std::path::{Path, PathBuf};
 
@@ -17,8 +18,8 @@ const FASTEST_RATE: f64 = 1e9;
 #[derive(Clone, Debug)]
 pub struct Workload {
     pub name: String,
-    /// With its paths joined to the scenario's folder, the steps of `rate_file` as its rate, and its rate, clients
-    /// and requests multiplied by its `scale`.
+    /// The settings after resolving: paths include the scenario's folder, a rate file has become steps, and `scale` is
+    /// applied to the rate, the concurrency and the number of requests.
     pub spec: WorkloadSpec,
     pub rate_file: Option<PathBuf>,
     pub client: Client,
@@ -38,7 +39,12 @@ impl Workload {
             check_arrivals(&prefix, &resolved)?;
         }
         maybe_within(&format!("{prefix}max_tokens"), spec.max_tokens, 1..=MAX_TOKENS)?;
-        require(spec.timeout != Some(Span::ZERO), &format!("{prefix}timeout"), "no request could start", "raise it")?;
+        require(
+            spec.timeout != Some(Span::ZERO),
+            &format!("{prefix}timeout"),
+            "with a timeout of 0, no request could start",
+            "raise this value",
+        )?;
         let client = Client {
             timeout: spec.timeout,
             retry_delay: spec.retry_delay.unwrap_or(Span::SECOND),
@@ -69,7 +75,8 @@ impl Workload {
     }
 }
 
-/// Puts a file's rates in place of its name, and returns its path. The last rate holds as long as the one before it.
+/// Replaces a rate file with its rates as steps, and returns its path. The last rate applies for as long as the one
+/// before it.
 fn follow_rate_file(prefix: &str, spec: &mut WorkloadSpec, folder: &Path) -> Result<Option<PathBuf>> {
     let Some(ScalarOr::Mapping(Schedule::Csv(source))) = spec.rate.clone() else { return Ok(None) };
     let RateFile { file, series, time_unit, date_order, decimal_mark } = match source {
@@ -115,12 +122,17 @@ fn paths(spec: &mut WorkloadSpec) -> impl Iterator<Item = &mut PathBuf> {
 fn check_requests(prefix: &str, spec: &WorkloadSpec) -> Result<()> {
     let key = |name: &str| format!("{prefix}{name}");
     let selects_nothing = spec.filter.as_ref().is_some_and(|filter| filter.0.is_empty());
-    require(!selects_nothing, &key("where"), "it names no field", "write it as in {model: chat}, or remove it")?;
+    require(
+        !selects_nothing,
+        &key("where"),
+        "the filter names no field",
+        "write it as in {model: chat}, or remove it",
+    )?;
     if spec.trace.is_some() {
         unused(prefix, &[("prefix_reuse", spec.prefix_reuse.is_some() && spec.increments)], "with `increments`")?;
         maybe_within(&key("trace_block_size"), spec.trace_block_size, 1..=MAX_TOKENS)?;
         let in_order = spec.slice.is_none_or(|slice| slice.to.is_none_or(|to| to > slice.from));
-        require(in_order, &key("slice"), "it ends before it starts", "make `to` later than `from`")?;
+        require(in_order, &key("slice"), "the slice ends before it starts", "make `to` later than `from`")?;
         let synthetic = [
             ("input_tokens", spec.input_tokens.is_some()),
             ("output_tokens", spec.output_tokens.is_some()),
@@ -130,7 +142,7 @@ fn check_requests(prefix: &str, spec: &WorkloadSpec) -> Result<()> {
             ("think_time", spec.think_time.is_some()),
             ("compaction", spec.compaction.is_some()),
         ];
-        return unused(prefix, &synthetic, "with a `trace`, whose rows say this");
+        return unused(prefix, &synthetic, "with a `trace`, whose rows give these values");
     }
 
     let reads_lengths = paths(&mut spec.clone()).next().is_some();
@@ -150,7 +162,7 @@ fn check_requests(prefix: &str, spec: &WorkloadSpec) -> Result<()> {
         require(
             count.is_some(),
             &key(name),
-            "it is missing",
+            "this setting is missing",
             "give both lengths, as in `input_tokens: 1024`, or a `trace`",
         )?;
         count.iter().try_for_each(|count| check_count(&key(name), count, MAX_TOKENS))?;
@@ -161,15 +173,15 @@ fn check_requests(prefix: &str, spec: &WorkloadSpec) -> Result<()> {
     ];
     for (name, count, most) in others {
         let from_trace = matches!(count, Some(ScalarOr::Mapping(Distribution::Trace(_))));
-        require(!from_trace, &key(name), "a trace's rows don't give this", "use a number or a distribution")?;
+        require(!from_trace, &key(name), "this value cannot be drawn from a trace", "use a number or a distribution")?;
         count.into_iter().try_for_each(|count| check_count(&key(name), count, most))?;
     }
     maybe_within(&key("hit_ratio"), spec.hit_ratio, 0.0..=1.0)?;
     require(
         spec.hit_ratio.is_none() || spec.system_prompts.is_none() && spec.turns.is_none(),
         &key("hit_ratio"),
-        "`system_prompts` and `turns` give hits of their own",
-        "keep those, or the ratio",
+        "`hit_ratio` cannot be combined with `system_prompts` or `turns`, which produce their own cache hits",
+        "remove `hit_ratio`, or remove `system_prompts` and `turns`",
     )?;
     if let Some(shared) = &spec.system_prompts {
         maybe_within(&key("system_prompts.count"), shared.count, 1..=1_000_000)?;
@@ -195,7 +207,12 @@ fn check_pause(key: &str, pause: &Pause) -> Result<()> {
         Pause::Uniform { min, max } => in_order("uniform", Some(*min), Some(*max)),
         Pause::Normal(own) => in_order("normal", own.min, own.max),
         Pause::Lognormal(own) => {
-            require(own.mean > Span::ZERO, &format!("{key}.lognormal.mean"), "it must be above zero", "raise it")?;
+            require(
+                own.mean > Span::ZERO,
+                &format!("{key}.lognormal.mean"),
+                "the mean must be above zero",
+                "raise this value",
+            )?;
             in_order("lognormal", own.min, own.max)
         }
         Pause::Histogram { buckets } => {
@@ -203,8 +220,13 @@ fn check_pause(key: &str, pause: &Pause) -> Result<()> {
             for (place, bucket) in buckets.iter().enumerate() {
                 within(&format!("{key}.{place}.count"), bucket.count, 0.0..=1e18)?;
             }
-            require(buckets.is_sorted_by(|a, b| a.up_to < b.up_to), &key, "their bounds do not rise", remedy)?;
-            require(buckets.iter().any(|bucket| bucket.count > 0.0), &key, "they hold nothing", remedy)
+            require(
+                buckets.is_sorted_by(|a, b| a.up_to < b.up_to),
+                &key,
+                "the buckets' `up_to` values do not increase",
+                remedy,
+            )?;
+            require(buckets.iter().any(|bucket| bucket.count > 0.0), &key, "no bucket has a count above 0", remedy)
         }
     }
 }
@@ -240,7 +262,12 @@ fn check_histogram(key: &str, Histogram { mean, buckets }: &Histogram, most: u32
         within(&format!("{key}.buckets.{place}.count"), bucket.count, 0.0..=1e18)?;
     }
     let is_filled = buckets.iter().any(|bucket| bucket.count > 0.0);
-    require(is_filled, &format!("{key}.buckets"), "they hold nothing", "write them as in [{up_to: 100, count: 7}]")?;
+    require(
+        is_filled,
+        &format!("{key}.buckets"),
+        "no bucket has a count above 0",
+        "write them as in [{up_to: 100, count: 7}]",
+    )?;
     let (least, most) = possible_means(buckets).into_inner();
     within(&format!("{key}.mean"), *mean, least.floor()..=most.ceil()).map(drop)
 }
@@ -252,10 +279,10 @@ fn check_arrivals(prefix: &str, spec: &WorkloadSpec) -> Result<()> {
         !(open && closed),
         &key("concurrency"),
         "a workload has a `rate` or a `concurrency`, not both",
-        "keep one",
+        "remove one of the two",
     )?;
     let remedy = "give a `rate` of arrivals per second, a `concurrency`, or a `trace`";
-    require(open || closed || recorded, &key("rate"), "nothing says when requests arrive", remedy)?;
+    require(open || closed || recorded, &key("rate"), "the workload does not say when requests arrive", remedy)?;
     unused(prefix, &[("arrivals", spec.arrivals.is_some() && !open)], "without a `rate`")?;
     let timed = [("speedup", spec.speedup.is_some() && closed), ("jitter", spec.jitter.is_some() && closed)];
     unused(prefix, &timed, "in a closed loop")?;
@@ -263,14 +290,19 @@ fn check_arrivals(prefix: &str, spec: &WorkloadSpec) -> Result<()> {
     require(
         open || closed || spec.duration.is_none(),
         &key("duration"),
-        "a trace has its own times",
-        "use `slice: {to: ...}`",
+        "`duration` does not apply to a trace that is replayed at its own times",
+        "to replay only the start, use `slice`, as in `slice: {to: 10m}`",
     )?;
     unused(prefix, &[("repeat", spec.repeat && !open && !closed)], "without a `rate` or a `concurrency`")?;
     let runs_out = recorded && !spec.repeat;
     let ends = runs_out || spec.requests.is_some() || spec.duration.is_some();
-    require(ends, &key("requests"), "nothing says when the workload ends", "give `requests` or a `duration`")?;
-    require(spec.duration != Some(Span::ZERO), &key("duration"), "no request would arrive", "raise it")?;
+    require(ends, &key("requests"), "the workload does not say when it ends", "give `requests` or a `duration`")?;
+    require(
+        spec.duration != Some(Span::ZERO),
+        &key("duration"),
+        "with a duration of 0, no request would arrive",
+        "raise this value",
+    )?;
 
     maybe_within(&key("requests"), spec.requests, 1..=MOST_REQUESTS)?;
     maybe_within(&key("concurrency"), spec.concurrency, 1..=1_000_000)?;
@@ -280,12 +312,13 @@ fn check_arrivals(prefix: &str, spec: &WorkloadSpec) -> Result<()> {
     }
     let peak = spec.rate.as_ref().map_or(Ok(0.0), |rate| check_rate(&key("rate"), rate))?;
     let expected = peak * spec.duration.map_or(0.0, Span::seconds);
-    let problem = format!("at the peak rate that is {expected:.0} requests, and the limit is {MOST_REQUESTS}");
+    let problem =
+        format!("at the peak rate this duration gives {expected:.0} requests, and the limit is {MOST_REQUESTS}");
     require(
         spec.requests.is_some() || runs_out || expected <= MOST_REQUESTS as f64,
         &key("duration"),
         problem,
-        "shorten it",
+        "shorten the duration",
     )
 }
 
@@ -300,7 +333,7 @@ fn check_rate(key: &str, rate: &ScalarOr<f64, Schedule>) -> Result<f64> {
             require(
                 ordered,
                 &key,
-                "the points must start at 0s and rise in time",
+                "the points must start at 0s, and their times must increase",
                 "write them as in [{at: 0s, rate: 5}, {at: 1m, rate: 20}]",
             )?;
             let mut rates = points

@@ -14,7 +14,7 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    /// Takes a batch's bad samples out of the allowance. False once it is overdrawn.
+    /// Subtracts a batch's bad samples from the allowance. False once the allowance is exceeded.
     pub(super) fn covers(&mut self, events: &[TraceEvent]) -> bool {
         let bad = |event: &&TraceEvent| {
             let failed = event.value == TraceEvent::ERROR;

@@ -1,4 +1,4 @@
-//! Brings a world its traffic, and shows the overload monitor what each conversation finds.
+//! Starts each workload's conversations in the world, and gives the overload monitor a sample at each start.
 
 use servesim_actors::protocol::{Conversation, Gauges, Observer};
 use servesim_actors::replica::Totals;
@@ -26,7 +26,7 @@ pub struct Arrivals<'a> {
     scenario: &'a Scenario,
     /// By workload.
     sources: Vec<Arriving>,
-    /// The workloads whose last conversation has started, until somebody takes note.
+    /// The workloads whose last conversation has started. The load meter empties this list.
     pub ended: Vec<usize>,
     pub monitor: Monitor,
     /// When the monitor last looked, and each replica's gauges then.
@@ -45,7 +45,7 @@ pub fn check_size(world: &World) -> Result<()> {
     }
     let error = Error::new(format!("more than {MOST_ALIVE} requests are waiting, so the fleet is far too small"));
     let error = error.of_kind(ErrorKind::Swamped).key("cluster.replicas");
-    Err(error.remedy("add replicas, limit the queue, or take less traffic"))
+    Err(error.remedy("add replicas, set `cluster.admission.max_queue`, or reduce the traffic"))
 }
 
 impl<'a> Arrivals<'a> {

@@ -6,12 +6,12 @@ use servesim_sim::{SimTime, Span};
 
 use crate::Scenario;
 
-/// A time under load means nothing unless this many requests end in it, and the traffic has by its end come for this
-/// many times as long as a request takes.
+/// The time under load is reported only if at least `FEWEST_REQUESTS` end in it, and if traffic has by then been
+/// arriving for at least `FEWEST_LIVES` times a request's mean service time.
 const FEWEST_REQUESTS: u64 = 10;
 const FEWEST_LIVES: u128 = 2;
 
-/// What was served in a time, and the replicas of each pool that were paid for in it, times nanoseconds.
+/// What was served in a period. `billed` is each pool's paid replica time, in replica-nanoseconds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Output {
     pub time: Span,
@@ -30,7 +30,7 @@ struct Totals {
 pub(super) struct LoadMeter {
     /// When each workload starts.
     starts: Vec<SimTime>,
-    /// When the time under load begins, until it has.
+    /// When the time under load begins. `NEVER` once it has begun.
     pub due: SimTime,
     first: Option<Totals>,
     /// By workload, at the end of its arrivals.
@@ -55,7 +55,7 @@ impl LoadMeter {
         ended.drain(..).for_each(|workload| self.last[workload] = Some(totals.clone()));
     }
 
-    /// Of a workload, or of all. None where it is too short to mean anything.
+    /// The output of one workload, or of all. None if the time under load is too short to mean anything.
     pub fn output(&self, workload: Option<usize>, tallies: &[Tally]) -> Option<Output> {
         let own = workload.map_or(0..tallies.len(), |position| position..position + 1);
         let (first, start) = (self.first.as_ref()?, *self.starts[own.clone()].iter().min()?);

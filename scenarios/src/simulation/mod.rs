@@ -26,13 +26,13 @@ use crate::outlook::Monitor;
 use crate::traffic::{Feed, ReadMode, Stall};
 use crate::{Host, Scenario};
 
-/// How often an autoscaler may look in one run.
+/// The most ticks of an autoscaler's timer in one run.
 const MOST_LOOKS: u64 = 10_000_000;
 
 /// Why a search gave up on a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hopeless {
-    /// An allowance is overdrawn.
+    /// An allowance is exceeded.
     Misses,
     Overloaded,
 }
@@ -43,7 +43,7 @@ pub(crate) fn horizon(scenario: &Scenario) -> SimTime {
     looks.map_or(SimTime::HORIZON, |looks| SimTime::HORIZON.min(SimTime::ZERO + looks))
 }
 
-/// Among the timers of all autoscalers, with its key.
+/// The shortest timer of any autoscaler, with its key.
 fn shortest_interval(scenario: &Scenario) -> Option<(Span, String)> {
     let timers = scenario.pools().filter_map(|pool| scenario.autoscaler(pool.id)).flat_map(|(config, keys)| {
         let (mut timers, section) = (Vec::new(), keys.interval.rsplit_once('.').map_or("", |(section, _)| section));
@@ -56,7 +56,7 @@ fn shortest_interval(scenario: &Scenario) -> Option<(Span, String)> {
     timers.min_by_key(|(interval, _)| *interval)
 }
 
-/// With `allowances`, it gives up as soon as one is overdrawn or the fleet is overloaded.
+/// With `allowances`, the run stops as soon as one is exceeded or the fleet is overloaded.
 pub(crate) fn simulate(
     scenario: &Arc<Scenario>,
     host: &Host,
@@ -95,7 +95,7 @@ struct Simulation<'a> {
     device: DeviceLink,
     /// None if the run goes to its end whatever happens.
     allowances: Option<Vec<Allowance>>,
-    /// When the warm-up ends, until it has.
+    /// When the warm-up ends. `NEVER` once it has ended.
     warm_up: SimTime,
     baseline: Reading,
     load: LoadMeter,
@@ -160,7 +160,7 @@ impl Simulation<'_> {
         world.take_extremes();
     }
 
-    /// Hands the open batch to the window device. False if it overdraws an allowance.
+    /// Sends the open batch to the window device. False if the batch exceeds an allowance.
     fn flush(&mut self, world: &mut World) -> bool {
         let batch = world.trace_events();
         let is_covered = self.allowances.iter_mut().flatten().all(|allowance| allowance.covers(batch));
@@ -173,8 +173,8 @@ impl Simulation<'_> {
     #[cold]
     fn too_long(&self) -> Error {
         if let Some((_, key)) = shortest_interval(self.scenario).filter(|_| self.horizon < SimTime::HORIZON) {
-            let error = Error::new(format!("the run is longer than {MOST_LOOKS} of these intervals"));
-            return error.key(key).remedy("raise it, or shorten the run");
+            let error = Error::new(format!("the run is longer than the limit of {MOST_LOOKS} of these intervals"));
+            return error.key(key).remedy("raise this interval, or shorten the run");
         }
         Error::new("the run is longer than the limit of 100 simulated years")
             .key("workloads")

@@ -14,9 +14,10 @@ use crate::spec::Clause;
 use crate::traffic::TraceFacts;
 use crate::{Outlook, Pool, Scenario};
 
-/// The use of a resource above which queues may be near. Steps 5% slower raise a use by about 10%.
+/// Above this utilisation of a resource, queues may be close to forming. Steps that are 5% slower raise it by about
+/// 10%.
 const NEARLY_FULL: f64 = 0.7;
-/// The share of mean TTFT that shows queues which those means hide: on one replica, or in short bursts.
+/// If this share of mean TTFT is queueing, there are queues that mean utilisation hides: on one replica, or in bursts.
 const MUCH_QUEUEING: f64 = 0.4;
 
 pub struct Run {
@@ -41,7 +42,7 @@ pub struct Run {
     pub gpu_range: (u32, u32),
     /// One for each autoscaler.
     pub scaling: Vec<History>,
-    /// The most KV blocks that any replica of each pool held after the warm-up.
+    /// For each pool, the most KV blocks that any replica used after the warm-up.
     pub peak_blocks: Vec<u32>,
     pub steps: u64,
     pub effort: Effort,
@@ -49,7 +50,7 @@ pub struct Run {
     pub slowest_to_finish: Slowest,
     /// Whether the fleet keeps up.
     pub outlook: Outlook,
-    /// Events that came too late, or found their replica in no state for them.
+    /// Events that came after the run's end, or that did not apply to their replica's state.
     pub ignored_events: u32,
     /// None unless the run looked close to saturation.
     pub sensitivity: Option<Sensitivity>,
@@ -91,11 +92,13 @@ impl Run {
         self.scaling.iter().map(|history| history.longest_drain).max().unwrap_or_default()
     }
 
-    /// Refuses a run in which something that is to be judged has no sample, unless that is because requests failed.
+    /// Refuses a run in which an SLO has no samples to check, unless the reason is that requests failed.
     pub(super) fn check_measured(&self) -> Result<()> {
         let all: Tally = self.tallies.iter().sum();
         if all.arrived() == 0 {
-            return Err(Error::new("every request arrives during the warm-up").key("warmup").remedy("shorten it"));
+            return Err(Error::new("every request arrives during the warm-up")
+                .key("warmup")
+                .remedy("shorten `warmup`"));
         }
         let own = self.scenario.workloads.iter().zip(&self.tallies).enumerate().map(|(position, (workload, tally))| {
             (format!("workloads.{}.slo", workload.name), &workload.spec.slo, Some(position), tally)
@@ -103,12 +106,14 @@ impl Run {
         for (key, slo, workload, tally) in own.chain([("slo".to_owned(), &self.scenario.spec.slo, None, &all)]) {
             let Some(slo) = slo else { continue };
             if tally.arrived() == 0 {
-                let error = Error::new("nothing can be judged: all its requests arrive during the warm-up");
-                return Err(error.key(key).remedy("shorten `warmup`, or take it out"));
+                let error = Error::new("the SLO cannot be checked: all its requests arrive during the warm-up");
+                return Err(error.key(key).remedy("shorten `warmup`, or remove this SLO"));
             }
             if slo.window.is_some_and(|window| !window.0.is_multiple_of(self.windows.grid.width.0)) {
-                let error = Error::new("the run has more of these windows than can be measured");
-                return Err(error.key(format!("{key}.window")).remedy("widen it and any `window`, or shorten the run"));
+                let error = Error::new("the run has too many of these windows to measure each one");
+                return Err(error
+                    .key(format!("{key}.window"))
+                    .remedy("widen this window and the scenario's `window` if it has one, or shorten the run"));
             }
             let is_whole = tally.completed == tally.arrived() && tally.truncated == 0;
             for Clause { bound, lengths } in slo.clauses().into_iter().filter(|_| is_whole) {
@@ -119,20 +124,22 @@ impl Run {
                     && samples(Metric::E2e) > 0
                 {
                     let name = if lengths == Clause::ANY_LENGTH { bound.name() } else { "by_input_tokens".into() };
-                    let error = Error::new("nothing can be judged: no answer has a second token");
-                    return Err(error.key(format!("{key}.{name}")).remedy("take it out, or bound ttft or e2e"));
+                    let error = Error::new("this bound cannot be checked: no answer has a second token");
+                    return Err(error
+                        .key(format!("{key}.{name}"))
+                        .remedy("remove this bound, or put one on ttft or e2e instead"));
                 }
             }
         }
         Ok(())
     }
 
-    /// Of the content of all traces.
+    /// A digest of the content of all traces.
     pub fn traces_fingerprint(&self) -> Fingerprint {
         combine(self.traces.iter().flatten().map(|trace| trace.fingerprint))
     }
 
-    /// Of the resolved scenario, its plans and its traces' content.
+    /// A digest of the resolved scenario, its plans and its traces' content.
     pub fn fingerprint(&self) -> Fingerprint {
         combine([self.scenario.fingerprint(), self.traces_fingerprint()])
     }

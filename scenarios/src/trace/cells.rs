@@ -26,7 +26,7 @@ impl TraceCell<'_> {
         is_blank(self.text)
     }
 
-    /// A number that stands for this text, as the id of a session or a chat.
+    /// A hash of this text, for use as the id of a session or a chat.
     pub fn identity(&self) -> Result<u64> {
         self.check_unshortened()?;
         Ok(xxhash_rust::xxh3::xxh3_64(self.text.strip_suffix(b".0").unwrap_or(self.text)))
@@ -35,7 +35,7 @@ impl TraceCell<'_> {
     pub fn check_unshortened(&self) -> Result<()> {
         if number::is_shortened(self.text) {
             return Err(self
-                .fault("which has lost its last digits to a spreadsheet")
+                .fault("which has lost its last digits, probably in a spreadsheet")
                 .remedy("use the original file, or format the column as text before saving"));
         }
         Ok(())
@@ -55,11 +55,11 @@ fn is_blank(text: &[u8]) -> bool {
 pub struct Cells<'a>([Option<TraceCell<'a>>; Field::COUNT]);
 
 impl<'a> Cells<'a> {
-    /// Something unmodelled counts only where it says anything: an empty `wait_for` waits for nothing.
+    /// A field that is not modelled counts only if it has a value: an empty `wait_for` waits for nothing.
     #[inline]
     pub fn set(&mut self, field: Field, cell: TraceCell<'a>) {
-        let is_idle = |text| is_blank(text) || matches!(text, b"[]" | b"0" | b"0.0" | b"false");
-        if field != Field::Unmodelled || !is_idle(cell.text) {
+        let has_no_effect = |text| is_blank(text) || matches!(text, b"[]" | b"0" | b"0.0" | b"false");
+        if field != Field::Unmodelled || !has_no_effect(cell.text) {
             self.0[field as usize] = Some(cell);
         }
     }
@@ -70,7 +70,7 @@ impl<'a> Cells<'a> {
         self.0[field as usize].as_ref()
     }
 
-    /// The field's cell, if it holds a value.
+    /// The field's cell, unless it is blank.
     #[inline]
     pub fn get(&self, field: Field) -> Option<&TraceCell<'a>> {
         self.named(field).filter(|cell| !cell.is_blank())

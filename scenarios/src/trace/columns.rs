@@ -1,4 +1,4 @@
-//! The mapping that says what the columns of a CSV file, or the keys of a JSON file, hold.
+//! The mapping from a CSV file's columns, or a JSON file's keys, to fields.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,8 +8,8 @@ use super::fields::Field;
 use super::names::Name;
 use super::paths::{Path, Role};
 
-/// Which columns of a CSV file or dotted paths of a JSON file hold what, and how their values are spelled. What is left
-/// out is recognised by its name. `none` in place of a name leaves that field unread.
+/// Which CSV column or dotted JSON path contains each field, and how values are written. Fields that are left out are
+/// recognised by name. `none` in place of a name ignores that field.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Columns {
@@ -84,7 +84,7 @@ impl Columns {
         self.named().find(|(named, _)| *named == field).map(|(_, name)| name)
     }
 
-    /// Whether the mapping says otherwise than the table of paths: of the path's field, or of its name.
+    /// Whether the mapping overrides this built-in path, by naming its field or by using its name.
     pub(super) fn replaces(&self, path: &Path) -> bool {
         let Role::Is(field) = path.role else { return false };
         self.named().any(|(named, name)| named == field || Name::new(name).letters() == path.letters)
@@ -108,14 +108,14 @@ impl Columns {
             (
                 "duration_unit",
                 self.duration_unit.is_some() && !usage.lacks_duration_unit,
-                "no `delay`, `ttft` or `e2e` lacks a unit in its name",
+                "no `delay`, `ttft` or `e2e` column is without a unit in its name",
             ),
-            ("decimal_mark", self.decimal_mark.is_some() && usage.is_json, "JSON always has a point"),
+            ("decimal_mark", self.decimal_mark.is_some() && usage.is_json, "JSON always uses a decimal point"),
             ("ttft", lacks(Field::Ttft, Field::E2e), "a measured request needs `e2e` too"),
             ("e2e", lacks(Field::E2e, Field::Ttft), "a measured request needs `ttft` too"),
         ];
-        keys.into_iter().find(|(_, is_idle, _)| *is_idle).map_or(Ok(()), |(key, _, reason)| {
-            Err(Error::new(format!("`{key}` under `columns` has no effect: {reason}")).remedy("remove it"))
+        keys.into_iter().find(|(_, has_no_effect, _)| *has_no_effect).map_or(Ok(()), |(key, _, reason)| {
+            Err(Error::new(format!("`{key}` under `columns` has no effect: {reason}")).remedy("remove this option"))
         })
     }
 }
@@ -132,16 +132,17 @@ pub(super) fn is_none(name: &str) -> bool {
     name.eq_ignore_ascii_case("none")
 }
 
-/// The remedy of setting one key of the mapping. It offers all the `choices`, since a wrong one misreads the file.
+/// A remedy that says to set one key of the mapping. It lists all `choices`, because a wrong guess would misread the
+/// file.
 pub(super) fn mapping(key: &str, choices: &str) -> String {
     format!(
-        "set `columns: {{{key}: {choices}}}` in the workload, or give `inspect` the flag `--columns {key}={choices}`"
+        "set `columns: {{{key}: {choices}}}` in the workload, or pass `--columns {key}={choices}` on the command line"
     )
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum TimeUnit {
-    /// As a spreadsheet stores its dates.
+    /// Days, as a spreadsheet stores its dates.
     #[serde(rename = "days")]
     Days,
     #[serde(rename = "s")]
@@ -163,7 +164,7 @@ pub enum DateOrder {
     Ymd,
 }
 
-/// What stands before a number's fraction. The other mark may group its thousands.
+/// The decimal mark. The other mark may separate thousands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum DecimalMark {

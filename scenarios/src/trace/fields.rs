@@ -114,7 +114,7 @@ impl Field {
         matches!(self, Self::Delay | Self::Ttft | Self::E2e | Self::PauseAfter)
     }
 
-    /// Whether a row that misspelled this field would be read wrongly without a word.
+    /// Whether a misspelling of this field's name would silently change the result.
     pub fn is_missed_silently(self) -> bool {
         use Field::*;
         matches!(
@@ -126,26 +126,27 @@ impl Field {
 
 /// The warning for a `CacheLike` name in a file that has no ids.
 pub fn unread_prefixes(name: &str) -> String {
-    format!("{} is not read; only `hash_ids`, token ids and `cached_tokens` state prefixes", quote(name))
+    format!("{} is not read: cache hits come only from `hash_ids`, token ids and `cached_tokens`", quote(name))
 }
 
-/// The error for a file with no known timestamp, but with a key or a column that may be one or that is another time.
+/// The error for a file without a recognised timestamp. `likely` is a name that may be one, and `other` a name that is
+/// some other time.
 pub fn no_clock(kind: &str, likely: Option<&str>, other: Option<&str>) -> Error {
     match likely {
-        Some(name) => Error::new(format!("no {kind} is known to hold the timestamp, but {} may", quote(name)))
-            .remedy(format!("{}; `none` for NAME reads the lengths only", mapping("timestamp", "NAME"))),
+        Some(name) => Error::new(format!("no {kind} is recognised as the timestamp, but {} may be it", quote(name)))
+            .remedy(format!("{}. To read only the lengths, write `none` for NAME", mapping("timestamp", "NAME"))),
         None => Error::new(format!(
-            "no {kind} holds the arrival: by its name, {} is a later time or a duration",
+            "no {kind} contains the arrival time: by its name, {} is a later time or a duration",
             quote(other.unwrap_or_default())
         ))
         .remedy(format!(
-            "add the time at which each request was sent; for the lengths only, {}",
+            "add the time at which each request was sent. To read only the lengths, {}",
             mapping("timestamp", "none")
         )),
     }
 }
 
 pub fn only_text(name: &str) -> Error {
-    Error::new(format!("{} holds text and there are no token counts; servesim has no tokenizer", quote(name)))
-        .remedy("add `input_length` and `output_length`, from the model's tokenizer")
+    Error::new(format!("{} contains text, but the file has no token counts and servesim has no tokenizer", quote(name)))
+        .remedy("count the tokens with the model's tokenizer, and add them as `input_length` and `output_length`")
 }

@@ -86,7 +86,7 @@ impl Lines {
         Ok(true)
     }
 
-    /// Moves to the next line that holds more than white space.
+    /// Moves to the next line that is not blank.
     #[inline]
     pub fn advance_past_blanks(&mut self) -> Result<bool> {
         while self.advance()? {
@@ -114,7 +114,7 @@ impl Lines {
         (self.start, self.number, self.after_carriage_return) = (self.current.0, self.number - 1, false);
     }
 
-    /// Some of what has not been passed, whatever its lines. Empty at the end.
+    /// The next bytes that have not been consumed, regardless of line ends. Empty at the end of the file.
     #[inline]
     pub fn unread(&mut self) -> Result<&[u8]> {
         if self.start == self.end {
@@ -123,7 +123,7 @@ impl Lines {
         Ok(&self.buffer[self.start..self.end])
     }
 
-    /// Passes some of the `unread` bytes.
+    /// Consumes `count` of the `unread` bytes.
     pub fn pass(&mut self, count: usize) {
         self.start += count;
     }
@@ -146,7 +146,7 @@ impl Lines {
                 Ok(count) => break &self.buffer[self.end..self.end + count],
                 Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
                 Err(cause) => {
-                    return Err(Error::new(format!("cannot read on: {cause}"))
+                    return Err(Error::new(format!("cannot read the rest of the file: {cause}"))
                         .line(self.number + 1)
                         .remedy("the file is cut short or damaged; copy or compress it again"));
                 }

@@ -1,8 +1,12 @@
 //! Reads traces and benchmark logs as they are: the format is recognised from the fields, and rows come in file order.
 //!
-//! Sorting, time zero and block identities are left to the workload. `lines` turns a file into text; `table` and
-//! `json` find each row's `cells`, named as in `fields` and `paths` and spelled as in `number` and `date`; `screen`
-//! tells requests from other rows; `turns` checks that every row has a time to arrive.
+//! Sorting, time zero and block identities are left to the workload. The steps are:
+//!
+//! 1. `lines` turns a file into text.
+//! 2. `table` (CSV) or `json` finds each row's `cells`, by the names in `fields` and `paths`.
+//! 3. `screen` tells requests from failures and other rows.
+//! 4. `spelling` parses the values, with `number` and `date`.
+//! 5. `turns` checks that every request has an arrival time.
 
 mod cells;
 mod columns;
@@ -38,9 +42,9 @@ use turns::Turns;
 /// What a user may have to say about a file before it can be read. An option without effect on the file is an error.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Options {
-    /// What the columns of a CSV file, or the keys of a JSON file, hold.
+    /// Which CSV columns or JSON keys contain which fields.
     pub columns: Option<Columns>,
-    /// Which run to read, from 0, of a GuideLLM report or a vLLM result file that holds several.
+    /// Which run to read, counted from 0, of a GuideLLM report or a vLLM result file that contains several.
     pub benchmark: Option<u32>,
     /// Which rows to read.
     pub filter: Filter,
@@ -151,32 +155,32 @@ fn recognise(mut lines: Lines, options: &Options) -> Result<Box<dyn Source>> {
         return Err(no_requests());
     } else if lines.text().starts_with(b"# HELP ") {
         return Err(Error::new("this is a Prometheus scrape, which lists no requests")
-            .remedy("give it to `servesim init --from-metrics`"));
+            .remedy("to make a scenario from it, use `servesim init --from-metrics`"));
     } else {
         Box::new(table::Table::open(lines, options)?)
     };
     let format = source.format();
-    let holds_runs = matches!(format, Format::GuideLlm | Format::VllmBench | Format::SglangBench);
-    let is_fixed = holds_runs || format == Format::AiPerf;
-    for (key, is_idle) in [
+    let has_runs = matches!(format, Format::GuideLlm | Format::VllmBench | Format::SglangBench);
+    let is_fixed = has_runs || format == Format::AiPerf;
+    for (key, has_no_effect) in [
         ("columns", options.columns.is_some() && (is_fixed || format == Format::Weka)),
         ("where", !options.filter.0.is_empty() && is_fixed),
     ] {
-        if is_idle {
-            return Err(
-                Error::new(format!("`{key}` does not apply to the {} format", format.name())).remedy("remove it")
-            );
+        if has_no_effect {
+            return Err(Error::new(format!("`{key}` does not apply to the {} format", format.name()))
+                .remedy("remove this option"));
         }
     }
-    if options.benchmark.is_some() && !holds_runs {
-        let problem = format!("`benchmark` picks a run of GuideLLM or vLLM bench, and the format is {}", format.name());
+    if options.benchmark.is_some() && !has_runs {
+        let problem =
+            format!("`benchmark` picks a run of GuideLLM or vLLM bench, but this file's format is {}", format.name());
         return Err(Error::new(problem).remedy("remove `benchmark`"));
     }
     Ok(source)
 }
 
 fn no_requests() -> Error {
-    Error::new("the file holds no requests").remedy("check that the export or the download finished")
+    Error::new("the file contains no requests").remedy("check that the export or the download finished")
 }
 
 /// The first of a file's names, for a message.
@@ -186,7 +190,7 @@ fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     first.join(", ") + if names.next().is_some() { ", …" } else { "" }
 }
 
-/// A file's own text, fit to stand in a message: short, and unable to drive the terminal.
+/// Quotes text from a file for a message: shortened, and without control characters.
 fn quote(text: impl AsRef<[u8]>) -> String {
     const LONGEST: usize = 60;
     let text = text.as_ref();

@@ -10,7 +10,7 @@ pub enum Meaning {
     Misspells(Field),
     /// Unknown, but perhaps the arrival time.
     TimeLike,
-    /// A time that is not the arrival, and shows that the requests had one: an end, or a gap.
+    /// A time other than the arrival, such as an end or a gap. It shows that the file is not one of lengths only.
     NoArrival,
     /// How long something took.
     Latency,
@@ -135,7 +135,7 @@ impl Name {
             || strsim::osa_distance(stem, "timestamp") <= 3
     }
 
-    /// Whether the name says that it counts or numbers things, so that rising values are no sign of a clock.
+    /// Whether the name suggests a count or an index, so that increasing values do not suggest a timestamp.
     pub fn is_tally(&self) -> bool {
         self.words.is_empty() || self.mentions(&["id", "index", "row", "unnamed", "tok", "len", "total", "ratio"])
     }

@@ -70,7 +70,7 @@ const USAGE: &[&str] = &[
 const PERF_ANSWER: &[&str] = &["info.response_metrics.", "info.response_info.", "info."];
 const SECONDS: Option<TimeUnit> = Some(TimeUnit::Seconds);
 
-/// A role, the objects that may hold it, its names within those, and its unit.
+/// A role, the objects that may contain it, its names within those objects, and its unit.
 type Entry = (Role, &'static [&'static str], &'static str, Option<TimeUnit>);
 
 /// Each format's own paths, which win over plain names.
@@ -101,8 +101,8 @@ const OWN: &[(Format, Entry)] = {
     ]
 };
 
-/// The paths of any file. Of one role's, the first that holds a value counts, so the server's count of tokens comes
-/// before a client's.
+/// The paths of any format. For each role, the first path that has a value is used, so the server's token count wins
+/// over a client's.
 const COMMON: &[Entry] = {
     use {Field::*, Note::*, Role::*};
     &[
@@ -136,7 +136,7 @@ const COMMON: &[Entry] = {
     ]
 };
 
-/// An answer states when its request was made. Elsewhere these names may mean when the row was written.
+/// In an API response, these keys give the time of the request. In other logs they may be the time of the log entry.
 const CREATED: Entry = (Role::Is(Field::Timestamp), RESPONSE, "created created_at", None);
 
 fn expand((role, holders, names, unit): Entry, is_preferred: bool) -> impl Iterator<Item = Path> {

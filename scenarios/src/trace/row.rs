@@ -1,4 +1,4 @@
-//! One request of a trace, as its file states it, and the checks that hold in every format.
+//! One request of a trace, as its file states it, and the checks that apply in every format.
 
 use servesim_sim::{Error, Result, Span};
 
@@ -23,11 +23,11 @@ pub struct Row {
     pub input_ids: Vec<u32>,
     /// The output's token ids: none, or `output_tokens` of them.
     pub output_ids: Vec<u32>,
-    /// With speculation, the drafts that its verifications accept, round and round. Empty if the file does not say.
+    /// With speculative decoding, the drafts accepted at each step. The list repeats. Empty if the file does not say.
     pub accepted: Vec<u16>,
     /// The prompt tokens that the real server found in its cache. None in a row with ids, which say more.
     pub cached_tokens: Option<u32>,
-    /// What its client declared, where the file says.
+    /// The `max_tokens` that the client sent, if the file has it.
     pub max_tokens: Option<u32>,
     pub ignore_eos: Option<bool>,
     pub priority: i32,
@@ -46,7 +46,7 @@ pub struct Measured {
 }
 
 impl Row {
-    /// Whether it says what its prompt holds.
+    /// Whether the row identifies its prompt's content, by hash ids or token ids.
     #[inline]
     pub fn has_ids(&self) -> bool {
         !self.hash_ids.is_empty() || !self.input_ids.is_empty()
@@ -55,9 +55,12 @@ impl Row {
     #[inline]
     pub fn check_cached_tokens(&self) -> Result<()> {
         let Some(cached) = self.cached_tokens.filter(|cached| *cached > self.input_tokens) else { return Ok(()) };
-        Err(Error::new(format!("{cached} tokens are cached of a prompt of {}", self.input_tokens))
-            .line(self.line)
-            .remedy("count the cached tokens in the prompt's length, or set `cached_tokens: none` under `columns`"))
+        Err(Error::new(format!(
+            "the row has {cached} cached tokens, but a prompt of only {} tokens",
+            self.input_tokens
+        ))
+        .line(self.line)
+        .remedy("include the cached tokens in the prompt's length, or set `cached_tokens: none` under `columns`"))
     }
 
     /// Checks that the row has one hash id for each block of `block_size` tokens, or no ids at all. A partial last

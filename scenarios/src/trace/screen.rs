@@ -1,6 +1,6 @@
 //! Decides what a row of a CSV or JSON file is: a request, a failure, or something that was not asked for.
 //!
-//! A trace lists only requests, so a row without lengths is an error there. A log also holds failures, health checks
+//! A trace lists only requests, so a row without lengths is an error there. A log also contains failures, health checks
 //! and spans of other work.
 
 use rustc_hash::FxHashMap;
@@ -21,7 +21,7 @@ const REMEMBERED_SPANS: usize = 1 << 16;
 const OTHER_OPERATIONS: &str = "invoke_agent invoke_workflow create_agent execute_tool embeddings retrieval agent \
                                 chain tool embedding retriever reranker";
 
-/// What a row holds beside its fields.
+/// The values of a row that are not fields of a `Row`, such as its status code.
 #[derive(Default)]
 pub struct Notes<'a>(Vec<(Role, TraceCell<'a>)>);
 
@@ -64,10 +64,11 @@ fn is_among(text: &[u8], words: &str) -> bool {
 pub struct Screen {
     /// None for a trace.
     log: Option<Format>,
-    /// False where `columns` says what holds the cached tokens.
+    /// False if `columns` names the column of cached tokens.
     finds_cached_tokens: bool,
     pub selection: Selection,
-    /// Who reported the request of a trace id and two lengths: the latest spans, and those before them.
+    /// The reporter of each request, keyed by trace id and both lengths. The first map has the latest spans, and the
+    /// second the spans before those.
     spans: [FxHashMap<(u64, u32, u32), u64>; 2],
     repeated: u64,
     uncounted: u64,
@@ -155,10 +156,11 @@ impl Screen {
         let counts = [
             (
                 self.uncounted,
-                "skipped rows show no failure but lack token counts; if they are requests, the load is too low",
+                "rows were skipped because they lack token counts, although they show no failure. If they are \
+                 requests, the simulated load is too low",
             ),
             (self.gateway_hits, "skipped rows were answered from the gateway's own cache"),
-            (self.repeated, "spans are left out, because another span of their trace reports the same request"),
+            (self.repeated, "spans were skipped because another span of the same trace reports the same request"),
         ];
         let counted = counts.into_iter().filter(|(rows, _)| *rows > 0).map(|(rows, what)| format!("{rows} {what}"));
         counted.chain(self.selection.caveat())

@@ -14,7 +14,7 @@ use super::{number, quote};
 /// How many of a field's values are kept for a message.
 const MOST_VALUES: usize = 12;
 
-/// Fields, and the value or the list of values that a row must have in each.
+/// For each field, the value or the list of values that a row must have to be read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 pub struct Filter(#[schemars(with = "BTreeMap<String, Value>")] pub BTreeMap<String, Vec<String>>);
 
@@ -117,7 +117,7 @@ impl Selection {
             true => format!("no row has {}", quote(key)),
             false => format!("{} is {}", quote(key), seen.list()),
         });
-        Err(Error::new(format!("`where` takes no row: {}", found.collect::<Vec<_>>().join("; ")))
+        Err(Error::new(format!("`where` matches no row: {}", found.collect::<Vec<_>>().join("; ")))
             .remedy("name a field of the file, and one of its values"))
     }
 
@@ -125,8 +125,8 @@ impl Selection {
         let is_chosen = self.conditions.iter().any(|condition| condition.is_model);
         (self.models.counts.len() > 1 && !is_chosen).then(|| {
             format!(
-                "the requests of several models are read as one stream: {}; choose with `where: {{model: NAME}}` in \
-                 the workload, or `--where model=NAME`",
+                "the file has requests for several models, and all are read: {}. To read one model, set `where: \
+                 {{model: NAME}}` in the workload, or pass `--where model=NAME`",
                 self.models.list()
             )
         })

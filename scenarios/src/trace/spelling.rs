@@ -15,9 +15,9 @@ enum Numbers {
     Json,
     /// As a spreadsheet shows them, with this decimal mark.
     Marked(DecimalMark),
-    /// The mark is not known yet, but a point would be one.
+    /// The decimal mark is not known yet, but a point is taken for one.
     PointLikely,
-    /// The mark is not known yet. Semicolons between cells come from places that write 1.234 for 1234.
+    /// The decimal mark is not known yet. Files with semicolons between cells often write 1.234 for 1234.
     Either,
 }
 
@@ -40,8 +40,8 @@ const DURATION: TimeKind = TimeKind {
     spelling: "write only a number, such as 41.5, and end the column's name with the unit, as in `ttft_ms`",
 };
 
-/// How one file spells its numbers and dates. What the user did not say is learned from the first value that reads
-/// only one way, and a value that reads two ways before then is refused.
+/// How one file spells its numbers and dates. What the user did not specify is learned from the first unambiguous
+/// value. An ambiguous value before that is an error.
 pub struct Spelling {
     numbers: Numbers,
     dates: Dates,
@@ -71,7 +71,8 @@ impl Spelling {
     }
 
     pub fn caveat(&self) -> Option<String> {
-        let caveat = "the timestamps have no seconds, perhaps cut by a spreadsheet, so requests arrive once a minute";
+        let caveat = "the timestamps have no seconds (a spreadsheet may have removed them), so requests arrive \
+            in one burst a minute";
         self.dates.lack_seconds().then(|| caveat.into())
     }
 
@@ -79,7 +80,8 @@ impl Spelling {
     pub fn fill(&mut self, cells: &Cells, row: &mut Row) -> Result<()> {
         if let Some(cell) = cells.get(Field::Unmodelled) {
             return Err(cell.fault("and that field is not modelled").remedy(
-                "remove it; count every token in the prompt's length, and chain turns with `session_id` and `delay`",
+                "remove the field. Count all input in the prompt's length, and link turns with `session_id` and \
+                 `delay`",
             ));
         }
         if let Some(cell) = cells.get(Field::Timestamp) {
@@ -97,7 +99,10 @@ impl Spelling {
             row.cached_tokens = Some(self.tokens(cell)?);
         }
         if let Some(cell) = cells.get(Field::Priority) {
-            row.priority = self.whole(cell)?.try_into().map_err(|_| cell.fault("which does not fit 32 bits"))?;
+            row.priority = self
+                .whole(cell)?
+                .try_into()
+                .map_err(|_| cell.fault("which does not fit 32 bits").remedy("use a smaller number"))?;
         }
         // A log may well use the word for something else, such as a flag.
         if let Some(cell) = cells.get(Field::Accepted).filter(|cell| cell.text.starts_with(b"[")) {
@@ -110,7 +115,9 @@ impl Spelling {
             let is = |words: [&str; 3]| words.iter().any(|word| cell.text.eq_ignore_ascii_case(word.as_bytes()));
             let said =
                 [(["true", "yes", "1"], true), (["false", "no", "0"], false)].into_iter().find(|(words, _)| is(*words));
-            row.ignore_eos = Some(said.ok_or_else(|| cell.fault("which is neither true nor false"))?.1);
+            row.ignore_eos = Some(
+                said.ok_or_else(|| cell.fault("which is neither true nor false").remedy("write true or false"))?.1,
+            );
         }
         if let Some(cell) = cells.get(Field::Session) {
             row.session = Some(cell.identity()?);
@@ -120,7 +127,7 @@ impl Spelling {
         }
         if let (Some(ttft), Some(e2e), 1..) = (cells.get(Field::Ttft), cells.get(Field::E2e), row.output_tokens) {
             let measured = Measured { ttft: self.span(ttft)?, e2e: self.span(e2e)? };
-            // The two may have been rounded apart, for an answer of one token.
+            // For an answer of one token, rounding may make E2E slightly less than TTFT.
             if measured.e2e + Span::MILLISECOND < measured.ttft {
                 return Err(e2e
                     .fault(&format!("less than {}", quote(ttft.name)))
@@ -144,7 +151,7 @@ impl Spelling {
         let tokens = self.tokens(cell)?;
         match listed {
             Some(listed) if !into.is_empty() && into.len() != tokens as usize => Err(cell
-                .fault(&format!("but {} holds {} ids", quote(listed.name), into.len()))
+                .fault(&format!("but {} contains {} ids", quote(listed.name), into.len()))
                 .remedy("give one id for each token")),
             _ => Ok(tokens),
         }
@@ -166,7 +173,9 @@ impl Spelling {
         let dated = cell.text.contains(&b':');
         let nanos = if dated { self.date(cell)? } else { self.clock(cell)? };
         if *self.dated.get_or_insert(dated) != dated {
-            return Err(cell.fault("but the timestamps mix dates and numbers").remedy("write them all in one way"));
+            return Err(cell
+                .fault("but the timestamps mix dates and numbers")
+                .remedy("write all timestamps as dates, or all as numbers"));
         }
         Ok(nanos)
     }
@@ -189,7 +198,7 @@ impl Spelling {
     pub fn span(&mut self, cell: &TraceCell) -> Result<Span> {
         match self.nanos(cell, &DURATION)? as u64 {
             nanos if nanos > SimTime::HORIZON.0 => {
-                Err(cell.fault("above the limit of 100 years").remedy("check its unit"))
+                Err(cell.fault("above the limit of 100 years").remedy("check the value's unit"))
             }
             nanos => Ok(Span(nanos)),
         }
@@ -198,7 +207,9 @@ impl Spelling {
     fn date(&mut self, cell: &TraceCell) -> Result<i64> {
         const ISO: &str = "write the date and the time of day, as in 2025-03-14 21:05:09.250";
         self.dates.read(cell.text).map_err(|fault| match fault {
-            Fault::NotADate => cell.fault("which is not a date and a time in the file's spelling").remedy(ISO),
+            Fault::NotADate => {
+                cell.fault("which is not a date and time, or is written differently from the rows above").remedy(ISO)
+            }
             Fault::OutOfRange => cell.fault("outside the years 1970 to 2261").remedy("correct the row, or remove it"),
             Fault::MixedZones => {
                 cell.fault("but only some timestamps have a time zone").remedy("give all of them an offset, or none")
@@ -233,7 +244,7 @@ impl Spelling {
         }
         i64::try_from(number.saturating_mul(factor)).map_err(|_| {
             cell.fault("above the limit of 292 years")
-                .remedy("if its unit is a smaller one, end its name with that: `_ms`, `_us` or `_ns`")
+                .remedy("if the unit is smaller, end the column's name with it: `_ms`, `_us` or `_ns`")
         })
     }
 
@@ -246,7 +257,7 @@ impl Spelling {
         number.ok_or_else(|| cell.fault("not a whole number").remedy("correct the row, or remove it"))
     }
 
-    /// None if no reading of the cell is a number that `suits`.
+    /// None if the cell cannot be read as a number that passes `suits`.
     fn number(&mut self, cell: &TraceCell, scale: i32, suits: fn(&Scaled) -> bool) -> Result<Option<i128>> {
         let value = |number: Option<Scaled>| number.filter(suits).map(|number| number.value);
         let read = |mark| value(number::scaled_in_locale(cell.text, scale, mark));
@@ -265,7 +276,7 @@ impl Spelling {
                 (None, comma) => (DecimalMark::Comma, comma),
                 _ => {
                     return Err(cell
-                        .fault("in which the mark may start a fraction or group thousands")
+                        .fault("which is ambiguous: the mark may be a decimal mark or a thousands separator")
                         .remedy(mapping("decimal_mark", "point|comma")));
                 }
             },
@@ -281,7 +292,7 @@ impl Spelling {
         match read(other) {
             None => Ok(None),
             Some(_) => Err(cell
-                .fault(&format!("which does not fit a file with a decimal {this}"))
+                .fault(&format!("but the file's other numbers have a decimal {this}"))
                 .remedy(format!("correct the row, or {}", mapping("decimal_mark", "point|comma")))),
         }
     }
@@ -292,7 +303,7 @@ fn no_length(cells: &Cells, length: Field) -> Error {
     let key = if length == Field::InputTokens { "input_length" } else { "output_length" };
     match cells.get(Field::Text) {
         Some(text) if length == Field::InputTokens => only_text(text.name),
-        _ => Error::new(format!("the row has no `{key}`")).remedy("add it, or correct its spelling"),
+        _ => Error::new(format!("the row has no `{key}`")).remedy("add this key, or correct its spelling"),
     }
 }
 
@@ -304,7 +315,7 @@ fn list<T>(cell: &TraceCell, into: &mut Vec<T>, convert: impl Fn(i128) -> Option
             continue;
         }
         let Some(id) = number::digits(item).map(i128::from).or_else(|| unusual_id(item)).and_then(&convert) else {
-            let problem = format!("{} holds {}, which is not a whole {kind} number", quote(cell.name), quote(item));
+            let problem = format!("{} contains {}, which is not a whole {kind} number", quote(cell.name), quote(item));
             return Err(Error::new(problem).remedy("write a flat list of integers, such as [0, 1, 2]"));
         };
         if into.len() == MAX_TOKENS as usize {

@@ -1,4 +1,4 @@
-//! Checks that every request has a time to arrive: its own, or one that follows from its session's previous turn.
+//! Checks that every request has an arrival time: its own, or one that follows from its session's previous turn.
 //!
 //! Turns are in file order. A skipped turn takes no time, and hands its arrival or its pause on to the next.
 
@@ -47,7 +47,7 @@ impl Turns {
         row.delay = None;
         if self.has_arrivals && row.arrival.is_none() {
             return Err(Error::new("the row has no timestamp")
-                .remedy("give it one; only a session's later turn may have a `delay` instead"));
+                .remedy("add a timestamp. Only a later turn of a session may have a `delay` instead"));
         }
         Ok(())
     }

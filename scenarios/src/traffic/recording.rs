@@ -39,14 +39,14 @@ impl TraceSource {
 /// What is known of a trace once all of it is read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TraceFacts {
-    /// Of its requests, however the file spells them.
+    /// A digest of the requests, which does not depend on the file's format.
     pub fingerprint: Fingerprint,
     pub skipped: u64,
     pub caveats: Vec<String>,
     pub prefixes: Prefixes,
 }
 
-/// What a trace's cache hits come from. Where its rows differ, the last of these that applies.
+/// Where a trace's cache hits come from. If its rows differ, the last variant that applies to any row is used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Prefixes {
     Unknown,
@@ -154,7 +154,7 @@ impl Scan {
     }
 }
 
-/// A row in as little memory as it needs: most of the longest traces hold only a time and two lengths.
+/// A row in as little memory as it needs: the longest traces mostly have only a time and two lengths.
 enum Stored {
     Plain { index: u32, input_tokens: u32, output_tokens: u32, arrival: i64 },
     Full(Box<Row>),
@@ -212,8 +212,8 @@ impl Recording {
                 return Err(Error::interrupted());
             }
             if row.index >= super::MOST_REQUESTS {
-                let error = Error::new(format!("more than the limit of {} rows", super::MOST_REQUESTS));
-                return Err(error.file(&source.path).line(row.line).remedy("cut the file"));
+                let error = Error::new(format!("the trace has more than the limit of {} rows", super::MOST_REQUESTS));
+                return Err(error.file(&source.path).line(row.line).remedy("use a shorter part of the trace"));
             }
             if let Some(session) = row.session {
                 let time = row.arrival.filter(|_| row.delay.is_none());
@@ -259,7 +259,7 @@ impl Recording {
         &self.facts
     }
 
-    /// The number of each row that holds what a real server's client saw, and that.
+    /// The rows that have measured latencies: each one's number, and its latencies.
     pub fn measured(&self) -> impl Iterator<Item = (u64, Measured)> {
         (0..self.len() as u32).filter_map(|position| self.with_row(position, |row| Some((row.index, row.measured?))))
     }
@@ -306,7 +306,7 @@ impl Recordings {
         loaded.entry(source.clone()).or_insert_with(|| Recording::load(source, &self.interrupted).map(Arc::new)).clone()
     }
 
-    /// Not if it is here already; nor a pipe, which could not be read again.
+    /// A trace is not streamed if it is already loaded, or if it is a pipe, which cannot be read twice.
     pub(super) fn may_stream(&self, source: &TraceSource) -> bool {
         source.path.is_file() && self.loaded.lock().is_ok_and(|loaded| !loaded.contains_key(source))
     }

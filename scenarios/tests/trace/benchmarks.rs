@@ -65,7 +65,7 @@ fn vllm_logs_that_cannot_be_replayed_say_why() {
     let summary = r#"{"num_prompts": 8, "completed": 8, "total_input_tokens": 80, "latencies": [0.5]}"#;
     refused(summary, &["--save-detailed"]);
     refused(VLLM.replace("output_lens", "a"), &["embeddings"]);
-    refused(VLLM.replace("0.0, 9000.75", "9000.75"), &["`start_times` 2"]);
+    refused(VLLM.replace("0.0, 9000.75", "9000.75"), &["`start_times` has 2"]);
     refused(VLLM.replace("9000.75", "NaN"), &["request 2", "`start_times`"]);
 
     let appended = format!("{summary}\n{VLLM}");

@@ -182,7 +182,7 @@ fn several_models_are_warned_of_until_one_is_chosen() {
         assert!(caveat.contains(&format!("`{first}` (")) && caveat.contains("where"), "{caveat}");
         let chosen = read_with(text, &selecting(&format!("model: {first}")));
         assert!(chosen.rows.len() < read(text).rows.len() && !chosen.caveats.concat().contains("models"));
-        refused_with(text, &selecting("model: other"), &["takes no row", first]);
+        refused_with(text, &selecting("model: other"), &["matches no row", first]);
     }
 }
 
@@ -239,7 +239,7 @@ fn an_end_or_a_duration_is_never_offered_as_the_arrival() {
         [format!(r#"{{{members}"input_tokens": 1, "output_tokens": 1}}"#), table]
     };
     files(&["end_time", "latency_ms", "sent"]).iter().for_each(|text| refused(text, &["but `sent` may"]));
-    files(&["finished_at"]).iter().for_each(|text| refused(text, &["holds the arrival", "timestamp: none"]));
+    files(&["finished_at"]).iter().for_each(|text| refused(text, &["contains the arrival", "timestamp: none"]));
     files(&["duration_ms", "ttft_s"]).iter().for_each(|text| assert!(!read(text).has_arrivals));
 }
 

@@ -49,7 +49,7 @@ pub struct AtomicFile {
 
 struct Staging {
     partial: PathBuf,
-    /// Beyond any link, so that the link survives.
+    /// The path after symbolic links are resolved, so that the rename does not replace a link.
     destination: PathBuf,
 }
 
@@ -63,13 +63,13 @@ impl AtomicFile {
         Ok(Self { path: path.to_owned(), writer: BufWriter::new(stream), staging: None })
     }
 
-    /// The same for a path that is known to be no stream.
+    /// Like [`create`](Self::create), for a path that is known not to be a stream.
     pub fn replacing(path: &Path) -> Result<Self> {
         let destination = place::real_path(path)?;
         Self::stage(path, destination).map_err(|cause| write_error(path, cause))
     }
 
-    /// `path` is what errors call it.
+    /// `path` is the name that errors show.
     pub(super) fn stage(path: &Path, destination: PathBuf) -> io::Result<Self> {
         let mut staged = staged_files();
         let folder = destination.parent().unwrap_or(&destination);

@@ -51,7 +51,7 @@ fn follow(path: &Path, links: &mut u32) -> io::Result<PathBuf> {
         if let Ok(target) = fs::read_link(&real) {
             *links += 1;
             if *links > MOST_LINKS {
-                return Err(io::Error::other("its links go round in a circle"));
+                return Err(io::Error::other("its symbolic links form a loop"));
             }
             real.pop();
             real = follow(&real.join(target), links)?;
@@ -91,7 +91,7 @@ pub fn check_writable(folder: &Path) -> Result<()> {
     let real = real_path(folder)?;
     let is_missing = |path: &&Path| path.metadata().is_err_and(|cause| cause.kind() == ErrorKind::NotFound);
     let existing = real.ancestors().find(|path| !is_missing(path)).unwrap_or(&real);
-    // Permission bits say nothing of a read-only mount or of access lists, so it tries.
+    // Permission bits do not show read-only mounts or access lists, so try to create a file.
     AtomicFile::stage(folder, existing.join("probe")).map(drop).map_err(|cause| write_error(folder, cause))
 }
 

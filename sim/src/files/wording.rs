@@ -1,10 +1,10 @@
-//! Says in the user's words what serde says in Rust's: `u32`, `struct Spec`, `variant`.
+//! Translates serde's Rust terms, such as `u32`, `struct Spec` and `variant`, into the user's words.
 
 use crate::{Error, nearest};
 
 /// A value of the wrong type. `found` and `expected` are as serde or the parser describes them.
 pub fn misfit(found: &str, expected: &str) -> Error {
-    Error::new(format!("{} doesn't fit here", plain_value(found))).remedy(format!("write {}", plain_type(expected)))
+    Error::new(format!("{} is not valid here", plain_value(found))).remedy(format!("write {}", plain_type(expected)))
 }
 
 /// What is wrong with some JSON, without its place.
@@ -13,10 +13,12 @@ pub fn json_problem(cause: &serde_json::Error) -> String {
     let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
     let mismatch = ["invalid type: ", "invalid value: "].iter().find_map(|start| message.strip_prefix(start));
     match mismatch.and_then(|rest| rest.rsplit_once(", expected ")) {
-        Some((found, expected)) => format!("{} stands where {} belongs", plain_value(found), plain_type(expected)),
-        None if message.starts_with("invalid length ") => "a list has the wrong length or place".into(),
-        None if message.starts_with("recursion limit") => "it is nested too deeply".into(),
-        None => message.replace("unknown variant", "unknown choice").replace("EOF while parsing", "it ends within"),
+        Some((found, expected)) => format!("found {} where {} is expected", plain_value(found), plain_type(expected)),
+        None if message.starts_with("invalid length ") => "a list has the wrong length, or is not expected here".into(),
+        None if message.starts_with("recursion limit") => "the JSON is nested too deeply".into(),
+        None => {
+            message.replace("unknown variant", "unknown choice").replace("EOF while parsing", "the JSON ends inside")
+        }
     }
 }
 
@@ -29,7 +31,7 @@ fn plain_type(expected: &str) -> String {
         "a sequence" | "sequence start" => "a list, such as [1, 2]",
         "enum" => "a name alone, or one name with its settings, as in {name: {key: value}}",
         "path string" => "a file's path",
-        "a string" | "string scalar" | "field identifier" | "variant identifier" => "a word or a text",
+        "a string" | "string scalar" | "field identifier" | "variant identifier" => "text",
         "a map" | "mapping start" => "a mapping, such as {key: value}",
         other if other.starts_with("struct ") => "a mapping, such as {key: value}",
         other if other.starts_with("a nonzero ") => "a whole number, one or more",
@@ -43,7 +45,7 @@ fn plain_value(found: &str) -> &str {
     match found {
         "sequence" => "a list",
         "map" => "a mapping",
-        "unit value" => "a blank",
+        "unit value" => "an empty value",
         other => ["string ", "integer ", "floating point ", "boolean "]
             .iter()
             .find_map(|kind| other.strip_prefix(kind))

@@ -1,4 +1,5 @@
-//! Reads YAML under limits, and says what is wrong in the user's words. The parser's own name its options and types.
+//! Reads YAML under size limits. Errors are reworded, because the parser's own messages name its options and Rust
+//! types.
 
 use serde::de::DeserializeOwned;
 use serde_saphyr::Error as Fault;
@@ -25,19 +26,20 @@ pub fn parse<T: DeserializeOwned>(text: &str, most_values: usize) -> Result<T> {
 
 fn explain(fault: &Fault) -> Error {
     let say = |problem: &str, remedy: &str| Error::new(problem).remedy(remedy);
-    let too_deep = || say("it is nested too deeply", "check its brackets and indentation");
+    let too_deep = || say("the YAML is nested too deeply", "check the brackets and the indentation");
     match fault {
         Fault::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
         Fault::ExternalMessage { msg, .. } if msg.contains("recursion limit") => too_deep(),
         Fault::Budget { breach: BudgetBreach::Documents { .. }, .. } | Fault::MultipleDocuments { .. } => {
-            say("it holds more than one YAML document", "keep one, and delete the `---` after it")
+            say("the file contains more than one YAML document", "keep one, and delete the `---` after it")
         }
         Fault::Budget { .. }
         | Fault::AliasReplayLimitExceeded { .. }
         | Fault::AliasExpansionLimitExceeded { .. }
-        | Fault::AliasReplayStackDepthExceeded { .. } => {
-            say("it is too large once its aliases are expanded", "use fewer values, and fewer aliases within anchors")
-        }
+        | Fault::AliasReplayStackDepthExceeded { .. } => say(
+            "the YAML is too large once its aliases are expanded",
+            "use fewer values, and fewer aliases within anchors",
+        ),
         Fault::DuplicateMappingKey { key, .. } => {
             say(&format!("the key `{}` is given twice", key.as_deref().unwrap_or("?")), "give each key once")
         }
@@ -50,7 +52,9 @@ fn explain(fault: &Fault) -> Error {
         }
         Fault::NonFiniteFloat { value, .. } => say(&format!("`{value}` is not finite"), "write a finite number"),
         Fault::FloatUnderflow { value, .. } => say(&format!("`{value}` is too small"), "write 0, or a larger number"),
-        Fault::NullIntoString { .. } => say("a name or a text is blank", "fill it in, in quotes if it is `null`"),
+        Fault::NullIntoString { .. } => {
+            say("a key or a text value is blank", "fill it in. If you mean the word `null`, put it in quotes")
+        }
         Fault::UnsupportedTag { .. }
         | Fault::RoboticsTagDisabled { .. }
         | Fault::TaggedStructFieldName { .. }
@@ -62,7 +66,7 @@ fn explain(fault: &Fault) -> Error {
             unknown("key", field, expected).of_kind(ErrorKind::UnknownKey)
         }
         Fault::SerdeUnknownVariant { variant, expected, .. } => unknown("choice", variant, expected),
-        Fault::SerdeMissingField { field, .. } => say(&format!("`{field}` is missing"), "add it"),
+        Fault::SerdeMissingField { field, .. } => say(&format!("`{field}` is missing"), "add this key"),
         Fault::SerdeInvalidType { unexpected, .. } if unexpected.ends_with("128") => {
             say("this number has too many digits", "write a smaller one, or put it in quotes if it is a name")
         }
@@ -79,7 +83,7 @@ fn explain(fault: &Fault) -> Error {
         }
         // From the scanner, which speaks only of YAML.
         Fault::ExternalMessage { msg, .. } => say(&format!("not valid YAML: {msg}"), SYNTAX),
-        Fault::Eof { .. } => say("it ends too early", SYNTAX),
-        _ => say("this is not what belongs here", SYNTAX),
+        Fault::Eof { .. } => say("the YAML ends too early", SYNTAX),
+        _ => say("this value is not valid here", SYNTAX),
     }
 }

@@ -1,9 +1,9 @@
-//! What it is to be a simulated actor: own your state, take one typed message at a time, touch no clock or file.
+//! The traits of a simulated actor. It owns its state, handles one typed message at a time, and reads no clock or file.
 
 /// An actor that is *told* messages, which the [`Queue`](crate::Queue) delivers at a virtual time.
 pub trait Actor {
     type Message;
-    /// Whom it may ask or tell while it handles a message.
+    /// The actors that it may ask or tell while it handles a message.
     type Peers<'a>;
 
     fn handle(&mut self, message: Self::Message, peers: Self::Peers<'_>);

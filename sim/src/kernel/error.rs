@@ -1,4 +1,4 @@
-//! What users are told of trouble: an error with its place and its remedy, or a warning beside a result.
+//! Errors, which have a location and a remedy, and warnings, which come with a result.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error(Box<Details>);
 
-/// What code goes by when it treats some errors apart, so that any message can be reworded.
+/// Lets code recognise some errors without matching their text, so that any message can be reworded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ErrorKind {
     /// The user asked to stop.
@@ -47,7 +47,7 @@ impl Error {
 
     /// A failed file operation. `action` is a verb: "read", "write".
     pub fn io(action: &str, path: &Path, cause: impl fmt::Display) -> Self {
-        Self::new(format!("cannot {action} it: {cause}")).file(path)
+        Self::new(format!("cannot {action} this path: {cause}")).file(path)
     }
 
     pub fn interrupted() -> Self {
@@ -79,7 +79,7 @@ impl Error {
         self
     }
 
-    /// Blames a dotted scenario key, which the scenario's loader turns into a file and a line.
+    /// Names the dotted scenario key that has the problem. The scenario's loader turns it into a file and a line.
     pub fn key(mut self, key: impl Into<String>) -> Self {
         self.0.key = Some(key.into());
         self
@@ -130,7 +130,7 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// Something that a reader must know before trusting a result. Programs go by its code.
+/// Something that a reader must know before trusting a result. Programs should match its code, not its message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Warning {
     pub code: String,

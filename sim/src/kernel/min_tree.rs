@@ -11,12 +11,12 @@ pub struct MinTree {
 /// Where the smallest value is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Winner {
-    /// The lowest among equals.
+    /// The lowest index, if several have the smallest value.
     pub index: usize,
     pub is_tied: bool,
 }
 
-/// It loses to every value, so `u64::MAX` itself is stored as one less.
+/// Marks an empty leaf. It must be larger than every value, so `u64::MAX` itself is stored as one less.
 const ABSENT: u64 = u64::MAX;
 
 impl Default for MinTree {

@@ -93,8 +93,8 @@ impl<M: From<Alarm> + From<Turn>> Queue<M> {
         self.future.push(Scheduled { at, sequence: self.sent, phase, message });
     }
 
-    /// Drops later messages that have lost their point: at once where they would come next, and the others whenever
-    /// the queue has doubled.
+    /// Drops future messages for which `is_void` is true: at once if they are next in the queue, and the others
+    /// whenever the queue has doubled.
     #[inline]
     pub fn withdraw(&mut self, is_void: impl Fn(&M) -> bool) {
         while self.future.peek().is_some_and(|scheduled| is_void(&scheduled.message)) {

@@ -7,12 +7,12 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::Fingerprint;
 
-/// Random numbers that can be had in any order, so that when they are asked for changes nothing. This is SplitMix64.
+/// Random numbers that can be read in any order, so that the time of reading changes nothing. This is SplitMix64.
 #[derive(Clone, Copy, Debug)]
 pub struct Draws(u64);
 
 impl Draws {
-    /// Those of one `owner`, such as a request, for the purpose called `name`.
+    /// The numbers of one `owner`, such as a request, for the purpose called `name`.
     #[inline]
     pub fn new(seed: u64, name: &str, owner: u64) -> Self {
         let name = name.bytes().fold(0u64, |hash, byte| hash.rotate_left(7) ^ u64::from(byte));
@@ -107,7 +107,7 @@ mod tests {
     #[test]
     fn streams_differ_by_seed_and_by_name() {
         let first = |seed, name| Stream::new(seed, name).bits();
-        assert_eq!(first(1, "a"), first(1, "a"));
+        assert_eq!(first(1, "a"), 10_028_414_415_499_255_299, "stored results depend on this stream");
         assert!(first(1, "a") != first(2, "a") && first(1, "a") != first(1, "b"));
     }
 }

@@ -1,8 +1,8 @@
-//! Storage for things that come and go, which holds no trace of those that have gone.
+//! A slab with generational keys, whose memory grows with the live values only.
 
 use std::ops::{Index, IndexMut};
 
-/// Names one occupant of a slot. A message that outlives the occupant finds nobody, even if the slot is reused.
+/// Identifies one value. After that value is removed the key finds nothing, even if its slot is reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
     slot: u32,

@@ -31,7 +31,7 @@ impl FromStr for Span {
             .map_err(|_| format!("`{text}` is not a duration; write a number and a unit, such as 250ms, 1.5s or 2h"))?
             .as_nanos();
         if nanos > u128::from(SimTime::HORIZON.0) {
-            return Err(format!("`{text}` is longer than the limit of 100 years"));
+            return Err(format!("`{text}` is longer than the limit of 100 years; check its unit"));
         }
         Ok(Self(nanos as u64))
     }

@@ -10,7 +10,7 @@ use super::catalog::SGLANG;
 use super::forward::GROUPED_OUTPUT;
 use super::graph::Operation;
 
-/// Of one roofline for each operation, against the same measured runs: the larger of dense models' and of experts'.
+/// The errors of plain roofline timing on the same measured runs: the larger of those for dense and for MoE models.
 const ROOFLINES: ErrorBars = ErrorBars { tpot: 0.31, ttft: 1.6 };
 
 /// In nine of ten benchmarks, the real mean was within this share of the simulated one.
@@ -28,7 +28,11 @@ impl ErrorBars {
 
     pub fn check(&self) -> Result<(), String> {
         let is_share = |error: f64| (0.001..=10.0).contains(&error);
-        if is_share(self.tpot) && is_share(self.ttft) { Ok(()) } else { Err("an error is from 0.001 to 10".into()) }
+        if is_share(self.tpot) && is_share(self.ttft) {
+            Ok(())
+        } else {
+            Err("`tpot` and `ttft` errors must be from 0.001 to 10".into())
+        }
     }
 }
 
@@ -39,7 +43,7 @@ pub enum Layers {
     Experts,
 }
 
-/// A class of one generation that whole runs were measured for.
+/// A class of deployments for which whole runs were measured on one GPU generation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct MeasuredClass {
@@ -50,11 +54,11 @@ pub struct MeasuredClass {
     pub errors: ErrorBars,
 }
 
-/// Deployments whose timing errs alike.
+/// Deployments whose timing errors are similar.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Class {
     pub layers: Layers,
-    /// Of the largest matrices.
+    /// The bits per weight in the largest matrices.
     pub weight_bits: u32,
     /// None if the plan is timed by rooflines.
     pub generation: Option<String>,
@@ -77,7 +81,7 @@ pub struct Accuracy {
     pub class: Class,
     /// None if no run of this class was measured.
     pub measured: Option<ErrorBars>,
-    /// What the plan has that no measured run had.
+    /// The plan's features that no measured run had.
     pub untested: Vec<&'static str>,
     /// The errors to expect without `measured`, or with anything `untested`.
     pub estimated: ErrorBars,

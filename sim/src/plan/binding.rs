@@ -20,7 +20,7 @@ use crate::{Bandwidth, Span};
 pub struct Kernel {
     pub provider: Name,
     pub speed: Speed,
-    /// Where there is one, it times the node in place of `speed`.
+    /// If present, this times the node instead of `speed`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fitted: Option<FittedKernel>,
     #[serde(deserialize_with = "bounded::list")]
@@ -94,7 +94,7 @@ pub enum Reason {
     WeightFormat(Element),
     QuantizationFormat(QuantizationFormat),
     Determinism,
-    /// It could run, but this one comes first.
+    /// The provider could run, but the named one has a higher priority.
     OutrankedBy(Name),
     CacheFormat(Element),
     Only(Specialty),
@@ -127,7 +127,7 @@ pub struct EngineDefaults {
     pub max_num_seqs: u32,
 }
 
-/// Those on an H100.
+/// The defaults on an H100.
 impl Default for EngineDefaults {
     fn default() -> Self {
         Self { max_num_batched_tokens: 8192, max_num_seqs: 1024 }

@@ -19,7 +19,7 @@ impl Name {
         if (1..=MAX_NAME_BYTES).contains(&text.len()) {
             Ok(Self(text.to_owned()))
         } else {
-            Err(format!("a name has 1 to {MAX_NAME_BYTES} bytes, and this one has {}", text.len()))
+            Err(format!("a name must have 1 to {MAX_NAME_BYTES} bytes, and this one has {}", text.len()))
         }
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Calibration {
-    /// The time of a step and of its layers that no batch changes.
+    /// The part of a step's time that does not depend on the batch.
     #[serde(deserialize_with = "multiplier")]
     pub fixed_overhead: f64,
     /// Sampling, logprobs and the other work on each sequence.
@@ -29,7 +29,7 @@ pub struct Calibration {
     /// The delay before a request reaches the scheduler.
     #[serde(deserialize_with = "multiplier")]
     pub front_end: f64,
-    /// Reading the routed experts, of which a batch reaches more or fewer by its text. Rooflines have no such term.
+    /// Reading the routed experts. How many a batch uses depends on its text. Roofline timing has no such term.
     #[serde(deserialize_with = "multiplier", skip_serializing_if = "is_one")]
     pub expert_reading: f64,
     /// The host's time to launch a step with a prefill. Rooflines have none.
@@ -55,7 +55,7 @@ impl Calibration {
         "expert_reading",
         "launching",
     ];
-    /// What a file may hold.
+    /// The allowed range of a multiplier.
     pub const RANGE: RangeInclusive<f64> = 0.001..=1000.0;
 
     pub fn to_array(&self) -> [f64; 10] {
@@ -112,7 +112,7 @@ fn multiplier<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Erro
     let (value, range) = (f64::deserialize(deserializer)?, Calibration::RANGE);
     if !range.contains(&value) {
         return Err(de::Error::custom(format!(
-            "a multiplier is from {} to {}, not {value}",
+            "a multiplier must be from {} to {}, not {value}",
             range.start(),
             range.end()
         )));

@@ -43,8 +43,8 @@ impl From<Damage> for Error {
 impl Plan {
     pub const MAX_FILE_BYTES: u64 = 256 << 20;
 
-    /// Of everything that decides a result, the calibration included. The model's totals and the kernels that were
-    /// passed over are only shown.
+    /// A digest of everything that decides a result, including the calibration. It leaves out the model's totals and
+    /// the rejected kernels, which are only displayed.
     pub fn fingerprint(&self) -> Fingerprint {
         let mut contents = Contents { totals: None, ..self.0.clone() };
         contents.kernels.iter_mut().for_each(|kernel| kernel.rejected.clear());
@@ -91,7 +91,7 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Holds for a compiled plan, and is demanded of a decoded one.
+    /// A compiled plan always passes. A decoded plan must pass before it is used.
     pub(super) fn validate(&self) -> Result<()> {
         let plan = &self.0;
         plan.graph.validate()?;
@@ -123,9 +123,9 @@ impl Plan {
     }
 }
 
-const OTHER_VERSION: &str = "use the servesim that wrote it, or save the plan again with this one";
+const OTHER_VERSION: &str = "use the servesim that wrote it, or save the plan again with this version";
 
-/// An unknown name in a body that `may_be_newer` is no damage: a later servesim wrote it.
+/// If the body `may_be_newer`, an unknown name means that a later servesim wrote it, not that it is damaged.
 fn read(body: &[u8], may_be_newer: bool) -> Result<Contents> {
     let mut stream = serde_json::Deserializer::from_slice(body).into_iter::<Contents>();
     let contents = stream.next().ok_or(Damage::CutShort)?.map_err(|cause| {
@@ -134,7 +134,8 @@ fn read(body: &[u8], may_be_newer: bool) -> Result<Contents> {
         match cause.classify() {
             Category::Eof => Damage::CutShort.into(),
             Category::Data if may_be_newer && text.starts_with("unknown ") => {
-                Error::new(format!("the plan holds what this servesim does not know: {text}")).remedy(OTHER_VERSION)
+                Error::new(format!("the plan contains something that this servesim does not know: {text}"))
+                    .remedy(OTHER_VERSION)
             }
             _ => Error::from(Damage::Unreadable(text)),
         }

@@ -49,26 +49,28 @@ impl<'de> Deserialize<'de> for Gpu {
     }
 }
 
-/// One GPU's numbers. Rates are dense, without sparsity, and links count one direction.
+/// One GPU's datasheet. TFLOPS are dense (without sparsity), and link speeds are for one direction.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Datasheet {
-    /// What reports call it.
+    /// The GPU's name in reports.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     /// The memory that a program sees, in GiB: vLLM's "total GPU memory", a little under the marketed size.
     pub memory_gib: f64,
+    /// The bandwidth of the GPU's memory, as in 3350GB/s.
     pub memory_bandwidth: Bandwidth,
+    /// The peak BF16 rate, in TFLOPS.
     pub bf16_tflops: f64,
-    /// Unset if it has no FP8 tensor cores.
+    /// The peak FP8 rate, in TFLOPS. Leave it out if the GPU has no FP8 tensor cores.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fp8_tflops: Option<f64>,
-    /// Unset if it has no FP4 tensor cores.
+    /// The peak FP4 rate, in TFLOPS. Leave it out if the GPU has no FP4 tensor cores.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fp4_tflops: Option<f64>,
     /// The link to the host: 32GB/s for PCIe 4.0 x16, 64GB/s for 5.0.
     pub pcie: Bandwidth,
-    /// All of one GPU's NVLink or Infinity Fabric links together. Unset, GPUs talk over PCIe.
+    /// The total speed of one GPU's NVLink or Infinity Fabric links. Without it, GPUs communicate over PCIe.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu_link: Option<Bandwidth>,
     #[serde(default)]
@@ -79,13 +81,14 @@ pub struct Datasheet {
     /// The GPUs that `gpu_link` joins, where that is not one machine: 72 in an NVL72 rack, 2 or 4 with bridges.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nvlink_domain: Option<u32>,
-    /// Each GPU's own link to other nodes: 50GB/s for a 400 Gb/s adapter. Unset, a replica must stay in one node.
+    /// Each GPU's own link to other nodes: 50GB/s for a 400 Gb/s adapter. Without it, a replica must fit in one node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub network: Option<Bandwidth>,
+    /// The GPU's software platform.
     #[serde(default)]
     pub platform: Platform,
-    /// Whose kernels it runs: ampere, ada, hopper, blackwell, rtx-blackwell, geforce, cdna, or one from your catalog.
-    /// Unset, it is read from the numbers.
+    /// The generation whose kernel timings apply: ampere, ada, hopper, blackwell, rtx-blackwell, geforce, cdna, or one
+    /// from your catalog. By default it is inferred from the other numbers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub generation: Option<String>,
     /// Further capabilities, for the providers of your own catalog to require.
@@ -101,7 +104,7 @@ fn usual_node() -> u32 {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Topology {
-    /// Any two GPUs can use all of it.
+    /// Any two GPUs can use the full `gpu_link` speed.
     #[default]
     Switch,
     /// Each pair has an equal share, so a group smaller than the node leaves links idle.
@@ -116,7 +119,7 @@ pub enum Platform {
     Rocm,
 }
 
-/// The GPUs between which vLLM's choice of kernels changes a cache.
+/// The GPU generations that matter where vLLM's choice of kernel changes how a cache is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Generation {
     /// Ampere, Ada and all that is not CUDA.
@@ -181,7 +184,7 @@ impl Datasheet {
         ];
         for (field, value, least, most, unit) in numbers {
             if let Some(value) = value.filter(|value| !(least..=most).contains(value)) {
-                return Err(Error::new(format!("{value} {unit} is outside {least} to {most}"))
+                return Err(Error::new(format!("{value} {unit} is outside the range of {least} to {most} {unit}"))
                     .key(format!("gpu.{field}"))
                     .remedy("check the number and its unit against the datasheet"));
             }
@@ -189,12 +192,12 @@ impl Datasheet {
         if self.topology == Topology::Mesh && self.gpu_link.is_none() {
             return Err(Error::new("a mesh needs `gpu_link`")
                 .key("gpu.topology")
-                .remedy("add it, or remove `topology`"));
+                .remedy("add `gpu_link`, or remove `topology`"));
         }
         if self.nvlink_domain.is_some() && (self.gpu_link.is_none() || self.topology == Topology::Mesh) {
             return Err(Error::new("an NVLink domain needs `gpu_link` and a switch")
                 .key("gpu.nvlink_domain")
-                .remedy("give those, or remove it"));
+                .remedy("set `gpu_link` and `topology: switch`, or remove `nvlink_domain`"));
         }
         let name = self.name.as_deref().map(Name::checked).transpose();
         name.map(drop).map_err(|problem| Error::new(problem).key("gpu.name").remedy("give a short name, or none"))
@@ -221,7 +224,7 @@ impl Datasheet {
         self.nvlink_domain.unwrap_or(0).max(self.gpus_per_node)
     }
 
-    /// As a group of `gpus` sees it: one that outgrows a bridge talks over PCIe.
+    /// The datasheet for a group of `gpus`. A group that is larger than an NVLink bridge communicates over PCIe.
     pub(super) fn among(&self, gpus: u32) -> Self {
         let is_bridged = self.nvlink_domain.is_none_or(|domain| domain >= gpus.min(self.gpus_per_node));
         Self { gpu_link: self.gpu_link.filter(|_| is_bridged), ..self.clone() }
@@ -236,7 +239,7 @@ impl Datasheet {
         self.gpu_link.map(|link| link.0 * share)
     }
 
-    /// Of the numbers alone, so that a GPU is the same under any name, and on any network.
+    /// A digest of the numbers alone, so that a GPU is the same under any name and on any network.
     pub(super) fn fingerprint(&self) -> Fingerprint {
         let own = Self { name: None, network: None, generation: None, ..self.clone() };
         format_1::gpu_fingerprint(&own).unwrap_or_else(|| named::fingerprint(&own))

@@ -1,11 +1,11 @@
-//! What a calibration can answer for: the traffic that it was measured with, and how well it matched there.
+//! Where a calibration is valid: the range of traffic that it was measured with, and its errors in that range.
 
 use serde::{Deserialize, Serialize};
 
 use super::accuracy::ErrorBars;
 use super::bounded;
 
-/// A calibration holds this many times beyond either end of what it measured.
+/// A calibration counts as valid up to this factor beyond either end of the measured range.
 const SLACK: f64 = 1.5;
 /// Below these sizes a step hardly depends on them, so all smaller ones count as alike.
 const SHORT_TOKENS: f64 = 256.0;
@@ -15,7 +15,7 @@ const FEW_SEQUENCES: f64 = 4.0;
 #[serde(deny_unknown_fields)]
 pub struct Evidence {
     pub range: Coverage,
-    /// Within the range.
+    /// The errors within the range.
     pub errors: ErrorBars,
     /// The multipliers that the measurement said little about.
     #[serde(deserialize_with = "bounded::list")]
@@ -27,9 +27,9 @@ pub struct Evidence {
 #[serde(deny_unknown_fields)]
 pub struct Coverage {
     pub prompt_tokens: Option<Interval>,
-    /// Those that a decode reads.
+    /// The tokens that a decode reads.
     pub context_tokens: Option<Interval>,
-    /// Those that decode at once on one replica.
+    /// The sequences that decode at once on one replica.
     pub sequences: Option<Interval>,
 }
 
@@ -78,7 +78,7 @@ impl Coverage {
         [self.prompt_tokens, self.context_tokens, self.sequences]
     }
 
-    /// The smallest that holds both.
+    /// The smallest coverage that contains both.
     pub fn with(self, other: Self) -> Self {
         let both = |at: usize| self.parts()[at].into_iter().chain(other.parts()[at]).reduce(Interval::with);
         Self { prompt_tokens: both(0), context_tokens: both(1), sequences: both(2) }

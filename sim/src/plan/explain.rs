@@ -57,7 +57,7 @@ pub struct Explanation {
     pub active_parameters: Option<u64>,
     /// Of `parameters` in their served formats, with scales, before a kernel pads them.
     pub weight_bytes: Option<u64>,
-    /// What one sequence of so many tokens holds, with windows and states, before any rounding to blocks.
+    /// By sequence length, the cache bytes of one sequence, including windows and states, before rounding to blocks.
     pub cache_bytes: Option<BTreeMap<u32, u64>>,
     /// Of vision and audio towers, which `parameters` leaves out.
     pub tower_parameters: Option<u64>,
@@ -76,16 +76,16 @@ pub struct Explanation {
     pub materializer: String,
     pub kv_cache_element: Element,
     pub calibration: Option<Calibration>,
-    /// Whose constants time its kernels. None where rooflines do.
+    /// The GPU generation whose constants time the kernels. None under roofline timing.
     pub generation: Option<String>,
-    /// In a pipeline, of the stage that holds the fewest blocks.
+    /// In a pipeline, this is the stage with room for the fewest blocks.
     pub memory: Memory,
     /// Empty without a pipeline.
     pub stages: Vec<Memory>,
     /// Of one block on one GPU.
     pub block_bytes: u64,
     pub cache_groups: Vec<CacheGroup>,
-    /// In place of those groups.
+    /// For SGLang, in place of `cache_groups`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sglang_pools: Option<SglangPools>,
     pub sequences_that_fit: Vec<SequencesThatFit>,
@@ -98,7 +98,7 @@ pub struct Explanation {
 pub struct CacheGroup {
     #[serde(flatten)]
     pub group: KvGroup,
-    /// The most that one request of `max_model_len` holds.
+    /// The most blocks that one request of `max_model_len` uses.
     pub peak_blocks: u64,
 }
 

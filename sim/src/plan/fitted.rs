@@ -30,7 +30,8 @@ macro_rules! constants {
 
         impl $name {
             pub fn check(&self) -> Result<(), String> {
-                $($test(self.$field).map_err(|range| format!("`{}` is {range}, not {}", stringify!($field), self.$field))?;)*
+                $($test(self.$field)
+                    .map_err(|range| format!("`{}` must be {range}, not {}", stringify!($field), self.$field))?;)*
                 Ok(())
             }
         }
@@ -91,10 +92,10 @@ constants! {
     Elementwise { passes: amount, }
     Sampler { sequence_us: amount, passes: amount, }
 
-    /// A generation's kernels within a whole step, against the same kernels timed alone.
+    /// How a generation's kernels perform within a whole step, as factors on the same kernels timed alone.
     Pace {
         bandwidth: factor,
-        /// A long run is held to the power limit.
+        /// In a long run, the power limit lowers the arithmetic rate.
         arithmetic: factor,
         /// A further factor on both rates of attention.
         attention: factor,
@@ -189,7 +190,7 @@ pub struct FittedKernel {
     /// The provider whose measurements it has.
     pub name: Name,
     pub form: Form,
-    /// A second, of the memory or of the link.
+    /// The peak bytes per second of the memory or of the link.
     pub bytes: f64,
     pub flops: f64,
 }
@@ -209,7 +210,7 @@ impl FittedKernel {
     }
 }
 
-/// What holds for all of a plan's nodes.
+/// The constants that apply to all of a plan's nodes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Fitted {
@@ -230,7 +231,7 @@ impl Fitted {
 }
 
 impl Plan {
-    /// Tells one fit of the constants from another. None if the plan is timed by rooflines.
+    /// A digest that identifies the fitted constants. None if the plan is timed by rooflines.
     pub fn constants(&self) -> Option<String> {
         let Fitted { pace, overheads, .. } = self.0.fitted.as_ref()?;
         let forms = self.0.kernels.iter().filter_map(|kernel| kernel.fitted.as_ref());

@@ -9,7 +9,8 @@ use crate::files;
 
 const LONGEST_REFERENCE: u64 = 256;
 
-/// Whether it can be one part of a repository's name, or a revision. So it can climb out of no folder or address.
+/// Whether `word` is valid as one part of a repository's name, or as a revision. Such a word cannot escape a folder or
+/// a URL.
 pub fn is_plain(word: &str) -> bool {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     (1..=96).contains(&word.len()) && word.chars().all(is_allowed) && !word.starts_with(['.', '-'])

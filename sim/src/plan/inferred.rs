@@ -1,6 +1,6 @@
 //! Facts about the model and the GPU that a plan file has no field for.
 //!
-//! Each is read from what the file does hold, so that a saved plan answers as a compiled one does.
+//! Each is derived from what the file does contain, so that a saved plan gives the same answers as a compiled one.
 
 use super::forward::{GROUPED_OUTPUT, KV_EXPANSION};
 use super::graph::Operation;
@@ -20,7 +20,7 @@ impl Plan {
         self.0.graph.nodes.iter().any(|node| node.operation.peers().is_some())
     }
 
-    /// Whether the cache holds MLA's latents or compressed entries, which are whole on every GPU.
+    /// Whether the cache contains MLA's latents or compressed entries, which every GPU stores in full.
     pub fn has_latent_cache(&self) -> bool {
         self.0.graph.nodes.iter().any(|node| [KV_EXPANSION, GROUPED_OUTPUT].contains(&node.label()))
     }

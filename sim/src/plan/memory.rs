@@ -25,7 +25,7 @@ pub struct MemorySettings {
     pub max_num_seqs: u32,
 }
 
-/// What each GPU holds at one tensor-parallel size.
+/// The memory that each GPU needs at one tensor-parallel size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Footprint {
@@ -51,7 +51,7 @@ pub struct Memory {
     /// The part of `weight_bytes` that is vision and audio towers.
     #[serde(skip_serializing_if = "is_default")]
     pub tower_bytes: u64,
-    /// Likewise the drafter.
+    /// The part of `weight_bytes` that is the drafter.
     #[serde(skip_serializing_if = "is_default")]
     pub drafter_bytes: u64,
     /// The sum of `reserve`.
@@ -61,18 +61,19 @@ pub struct Memory {
     pub unused_bytes: u64,
     /// While the token is within every window, and without states.
     pub kv_bytes_per_token: u64,
-    /// After any raise.
+    /// The block size in use, which may be larger than the one asked for.
     pub block_size: u32,
     /// The null block included, as vLLM counts them.
     pub kv_blocks: u64,
-    /// What requests can hold between them. With windows or states, that is for requests of `max_model_len`.
+    /// The tokens that all requests together can keep in the cache. With windows or states, this assumes requests of
+    /// `max_model_len`.
     pub kv_tokens: u64,
     /// vLLM's "GPU KV cache size", at the layout's `max_model_len`.
     pub logged_kv_tokens: u64,
 }
 
 impl Memory {
-    /// Only a pool of a given size can be.
+    /// Whether the parts need more memory than the GPU has. That can happen only if the user sets the pool's size.
     pub fn is_overdrawn(&self) -> bool {
         self.weight_bytes.saturating_add(self.reserved_bytes).saturating_add(self.kv_cache_bytes) > self.gpu_bytes
     }
@@ -84,13 +85,13 @@ impl Plan {
         self.0.graph.kv_bytes_per_token()
     }
 
-    /// The size of one rank's block pool, the null block included: what the poorest stage can hold. None if the model
-    /// does not fit.
+    /// The size of one rank's block pool, including the null block: what fits on the stage with the least room. None if
+    /// the model does not fit.
     ///
-    /// If the estimate misses `max_model_len` by no more than it has fallen short of real pools, it cannot tell that
-    /// vLLM would refuse, and the pool holds just one such sequence.
+    /// The estimate has been lower than real pools by up to the `SHORTFALL` constants. If `max_model_len` fails to fit
+    /// by less than that, vLLM may well start, so the pool gets room for exactly one such sequence.
     pub fn kv_blocks_in(&self, layout: &KvLayout, settings: MemorySettings, max_model_len: Option<u32>) -> Option<u64> {
-        let (_, estimated) = self.poorest_stage(layout, settings);
+        let (_, estimated) = self.tightest_stage(layout, settings);
         let needed = layout.total_peak_at(max_model_len.unwrap_or(0)) + 1;
         let doubt = if self.has_collectives() { SHORTFALL_ON_SEVERAL } else { SHORTFALL_ON_ONE };
         let is_close = needed.saturating_sub(estimated).saturating_mul(layout.block_bytes) <= doubt;
@@ -132,8 +133,9 @@ impl Plan {
         (self.0.gpu_bytes as f64 * settings.gpu_memory_utilization) as u64
     }
 
-    /// Its number, and the blocks that it can hold. Of stages with no room, it is the one that lacks the most.
-    fn poorest_stage(&self, layout: &KvLayout, settings: MemorySettings) -> (usize, u64) {
+    /// The stage with room for the fewest blocks, and those blocks. Among stages with no room, the one that lacks the
+    /// most.
+    fn tightest_stage(&self, layout: &KvLayout, settings: MemorySettings) -> (usize, u64) {
         let stages = self.0.graph.stages().zip(&layout.stage_block_bytes).map(|(stage, block_bytes)| {
             let taken = stage.weight_bytes().saturating_add(self.reserve(&stage, settings).bytes());
             (self.allowed_bytes(settings).saturating_sub(taken) / block_bytes.max(&1), Reverse(taken))
@@ -142,16 +144,16 @@ impl Plan {
         (stage, blocks)
     }
 
-    /// The most that a pool of a given size can take. vLLM does not measure the reserve for such a pool, and ours is an
-    /// estimate, so only its fixed part counts here.
+    /// The most bytes that a user may give the pool. vLLM does not measure its reserve for such a pool, and ours is an
+    /// estimate, so only the fixed part of the reserve is subtracted.
     pub fn most_kv_bytes(&self) -> u64 {
         let weight_bytes = self.0.graph.stages().map(|stage| stage.weight_bytes()).fold(0, u64::max);
         self.0.gpu_bytes.saturating_sub(weight_bytes).saturating_sub(self.0.engine.reserved_bytes)
     }
 
-    /// Of the poorest stage, with a pool of `kv_blocks`, whether or not they fit.
+    /// The memory of the stage with the least room, with a pool of `kv_blocks`, whether or not they fit.
     pub fn memory_in(&self, layout: &KvLayout, settings: MemorySettings, kv_blocks: u64) -> Memory {
-        self.stage_memories(layout, settings, kv_blocks)[self.poorest_stage(layout, settings).0]
+        self.stage_memories(layout, settings, kv_blocks)[self.tightest_stage(layout, settings).0]
     }
 
     /// The same for every stage.
@@ -187,8 +189,8 @@ impl Plan {
         memories.collect()
     }
 
-    /// In the host cache each GPU has a share of its own, even of a repeated KV head. Only a pool of nothing but
-    /// latents is kept once, and only on CUDA.
+    /// How many GPUs' shares of a block the host cache stores. Each GPU has its own, even of a replicated KV head. A
+    /// pool of only latents is stored once, but only on CUDA.
     pub(super) fn host_shares(&self) -> u32 {
         if self.has_latent_cache() && !self.has_states() && self.is_on_cuda() { 1 } else { self.0.tensor_parallel_size }
     }

@@ -116,7 +116,7 @@ struct Contents {
     /// None where the providers' rooflines time it, as in format 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     fitted: Option<Fitted>,
-    /// What the calibration can answer for, if that is known.
+    /// Where the calibration is valid, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     evidence: Option<Evidence>,
 }
@@ -131,17 +131,17 @@ impl Plan {
         &self.0.gpu_name
     }
 
-    /// Of the model's shape alone: a catalog model and its config.json agree, and so do its fine-tunes.
+    /// A digest of the model's shape alone: a catalog model, its config.json and its fine-tunes all have the same one.
     pub fn model_fingerprint(&self) -> Fingerprint {
         Fingerprint(self.0.model_fingerprint)
     }
 
-    /// Of the GPU's numbers alone, whatever it is called.
+    /// A digest of the GPU's numbers alone, whatever its name.
     pub fn gpu_fingerprint(&self) -> Fingerprint {
         Fingerprint(self.0.gpu_fingerprint)
     }
 
-    /// Those of the whole language model, on all its GPUs.
+    /// The parameters of the whole language model, on all its GPUs.
     pub fn parameters(&self) -> u64 {
         self.0.parameters
     }
@@ -208,7 +208,7 @@ impl Plan {
         self.0.max_model_len
     }
 
-    /// Each GPU has its own.
+    /// The link between one GPU and the host. Each GPU has its own.
     pub fn host_link(&self) -> HostLink {
         self.0.engine.host_link()
     }
@@ -231,7 +231,7 @@ impl Plan {
         self.0.evidence.as_ref()
     }
 
-    /// Says what its calibration can answer for.
+    /// Records where the plan's calibration is valid.
     pub fn backed_by(mut self, evidence: Option<Evidence>) -> Self {
         self.0.evidence = evidence;
         self

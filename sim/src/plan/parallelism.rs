@@ -22,7 +22,7 @@ pub struct Parallelism {
     pub tensor: u32,
     pub data: u32,
     pub pipeline: u32,
-    /// Whether each GPU holds whole experts, and not a slice of every one.
+    /// Whether each GPU has whole experts, and not a slice of every expert.
     pub expert: bool,
 }
 
@@ -89,14 +89,14 @@ impl Parallelism {
         start(stage as usize)..start(stage as usize + 1)
     }
 
-    /// Those that split one layer of one rank. Of all the ranks, it gives the one that lies on the most nodes.
+    /// The GPUs that split one layer. If ranks differ, it uses the rank that spans the most nodes.
     pub(super) fn tensor_peers(self, stage: u32, node: u32) -> Peers {
         let of_rank = |rank| peers((0..self.tensor).map(|slice| self.place(rank, stage, slice)), node);
         (0..self.data).map(of_rank).max_by_key(|peers| peers.further_nodes).expect("there is a rank")
     }
 
-    /// Those that gather their tokens for a layer of experts. With whole experts on each GPU, a rank's GPUs each take
-    /// a part of its tokens, and all join in.
+    /// The GPUs that gather their tokens for a layer of experts. With expert parallelism, each of a rank's GPUs takes a
+    /// part of its tokens, so all GPUs take part.
     pub(super) fn exchange_peers(self, stage: u32, node: u32) -> Peers {
         let slices = if self.expert { self.tensor } else { 1 };
         peers((0..self.data).flat_map(|rank| (0..slices).map(move |slice| self.place(rank, stage, slice))), node)

@@ -18,7 +18,7 @@ pub enum Dtype {
     Float16,
 }
 
-/// How the layers' weights are quantized. Unset, the checkpoint decides.
+/// How the layers' weights are quantized. By default, as in the checkpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Quantization {
@@ -40,11 +40,11 @@ pub enum Quantization {
     /// Whatever a compressed-tensors checkpoint declares.
     #[serde(rename = "compressed-tensors")]
     CompressedTensors,
-    /// FP8 made as 16-bit weights load, with one scale for each tensor.
+    /// 16-bit weights are converted to FP8 as they load, with one scale per tensor.
     Fp8PerTensor,
-    /// Likewise, with one for each block of 128 × 128.
+    /// 16-bit weights are converted to FP8 as they load, with one scale per block of 128 × 128.
     Fp8PerBlock,
-    /// Likewise, with one for each row.
+    /// 16-bit weights are converted to FP8 as they load, with one scale per row.
     Fp8PerChannel,
     /// Routed experts in MXFP4, as the checkpoint has them.
     #[serde(alias = "gpt_oss_mxfp4")]
@@ -54,7 +54,7 @@ pub enum Quantization {
 /// Where the weights get the format in which they are served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WeightSource {
-    /// The model's checkpoint has them so.
+    /// The model's checkpoint stores them in that format.
     Checkpoint,
     QuantizedOnLoad,
     /// The model stands for another checkpoint of itself, which was quantized beforehand.

@@ -1,7 +1,7 @@
 //! What the host reads from the GPU after a step: a collection of groups, which one wait consumes.
 //!
-//! A group is one copy, and its participants are the batch's sequences. When a copy may start, and what else holds
-//! the link, is the readback actor's business.
+//! A group is one copy, and its participants are the batch's sequences. The readback actor decides when a copy may
+//! start, and what else uses the link.
 
 use serde::{Deserialize, Serialize};
 

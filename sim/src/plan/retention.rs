@@ -73,7 +73,7 @@ impl Keeps {
         }
     }
 
-    /// The most tokens, entries or states that a sequence of `tokens` holds.
+    /// The most tokens, entries or states that are stored for a sequence of `tokens`.
     pub fn rows(self, tokens: u32) -> u32 {
         match self {
             Self::AllTokens => tokens,

@@ -38,13 +38,13 @@ pub struct Speculation<'a> {
     pub model: Option<&'a str>,
 }
 
-/// What a plan keeps of it.
+/// What a plan stores about speculative decoding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Drafting {
     pub method: DraftMethod,
     pub tokens: u32,
-    /// Whether the drafter's sizes are the target's, for want of its own config.json.
+    /// Whether the drafter's sizes were copied from the target, because its own config.json was not given.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_assumed: bool,
     /// vLLM turns its hybrid KV cache manager off for a drafter if the config names an attention chunk.

@@ -32,24 +32,30 @@ impl Splitter<'_> {
         let (shape, node) = (&self.model.shape, self.gpu.linked_gpus());
         let refuse = |key, problem: String, remedy: &str| Err(Error::new(problem).key(key).remedy(remedy));
         if layout.expert && !self.has_experts() {
-            return refuse(EXPERT, "it needs a model with experts, so vLLM would refuse it".into(), "take it out");
+            return refuse(
+                EXPERT,
+                "expert parallelism needs a model with experts, so vLLM would refuse it".into(),
+                "remove this setting",
+            );
         }
         if layout.pipeline as usize > shape.layers.len() {
-            let problem = format!("the model's {} layers are too few for so many stages", shape.layers.len());
-            return refuse(PIPELINE, problem, "lower it");
+            let problem =
+                format!("the model's {} layers are too few for this many pipeline stages", shape.layers.len());
+            return refuse(PIPELINE, problem, "lower this value");
         }
         if layout.pipeline > 1 && shape.mixers().any(|kind| matches!(kind, MixerKind::Attention(own) if own.borrowed)) {
             let problem = "a pipeline of layers that borrow an earlier layer's cache is not modelled";
-            return refuse(PIPELINE, problem.into(), "leave it at 1, and spread the model with `tensor_parallel_size`");
+            return refuse(PIPELINE, problem.into(), "set it to 1, and spread the model with `tensor_parallel_size`");
         }
         if let Err(problem) = self.divides(layout) {
             return Err(self.explain(layout, &problem));
         }
         if let Some(columns) = self.cut_scales(layout.tensor) {
             let problem = format!(
-                "{columns} MLP columns on each GPU cut through FP8 blocks of {FP8_BLOCK}, so vLLM would refuse it"
+                "{columns} MLP columns on each GPU are not a multiple of the FP8 blocks of {FP8_BLOCK}, so vLLM \
+                 would refuse this size"
             );
-            return refuse(TENSOR, problem, "lower it, and use a pipeline or data parallelism for more GPUs");
+            return refuse(TENSOR, problem, "lower this value, and use a pipeline or data parallelism for more GPUs");
         }
         // The ranks of a dense model never talk to each other.
         let talking = if self.has_experts() { layout.gpus() } else { layout.tensor * layout.pipeline };
@@ -57,7 +63,7 @@ impl Splitter<'_> {
             let sizes = [(TENSOR, layout.tensor), (PIPELINE, layout.tensor * layout.pipeline)];
             let key = sizes.into_iter().find(|(_, gpus)| *gpus > node).map_or(DATA, |(key, _)| key);
             let problem = format!("{talking} GPUs span several nodes of {node}, and this GPU has no `network`");
-            return refuse(key, problem, "use fewer, or give `gpu` as a datasheet with `network`, such as 50GB/s");
+            return refuse(key, problem, "use fewer GPUs, or give `gpu` as a datasheet with `network`, such as 50GB/s");
         }
         Ok(())
     }

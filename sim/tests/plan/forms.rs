@@ -148,12 +148,12 @@ fn the_multipliers_together_scale_a_whole_step_and_each_that_is_used_moves_one()
 #[test]
 fn a_catalogs_constants_are_checked() {
     for (from, to, words) in [
-        ("memory: 0.85", "memory: 85", "`memory` is from 0.001 to 1"),
+        ("memory: 0.85", "memory: 85", "`memory` must be from 0.001 to 1"),
         ("like: blackwell", "like: ada", "circle"),
         ("like: blackwell", "like: volta", "no generation `volta`"),
-        ("moe-16bit:", "gemm-fp8:", "no provider of `experts`"),
+        ("moe-16bit:", "gemm-fp8:", "not a provider of `experts`"),
         ("engine: vllm", "engine: other", "not among the `engines`"),
-        ("step_us: 300", "step_us: -1", "`step_us` is from 0"),
+        ("step_us: 300", "step_us: -1", "`step_us` must be from 0"),
     ] {
         assert_mentions(catalog_with(&CONSTANTS.replacen(from, to, 1)), &["catalog.yaml", words]);
     }

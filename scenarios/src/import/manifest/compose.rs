@@ -40,7 +40,7 @@ fn text(value: &Value) -> String {
 fn words(command: &Value) -> Result<Vec<String>> {
     match command {
         Value::String(_) => shlex::split(&text(command).replace("\\ ", " "))
-            .ok_or_else(|| Error::new("a quote in the command is never closed").remedy("close it")),
+            .ok_or_else(|| Error::new("a quote in the command is never closed").remedy("add the closing quote")),
         list => Ok(items(list).map(text).collect()),
     }
 }

@@ -2,28 +2,28 @@
 
 use servesim_sim::{Error, Result};
 
-/// The most that filling in variables may make of one text.
+/// The longest that a text may become when its variables are filled in, in bytes.
 const LONGEST_TEXT: usize = 1 << 17;
 const MOST_SCRIPT_LINES: usize = 2000;
 const MOST_VARIABLES: usize = 1000;
 const SHELLS: [&str; 5] = ["sh", "bash", "ash", "dash", "zsh"];
-/// Flags that show vLLM in an image of another name.
+/// Flags that identify vLLM in an image with another name.
 const OWN_FLAGS: [&str; 4] =
     ["--max-model-len", "--gpu-memory-utilization", "--max-num-seqs", "--max-num-batched-tokens"];
 
-/// A name, and its value unless that is kept elsewhere.
+/// A name and its value. The value is None if it comes from elsewhere, such as a secret.
 pub type Variable = (String, Option<String>);
 
 pub struct Container {
     pub image: String,
-    /// Empty for the image's own.
+    /// Empty if the container uses the image's entry point.
     pub entrypoint: Vec<String>,
     pub arguments: Vec<String>,
     pub variables: Vec<Variable>,
 }
 
 impl Container {
-    /// The command that starts its inference server, if it has one, after the names of its variables.
+    /// The command that starts the container's inference server, if it has one. `NAME= ` comes first for each variable.
     pub fn server_command(&self) -> Result<Option<String>> {
         let mut variables = Vec::new();
         self.variables.iter().try_for_each(|(name, value)| define(&mut variables, name, value.as_deref()))?;
@@ -59,7 +59,7 @@ impl Container {
     }
 }
 
-/// What a shell is given with `-c`, `-ec` or the like.
+/// The script that a shell is given with `-c`, `-ec` or the like.
 fn script<'a>(words: &[&'a str]) -> Option<&'a str> {
     let shell = words.iter().position(|word| SHELLS.contains(&word.rsplit('/').next().unwrap_or(word)))?;
     let is_option = |word: &&str| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
@@ -70,7 +70,8 @@ fn script<'a>(words: &[&'a str]) -> Option<&'a str> {
 /// The first command of a script that starts a server. The assignments above it join `variables`.
 fn server_line(script: &str, variables: &mut Vec<Variable>) -> Result<Option<String>> {
     if script.lines().count() > MOST_SCRIPT_LINES && starts_server(script) {
-        return Err(Error::new("its script is above the limit of 2,000 lines").remedy("paste only the command"));
+        return Err(Error::new("the container's script is above the limit of 2,000 lines")
+            .remedy("paste only the server's command"));
     }
     let mut line = String::new();
     for part in script.lines().take(MOST_SCRIPT_LINES).map(str::trim).filter(|part| !part.starts_with('#')) {
@@ -98,7 +99,8 @@ fn server_line(script: &str, variables: &mut Vec<Variable>) -> Result<Option<Str
 
 fn define(variables: &mut Vec<Variable>, name: &str, value: Option<&str>) -> Result<()> {
     if variables.len() == MOST_VARIABLES {
-        return Err(Error::new("it has more than the limit of 1,000 variables").remedy("paste only the command"));
+        return Err(Error::new("the container has more than the limit of 1,000 variables")
+            .remedy("paste only the server's command"));
     }
     variables.push((name.to_owned(), value.map(|value| expand(value, variables))));
     Ok(())

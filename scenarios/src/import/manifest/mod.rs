@@ -1,6 +1,6 @@
 //! Finds a server's command and the number of its replicas in a Kubernetes manifest or a Compose file.
 //!
-//! A manifest may hold secrets, so no error quotes a value.
+//! A manifest may contain secrets, so no error quotes a value.
 
 mod compose;
 mod container;
@@ -16,7 +16,7 @@ use container::Container;
 /// In bytes. A long command has a few thousand.
 const LONGEST_COMMAND: usize = 1 << 16;
 
-/// What starts the servers of a fleet.
+/// A server command, and how many servers run it.
 #[derive(Clone, Debug, Default)]
 pub struct Fleet {
     pub import: Import,
@@ -50,7 +50,7 @@ impl Fleet {
         }
         let documents: Vec<Value> = serde_saphyr::from_multiple(text).map_err(|cause| {
             let error = Error::new("the manifest is not valid YAML")
-                .remedy("correct it; render a Helm chart with `helm template` first");
+                .remedy("correct the YAML. For a Helm chart, run `helm template` first");
             cause.location().into_iter().fold(error, |error, place| error.line(place.line()))
         })?;
         let objects = documents.iter().flat_map(|document| match document["items"].as_array() {
@@ -81,12 +81,14 @@ impl Fleet {
             let mut import = import(&command)?;
             import.nodes = group.pods.and_then(|pods| pods.try_into().ok()).or(import.nodes);
             if let Some(first) = names.first().filter(|_| import != self.import) {
-                return Err(Error::new(format!("it starts another server than `{first}` does"))
-                    .remedy("keep one of them; for prefill and decode pools, add `cluster.prefill` to its scenario"));
+                return Err(Error::new(format!("this container starts a different server from `{first}`")).remedy(
+                    "keep only one of the two. For prefill and decode pools, add `cluster.prefill` \
+                        to the scenario afterwards",
+                ));
             }
             let nodes = u64::from(import.nodes.unwrap_or(1).max(1));
             let replicas = group.replicas.filter(|replicas| *replicas > 0).unwrap_or_else(|| {
-                self.remarks.push(format!("`{}` states no replicas, or 0, and counts as 1", group.name));
+                self.remarks.push(format!("`{}` has no replica count, or 0, so it counts as 1 replica", group.name));
                 1
             });
             // The pods of a StatefulSet may together be one server.
@@ -114,6 +116,6 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 }
 
 fn count(value: &Value, key: &str) -> Result<Option<u64>> {
-    let misfit = || Error::new(format!("`{key}` is not a whole number")).remedy("write the number in its place");
+    let misfit = || Error::new(format!("`{key}` is not a whole number")).remedy("replace it with the number");
     (!value.is_null()).then(|| container::expand(&word(value), &[]).parse().map_err(|_| misfit())).transpose()
 }

@@ -30,9 +30,9 @@ impl Scrape {
             }
         }
         if scrape.series.is_empty() {
-            return Err(Error::new("it has no metric of vLLM or SGLang")
+            return Err(Error::new("the file has no metric of vLLM or SGLang")
                 .file(path)
-                .remedy("save what the server's /metrics answers; SGLang needs `--enable-metrics`"));
+                .remedy("save the output of the server's /metrics endpoint; SGLang needs `--enable-metrics`"));
         }
         Ok(scrape)
     }
@@ -61,7 +61,8 @@ impl Scrape {
         self.series.keys().any(|name| name.starts_with(engine))
     }
 
-    /// Leaves of every counter what it has gained since `earlier`. False if a count of tokens fell, as after a restart.
+    /// Replaces every counter with its increase since `earlier`. False if a token count fell, as it does after a
+    /// restart.
     pub fn subtract(&mut self, earlier: &Self) -> bool {
         let is_counter = |name: &str| ["_total", "_bucket", "_sum", "_count"].iter().any(|end| name.ends_with(end));
         let mut has_risen = true;
@@ -79,7 +80,7 @@ impl Scrape {
     }
 }
 
-/// Which server a series is of.
+/// The labels that identify the server of a series.
 pub fn server(labels: &Labels) -> [Option<&String>; 3] {
     SERVER_LABELS.map(|label| labels.get(label))
 }

@@ -34,7 +34,7 @@ impl Lengths {
             buckets.push(Bucket { up_to, count: count.max(0.0) });
         }
         if let Some(last) = buckets.last().map(|last| f64::from(last.up_to)).filter(|_| count > below) {
-            // The last bucket has no bound. It gets room for whatever the others cannot hold of the sum.
+            // The last bucket has no upper bound. Give it one that is high enough for the histogram to reach its sum.
             let held: f64 = buckets.iter().map(|bucket| bucket.count * f64::from(bucket.up_to)).sum();
             let top = (2.0 * (sum - held) / (count - below)).max(2.0 * last).min(MAX_TOKENS.into());
             buckets.push(Bucket { up_to: top as u32, count: count - below });
@@ -46,13 +46,14 @@ impl Lengths {
         self.buckets.iter().any(|bucket| bucket.count > 0.0)
     }
 
-    /// A length that the server has shown it can take.
+    /// A length that the server is known to have served.
     pub fn reached(&self) -> u32 {
         let last = self.buckets.iter().rposition(|bucket| bucket.count > 0.0).and_then(|last| last.checked_sub(1));
         last.map_or(0, |before| self.buckets[before].up_to).max(self.mean as u32)
     }
 
-    /// The bucket that holds `longest` ends there. Longer ones stay, so that a run shows their requests as rejected.
+    /// The bucket that contains `longest` is cut there. Longer buckets stay, so that a run shows their requests as
+    /// rejected.
     pub fn distribution(&self, longest: u32) -> Distribution {
         let rounded = (self.mean * 10.0).round() / 10.0;
         let Some(last) = self.buckets.iter().rposition(|bucket| bucket.count > 0.0) else {

@@ -54,12 +54,12 @@ pub struct Metrics {
     pub model: Option<String>,
     /// The cache's settings, as keys of `engine`.
     pub engine: Map<String, Value>,
-    /// The engines whose traffic this is.
+    /// The number of engines that served this traffic.
     pub replicas: u64,
     pub prompts: Lengths,
     pub answers: Lengths,
     pub hit_ratio: Option<f64>,
-    /// Requests per second, of all those engines.
+    /// Requests per second, summed over the engines.
     pub rate: Option<f64>,
     pub remarks: Vec<String>,
     pub not_modelled: Vec<String>,
@@ -73,20 +73,24 @@ impl Metrics {
             ([earlier, later], _) => {
                 let (before, mut scrape) = (Scrape::load(earlier)?, Scrape::load(later)?);
                 if !scrape.subtract(&before) {
-                    return Err(Error::new("its counters are below those of the first scrape, or of another server")
-                        .file(later)
-                        .remedy("name the earlier scrape first; after a restart, scrape twice again"));
+                    return Err(Error::new(
+                        "the counters are lower than in the first scrape, or come from another server",
+                    )
+                    .file(later)
+                    .remedy(
+                        "name the earlier scrape first. If the server restarted between them, take two new scrapes",
+                    ));
                 }
                 let stated = scrape.seconds.zip(before.seconds).map(|(later, earlier)| later - earlier);
                 let seconds =
                     interval.map(Span::seconds).or(stated).filter(|seconds| *seconds > 0.0).ok_or_else(|| {
-                        Error::new("nothing says how much time passed between the scrapes")
-                            .remedy("add it, as in --interval 10m")
+                        Error::new("the time between the two scrapes is unknown")
+                            .remedy("give the time, as in --interval 10m")
                     })?;
                 (later, scrape, Some(seconds))
             }
             _ => {
-                return Err(Error::new("a rate comes from exactly two scrapes")
+                return Err(Error::new("a request rate needs exactly two scrapes")
                     .remedy("give --from-metrics once, or twice with --interval"));
             }
         };
@@ -96,14 +100,14 @@ impl Metrics {
     fn read(scrape: &Scrape, seconds: Option<f64>) -> Result<Self> {
         let is_sglang = scrape.has_engine("sglang");
         if is_sglang && scrape.has_engine("vllm") {
-            return Err(Error::new("it has metrics of both vLLM and SGLang").remedy("scrape one server"));
+            return Err(Error::new("the scrape has metrics of both vLLM and SGLang").remedy("scrape one server"));
         }
         let names = if is_sglang { SGLANG } else { VLLM };
         let counter = names.requests.into_iter().find(|name| scrape.sum(name).is_some()).unwrap_or_default();
         let models: BTreeSet<_> = scrape.series(counter).filter_map(|(labels, _)| labels.get("model_name")).collect();
         if models.len() > 1 {
             let listed: Vec<_> = models.iter().take(12).map(|model| json!(model).to_string()).collect();
-            return Err(Error::new(format!("it has several models: {}", listed.join(", ")))
+            return Err(Error::new(format!("the scrape has several models: {}", listed.join(", ")))
                 .remedy("scrape one server, or delete the other models' lines"));
         }
         let requests = scrape.sum(counter).unwrap_or(0.0);
@@ -111,8 +115,8 @@ impl Metrics {
             names.lengths.map(|(histogram, tokens)| Lengths::read(scrape, histogram, tokens, requests))
         else {
             let when = if seconds.is_some() { " since the first scrape" } else { "" };
-            return Err(Error::new(format!("it counts no finished requests with their tokens{when}"))
-                .remedy("save the whole of /metrics, from a server that has had its usual traffic"));
+            return Err(Error::new(format!("the scrape has no finished requests with token counts{when}"))
+                .remedy("save all of /metrics, from a server that has served its usual traffic"));
         };
         let ratios = names.hits.iter().filter_map(|(hits, lookups)| Some(scrape.sum(hits)? / scrape.sum(lookups)?));
         let (label, series) = names.rank;
@@ -132,7 +136,7 @@ impl Metrics {
         let has_histograms = metrics.prompts.has_histogram() && metrics.answers.has_histogram();
         let remarks = [
             (!has_histograms, "The scrape has only mean lengths, so their spread is a guess"),
-            (metrics.hit_ratio.is_none(), "The scrape counts no cache hits, so the traffic has none"),
+            (metrics.hit_ratio.is_none(), "The scrape has no count of cache hits, so the scenario assumes none"),
             (
                 is_positive("vllm_external_prefix_cache_hits_total"),
                 "The hit ratio leaves out hits in an external cache",
@@ -150,7 +154,7 @@ impl Metrics {
     }
 }
 
-/// Of the engine with the smallest pool.
+/// The cache settings of the engine with the smallest KV pool.
 fn vllm_cache(scrape: &Scrape) -> Map<String, Value> {
     let configs: Vec<&Labels> = scrape.series("vllm_cache_config_info").map(|(labels, _)| labels).collect();
     let mut engines = std::collections::BTreeMap::new();

@@ -1,4 +1,4 @@
-//! Parts vLLM's arguments into flags and the model, and puts them in the order in which they take effect.
+//! Splits vLLM's arguments into flags and the model, and puts them in the order in which they take effect.
 
 use std::path::{Path, PathBuf};
 
@@ -14,11 +14,11 @@ const SECRETS: [&str; 2] = ["api-key", "hf-token"];
 
 #[derive(Debug, Default)]
 pub struct Arguments {
-    /// The config file's, then the command's own. The model is a `--model` among them.
+    /// The config file's flags, then the command's. The model is included as a `--model` flag.
     pub flags: Vec<Flag>,
-    /// What vLLM passes over without a word.
+    /// What vLLM silently ignores.
     pub ignored: Vec<String>,
-    /// What it refuses in their order.
+    /// What vLLM refuses about the order or the combination of the arguments.
     pub refusals: Vec<String>,
     pub config_files: Vec<PathBuf>,
 }
@@ -31,7 +31,7 @@ impl Arguments {
         if positional.is_some() && has(&own, "model") {
             parsed.refuse(
                 !invocation.is_module,
-                "it names a model with `--model`, and has another word that no flag takes",
+                "it names a model with `--model`, and has another word that belongs to no flag",
             );
         }
         let starts_with_model = invocation.arguments.first().is_some_and(|word| Flag::read(word).is_none());
@@ -40,11 +40,11 @@ impl Arguments {
         parsed.refuse(renames_early, "with `--served-model-name`, the model must come straight after `serve`");
 
         let (configs, own): (Vec<_>, Vec<_>) = own.into_iter().partition(|flag| flag.name == "config");
-        // vLLM looks for this very word before it parses anything.
+        // vLLM looks for the exact word `--config` before it parses anything, so `--config=FILE` is ignored.
         let (read, unread): (Vec<_>, Vec<_>) = configs.iter().partition(|flag| !flag.is_joined);
         parsed
             .ignored
-            .extend(unread.first().map(|_| "the file in --config=FILE, which needs a space for the =".into()));
+            .extend(unread.first().map(|_| "the file in --config=FILE (write `--config FILE`, with a space)".into()));
         parsed.refuse(read.len() > 1, "it has more than one `--config`");
         for config in &read {
             let path = config.value()?;
@@ -73,7 +73,7 @@ fn group(arguments: &[String]) -> (Vec<Flag>, Option<Flag>) {
     let has_model_flag = arguments.iter().filter_map(|word| Flag::read(word)).any(|flag| flag.name == "model");
     for word in arguments {
         match (Flag::read(word), flags.last_mut(), &mut model) {
-            // A key may start with a dash, and must not be listed as an unknown flag.
+            // An API key may start with a dash, and must not be listed as an unknown flag.
             (Some(Flag { name: "", .. }), Some(last), _) if SECRETS.contains(&last.name) && last.values.is_empty() => {
                 last.values.push(word.clone());
             }
@@ -101,7 +101,7 @@ fn gather_keys(flags: Vec<Flag>) -> Vec<Flag> {
         });
         let (whole, object) = &mut objects[at];
         let text = flag.values[0].as_str();
-        // No flag of vLLM's nests deeper, and a value of any depth could not be dropped safely.
+        // No vLLM flag nests deeper, and dropping a value of unlimited depth could overflow the stack.
         let place = flag.keys.iter().take(16).fold(object, |outer, key| {
             if !outer.is_object() {
                 *outer = Value::Null;

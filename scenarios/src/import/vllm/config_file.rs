@@ -11,8 +11,8 @@ use crate::import::flag_file::{self, word};
 
 /// The flags, and the keys whose `false` vLLM drops.
 ///
-/// vLLM passes on a `false` only if the parser at hand has `--no-` and the key as written. The module's parser has.
-/// That of `vllm serve` reads the file before it hands over to `serve`, and so has no such flag.
+/// vLLM keeps a `false` only if the parser that reads the file has a flag `--no-KEY`. The parser of `python -m` has
+/// such flags. `vllm serve` reads the file in its top-level parser, which has none.
 pub fn read(path: &Path, is_module: bool) -> Result<(Vec<Flag>, Vec<String>)> {
     let settings = flag_file::read(path)?;
 

@@ -23,7 +23,7 @@ pub struct Flag {
 }
 
 impl Flag {
-    /// None for a value, which a negative number is too.
+    /// None if the argument is a value and not a flag. A negative number is a value.
     pub fn read(argument: &str) -> Option<Self> {
         if !argument.strip_prefix('-')?.starts_with(|c: char| c == '-' || c.is_ascii_alphabetic()) {
             return None;
@@ -52,13 +52,13 @@ impl Flag {
         is_in(SWITCHES, self.name) || is_in(ONE_WAY_SWITCHES, self.name)
     }
 
-    /// Whether the next word is a value of its. Nothing says how many an unknown flag has, so it takes them all.
+    /// Whether the next word is one of this flag's values. An unknown flag takes all words up to the next flag.
     pub fn takes_more(&self) -> bool {
         let takes_several = self.name.is_empty() || is_in(LISTS, self.name);
         !self.is_joined && !self.is_switch() && (takes_several || self.values.is_empty())
     }
 
-    /// A shell variable does not count, since it may hold more flags.
+    /// Whether a word follows that belongs to no flag. A shell variable does not count, since it may expand to flags.
     pub fn has_stray_word(&self) -> bool {
         self.surplus.iter().any(|word| !word.contains('$'))
     }
@@ -67,10 +67,10 @@ impl Flag {
     pub fn value(&self) -> Result<&str> {
         match &self.values[..] {
             [value] if value.contains('$') => {
-                Err(self.misread("holds a shell variable", "write its value in its place"))
+                Err(self.error("contains a shell variable", "replace the variable with its value"))
             }
             [value] if !self.has_stray_word() => Ok(value),
-            _ => Err(self.refused("takes exactly one value", "check what follows it")),
+            _ => Err(self.refused("takes exactly one value", "check the words after the flag")),
         }
     }
 
@@ -79,24 +79,24 @@ impl Flag {
         serde_json::from_str(self.values.first()?).ok()
     }
 
-    pub fn misread(&self, problem: &str, remedy: &str) -> Error {
+    pub fn error(&self, problem: &str, remedy: &str) -> Error {
         Error::new(format!("`{}` {problem}", self.spelling)).remedy(remedy)
     }
 
     pub fn refused(&self, problem: &str, remedy: &str) -> Error {
-        self.misread(&format!("{problem}, so vLLM would refuse this command"), remedy)
+        self.error(&format!("{problem}, so vLLM would refuse this command"), remedy)
     }
 }
 
-/// vLLM takes any start that only one spelling has.
+/// vLLM accepts any prefix that only one spelling has.
 fn long_name(given: &str) -> Option<(&'static str, bool)> {
     let starting: Vec<_> = long_spellings().filter(|(spelling, ..)| spelling.starts_with(given)).collect();
     let exact = starting.iter().find(|(spelling, ..)| spelling == given);
     exact.or(starting.first().filter(|_| starting.len() == 1)).map(|(_, name, on)| (*name, *on))
 }
 
-/// Each with its flag, and whether it turns that on. A switch is turned off by `no-`, and by the other of `enable-` and
-/// `disable-`.
+/// Every spelling, with its flag and whether it turns the flag on. A switch is turned off by `no-`, or by swapping
+/// `enable-` and `disable-`.
 fn long_spellings() -> impl Iterator<Item = (String, &'static str, bool)> {
     let opposites = SWITCHES.split_whitespace().flat_map(|name| {
         let pairs = [("", "no-"), ("enable-", "disable-"), ("disable-", "enable-")].into_iter();

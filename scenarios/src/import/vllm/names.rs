@@ -11,7 +11,7 @@ static ENGINE: LazyLock<BTreeMap<String, Syntax>> = LazyLock::new(|| {
     shared.map(|(key, syntax)| (key.replace('_', "-"), *syntax)).collect()
 });
 
-/// The others that a scenario has a setting for, at least with some values.
+/// Other flags that a scenario has a setting for, at least for some of their values.
 const MODELLED: &str = "\
     config device-memory-utilization generation-config kv-offloading-size kv-transfer-config model nnodes
     spec-method spec-model spec-tokens";
@@ -44,7 +44,7 @@ pub const HARMLESS: &str = "\
     tool-parser-plugin tool-server tool-strict-level trust-remote-code trust-request-chat-template
     trust-request-mm-kwargs uds use-tqdm-on-load uvicorn-log-level watchdog-config";
 
-/// Those that may change speed, memory or scheduling.
+/// Flags that are not modelled, and may change speed, memory or scheduling.
 const UNMODELLED: &str = "\
     additional-config all2all-backend attention-backend attention-config aux-output-config collect-detailed-traces
     compilation-config convert cp-kv-cache-interleave-size cpu-offload-gb cpu-offload-params cudagraph-capture-sizes
@@ -79,7 +79,7 @@ const UNMODELLED: &str = "\
     ubatch-size use-fp64-gumbel use-replayssm video-pruning-method video-pruning-rate watermark-config
     weight-transfer-config worker-cls worker-extension-cls";
 
-/// Those that take no value, and that another spelling turns off.
+/// Flags that take no value, and that another spelling turns off.
 pub const SWITCHES: &str = "\
     allow-credentials allow-deprecated-quantization async-scheduling cohere-is-reasoning-model cudagraph-metrics
     data-parallel-external-lb data-parallel-hybrid-lb dcp-q-replicate disable-cascade-attn disable-chunked-mm-input
@@ -103,11 +103,11 @@ pub const SWITCHES: &str = "\
     tokens-only trust-remote-code trust-request-chat-template trust-request-mm-kwargs use-fp64-gumbel use-replayssm
     use-tqdm-on-load";
 
-/// Those that take no value, and that nothing turns off.
+/// Flags that take no value, and cannot be turned off.
 pub const ONE_WAY_SWITCHES: &str =
     "aggregate-engine-logging data-parallel-multi-port-external-lb disable-log-stats grpc headless";
 
-/// Those that take every word up to the next flag.
+/// Flags that take every word up to the next flag.
 pub const LISTS: &str = "\
     allowed-media-domains api-key collect-detailed-traces cpu-offload-params cudagraph-capture-sizes ignore-patterns
     kv-cache-dtype-skip-layers logits-processors lora-modules lora-target-modules numa-bind-cpus numa-bind-nodes
@@ -119,7 +119,7 @@ pub const QUANTIZATIONS: &str = "\
     fp8_per_channel fp8_per_tensor fp_quant gpt_oss_mxfp4 gptq gptq_marlin humming inc int8_per_channel_weight_only
     modelopt modelopt_fp4 modelopt_mixed modelopt_mxfp8 moe_wna16 mxfp4 mxfp8 nvfp4_per_token online quark torchao";
 
-/// Likewise of `--kv-cache-dtype`.
+/// The values of `--kv-cache-dtype`.
 pub const CACHE_DTYPES: &str = "\
     auto bfloat16 float16 fp8 fp8_ds_mla fp8_e4m3 fp8_e5m2 fp8_inc fp8_per_token_head int4_per_token_head
     int8_per_token_head nvfp4 nvfp4_4over6 nvfp4_ds_mla octave_k3v3 octave_k3v3_compact octave_k3v4

@@ -1,6 +1,6 @@
-//! Why vLLM 0.33 would not start with a command that a scenario can still be made of.
+//! Reasons why vLLM 0.33 would refuse a command, although a scenario can still be made from it.
 //!
-//! Any value but a modelled flag's may be a secret, so no reason quotes one.
+//! The value of a flag that is not modelled may be a secret, so no reason quotes one.
 
 use crate::Pool;
 use servesim_sim::plan::WeightSource;
@@ -21,13 +21,13 @@ const PLAIN_NUMBERS: &str = "\
 const POSITIVE_NUMBERS: &str = "\
     block-size data-parallel-size device-memory-utilization gpu-memory-utilization max-model-len
     max-num-batched-tokens max-num-seqs pipeline-parallel-size tensor-parallel-size";
-/// Each with the flag that it needs.
+/// Pairs of a flag and another flag that it needs.
 const DEPENDENT: [(&str, &str); 2] =
     [("enable-auto-tool-choice", "tool-call-parser"), ("enable-log-outputs", "enable-log-requests")];
-/// Every attention kernel for CUDA takes multiples of this, or fewer sizes.
+/// No CUDA attention kernel takes a block size that is not a multiple of this.
 const KERNEL_BLOCK_SIZE: u32 = 16;
 
-/// Those that the flags alone show.
+/// The reasons that follow from the flags alone.
 pub fn of_flags(flags: &[Flag]) -> Vec<String> {
     let is_on = |name: &str| flags.iter().rfind(|flag| flag.name == name).is_some_and(|flag| flag.on);
     let lacking = DEPENDENT.into_iter().filter(|(name, needed)| is_on(name) && !is_on(needed));
@@ -40,9 +40,9 @@ fn of_flag(flag: &Flag) -> Option<String> {
     let number = value.and_then(|value| value.parse::<f64>().ok());
     let choices = CHOICES.iter().find(|(chosen, _)| *chosen == name).map(|(_, choices)| *choices);
     let problem = match value {
-        _ if name.is_empty() => "is not one of its flags, or is the start of several",
+        _ if name.is_empty() => "is not a vLLM flag, or is a prefix of several flags",
         Some(_) if flag.is_switch() => "takes no value",
-        _ if flag.has_stray_word() => "is followed by a word that no flag takes",
+        _ if flag.has_stray_word() => "is followed by a word that belongs to no flag",
         None if !flag.is_switch() && name != "hf-token" => "needs a value",
         None => return None,
         Some(value) if value.contains('$') || (value == "None" && is_optional(name)) => return None,
@@ -73,7 +73,7 @@ fn is_optional(name: &str) -> bool {
     is_in("kv-transfer-config num-gpu-blocks-override quantization speculative-config", name)
 }
 
-/// Those that hold however the settings are written as a command.
+/// The reasons that follow from the settings, however they are written as a command.
 pub fn of_settings(pool: &Pool) -> Vec<String> {
     let is_on_cuda = pool.plan.as_ref().is_some_and(|plan| plan.is_on_cuda());
     let odd_blocks = is_on_cuda && !pool.settings.block_size.is_multiple_of(KERNEL_BLOCK_SIZE);
@@ -84,15 +84,15 @@ pub fn of_settings(pool: &Pool) -> Vec<String> {
 /// Unless a command asks for the longest length that fits, vLLM wants room for the model's whole length.
 pub fn of_length(pool: &Pool, is_all_modelled: bool) -> Option<String> {
     let whole = pool.plan.as_ref().filter(|_| pool.length_limited_by_pool)?.max_model_len();
-    let (held, doubt) =
-        (pool.settings.max_model_len, if is_all_modelled { "" } else { " without what is not modelled" });
+    let (room, doubt) =
+        (pool.settings.max_model_len, if is_all_modelled { "" } else { " (ignoring the flags that are not modelled)" });
     Some(format!(
-        "the model's length is {whole} tokens, and the KV pool holds about {held}{doubt}. Add `--max-model-len auto`, \
-         which the scenario assumes"
+        "the model's length is {whole} tokens, but the KV pool has room for about {room}{doubt}. Add \
+         `--max-model-len auto`, which the scenario assumes"
     ))
 }
 
-/// The others that a pasted command meets with its model and its GPU.
+/// The reasons that depend on the model and the GPU, except the one from `of_length`.
 pub fn of_deployment(pool: &Pool) -> Vec<String> {
     let mut reasons = of_settings(pool);
     let Some(plan) = &pool.plan else { return reasons };

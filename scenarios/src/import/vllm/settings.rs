@@ -18,7 +18,8 @@ impl Import {
         let mut import = Self { refusals, config_files, ignored_by_vllm: ignored, ..Self::default() };
         flags.iter().try_for_each(|flag| import.take(flag))?;
         if import.model.is_empty() {
-            let remedy = "put it straight after `vllm serve`, or in a file that `--config FILE` names, with no `=`";
+            let remedy = "put the model straight after `vllm serve`, or in a file given as `--config FILE` (with \
+                a space, not `=`)";
             return Err(Error::new("the command names no model").remedy(remedy));
         }
         import.speculate();
@@ -29,7 +30,7 @@ impl Import {
         Ok(import)
     }
 
-    /// Adds what only the model and the GPU show.
+    /// Adds the refusals that depend on the model and the GPU.
     pub(in crate::import) fn review_for_vllm(&mut self, pool: &Pool) {
         let too_long = refusals::of_length(pool, self.unmodelled.is_empty()).filter(|_| !self.fits_length);
         let reasons = too_long.into_iter().chain(refusals::of_deployment(pool));
@@ -40,11 +41,11 @@ impl Import {
         let spelling = flag.spelling.clone();
         let count = || {
             human_readable_int(flag.value()?)
-                .ok_or_else(|| flag.refused("takes a whole number", "write one, as in 8192, 8k or 8K"))
+                .ok_or_else(|| flag.refused("takes a whole number", "write it as in 8192, 8k or 8K"))
         };
         let number = || {
             let number = flag.value()?.parse::<f64>().ok().filter(|number| number.is_finite());
-            number.ok_or_else(|| flag.refused("takes a number", "write one, as in 0.9"))
+            number.ok_or_else(|| flag.refused("takes a number", "write it as in 0.9"))
         };
         if flag.surplus.iter().any(|word| word.contains('$')) {
             list(&mut self.unmodelled, format!("a shell variable after {spelling}"));
@@ -62,7 +63,7 @@ impl Import {
             }
             "generation-config" => list(&mut self.unmodelled, spelling),
             "model" => self.model = located(flag.value()?),
-            "config" => return Err(flag.misread("is in a config file", "put the two files together")),
+            "config" => return Err(flag.error("cannot be used inside a config file", "merge the two files")),
             "speculative-config" => match flag.object() {
                 Some(config) => self.speculation.extend(config),
                 None if flag.values == ["None"] => {}
@@ -87,7 +88,7 @@ impl Import {
             "quantization" | "num-gpu-blocks-override" | "kv-cache-memory-bytes" if flag.value()? == "None" => {
                 self.unset(flag.name)
             }
-            // It stands for the size of a block, which only the model tells.
+            // `None` means one block, whose size depends on the model.
             "prefix-cache-retention-interval" if flag.value()? == "None" => {
                 self.unset(flag.name);
                 list(&mut self.unmodelled, format!("{spelling} None"));
@@ -98,7 +99,10 @@ impl Import {
                 Some(Syntax::Number) => self.set(name, json!(number()?)),
                 Some(Syntax::Choice) => self.choose(flag)?,
                 Some(Syntax::Switch) if !flag.values.is_empty() || flag.has_stray_word() => {
-                    return Err(flag.refused("takes no value", "write it alone, or turn it off with --no-"));
+                    return Err(flag.refused(
+                        "takes no value",
+                        "remove the value. To turn the flag off, start its name with --no-",
+                    ));
                 }
                 Some(Syntax::Switch) => self.set(name, json!(flag.on)),
                 None if is_in(HARMLESS, name) => list(&mut self.harmless, spelling),

@@ -15,7 +15,7 @@ const MODELLED: &str = "\
 /// They change at most the acceptance. vLLM runs an EAGLE or MTP drafter on the target's GPUs, whatever its own size.
 const HARMLESS: &str = "\
     code_revision draft_load_config draft_sample_method draft_tensor_parallel_size rejection_sample_method revision";
-/// With these, drafts are not scheduled or made as modelled at all.
+/// These keys change how drafts are made or scheduled so much that the model does not apply.
 const OTHER_SCHEMES: [&str; 2] = ["num_speculative_tokens_per_batch_size", "parallel_drafting"];
 
 #[derive(Default)]
@@ -52,16 +52,16 @@ pub fn read(mut given: Map<String, Value>, target: &str, locate: fn(&str) -> Str
 
     let (mut reading, mut config) = (Reading::default(), json!({"method": method, "num_speculative_tokens": drafts}));
     if let (DraftMethod::Eagle | DraftMethod::Eagle3, Some(model)) = (method, model) {
-        // A path of the server's that this machine lacks says nothing of the drafter's sizes.
+        // A path that exists only on the server cannot give the drafter's sizes.
         match model.starts_with(['.', '/', '~', '$']) && !std::path::Path::new(&model).exists() {
             true => reading.harmless.push("--speculative-config.model".into()),
             false => config["model"] = model.into(),
         }
     }
     for (key, value) in given {
-        let is_moot =
+        let has_no_effect =
             if method.has_drafter() { key.starts_with("prompt_lookup") } else { key.ends_with("block_hashes") };
-        match (is_moot || is_in(HARMLESS, &key), is_in(MODELLED, &key)) {
+        match (has_no_effect || is_in(HARMLESS, &key), is_in(MODELLED, &key)) {
             (true, _) => reading.harmless.push(format!("--speculative-config.{key}")),
             (_, true) => config[key] = value,
             _ => reading.unmodelled.push(format!("--speculative-config.{key}")),
@@ -71,8 +71,8 @@ pub fn read(mut given: Map<String, Value>, target: &str, locate: fn(&str) -> Str
         let chance = if method.has_drafter() { TYPICAL_DRAFTER } else { TYPICAL_NGRAM };
         config["synthetic_acceptance_length"] = json!(typical_acceptance(drafts, chance));
         reading.note = Some(format!(
-            "`synthetic_acceptance_length: {}` is A GUESS, a typical value. It decides what speculation gains: put \
-             the \"Mean acceptance length\" of your server's log in its place",
+            "`synthetic_acceptance_length: {}` is A GUESS, a typical value. The gain from speculative decoding \
+             depends on it: replace it with the \"Mean acceptance length\" from your server's log",
             config["synthetic_acceptance_length"]
         ));
     }

@@ -1,4 +1,5 @@
-//! The layout and the speculation that SGLang's flags ask for, and what of a scenario is not modelled for SGLang.
+//! The parallel layout and the speculative decoding that SGLang's flags select. Refuses what is not modelled for
+//! SGLang.
 
 use servesim_sim::plan::{Drafting, EngineKind, Parallelism};
 use servesim_sim::{Error, Result};
@@ -11,7 +12,7 @@ const MTP_STEPS: u32 = 3;
 
 pub struct Request<'a> {
     pub flags: &'a EngineSpec,
-    /// What planning reads of them, under vLLM's names.
+    /// The flags that the plan depends on, under vLLM's names.
     pub planned: EngineSpec,
     /// Whole copies of the model in a replica.
     pub copies: u32,
@@ -26,7 +27,7 @@ impl<'a> Request<'a> {
             ("cache.eviction", spec.cache.eviction != EvictionName::Lru, "eviction other than `lru`"),
         ];
         for (key, is_set, what) in not_modelled {
-            require(!is_set, key, format!("{what} is not modelled for SGLang"), "take it out")?;
+            require(!is_set, key, format!("{what} is not modelled for SGLang"), "remove this setting")?;
         }
         let (layout, copies) = layout(flags)?;
         let speculative_config = speculation(flags)?;
@@ -52,7 +53,7 @@ impl<'a> Request<'a> {
     }
 }
 
-/// Puts an error of planning, which speaks of vLLM, in SGLang's terms.
+/// Translates an error from compiling the plan, which uses vLLM's names, to SGLang's names.
 pub fn reword(error: Error, flags: &EngineSpec) -> Error {
     let tensor = if flags.tensor_parallel_size.is_some() { "tensor_parallel_size" } else { "tp_size" };
     let ranks = if flags.enable_dp_attention.is_some() { "dp_size" } else { "attn_dp_size" };
@@ -74,31 +75,51 @@ pub fn reword(error: Error, flags: &EngineSpec) -> Error {
 fn size((short, value): (&str, Option<u32>), (long, alias): (&str, Option<u32>)) -> Result<u32> {
     let key = format!("engine.{}", if value.is_some() { short } else { long });
     let agree = value.zip(alias).is_none_or(|(value, alias)| value == alias);
-    require(agree, &key, format!("`{long}` is another name for it, and has another value"), "keep one of the two")?;
+    require(
+        agree,
+        &key,
+        format!("`{long}` is another name for this setting, and has a different value"),
+        "keep one of the two",
+    )?;
     within(&key, value.or(alias).unwrap_or(1), 1..=Parallelism::MOST_GPUS)
 }
 
-/// That of one copy of the model, and how many copies there are.
+/// The layout of one copy of the model, and the number of copies.
 fn layout(flags: &EngineSpec) -> Result<(Parallelism, u32)> {
     let gpus = size(("tp_size", flags.tp_size), ("tensor_parallel_size", flags.tensor_parallel_size))?;
     let data = size(("dp_size", flags.dp_size), ("data_parallel_size", flags.data_parallel_size))?;
     let stages = size(("pp_size", flags.pp_size), ("pipeline_parallel_size", flags.pipeline_parallel_size))?;
     let key = if flags.pp_size.is_some() { "engine.pp_size" } else { "engine.pipeline_parallel_size" };
-    require(stages == 1, key, "a pipeline is not modelled for SGLang", "take it out, and raise `tp_size`")?;
+    require(
+        stages == 1,
+        key,
+        "pipeline parallelism is not modelled for SGLang",
+        "remove this setting, and raise `tp_size`",
+    )?;
 
     let own_ranks = maybe_within("engine.attn_dp_size", flags.attn_dp_size, 1..=gpus)?.unwrap_or(1);
-    let problem = "attention ranks beside a `dp_size` are not modelled";
-    require(own_ranks == 1 || data == 1, "engine.attn_dp_size", problem, "keep one, and add `cluster.replicas`")?;
+    let problem = "`attn_dp_size` together with a `dp_size` is not modelled";
+    require(
+        own_ranks == 1 || data == 1,
+        "engine.attn_dp_size",
+        problem,
+        "keep one of the two, and use `cluster.replicas` for more copies",
+    )?;
     let (ranks, copies) =
         if flags.enable_dp_attention == Some(true) { (data * own_ranks, 1) } else { (own_ranks, data) };
-    let moot = [("enable_dp_attention", flags.enable_dp_attention == Some(true) && ranks == 1)];
-    unused("engine.", &moot, "without a `dp_size`")?;
+    let ineffective = [("enable_dp_attention", flags.enable_dp_attention == Some(true) && ranks == 1)];
+    unused("engine.", &ineffective, "without a `dp_size`")?;
     let key = if own_ranks > 1 { "engine.attn_dp_size" } else { "engine.dp_size" };
     let problem = format!("SGLang refuses {ranks} attention ranks on a `tp_size` of {gpus}");
-    require(gpus.is_multiple_of(ranks), key, problem, "make `tp_size` the GPUs of all ranks together")?;
+    require(
+        gpus.is_multiple_of(ranks),
+        key,
+        problem,
+        "set `tp_size` to the total GPUs of all ranks, which is a multiple of their number",
+    )?;
     within("engine.dp_size", copies, 1..=Parallelism::MOST_GPUS / gpus)?;
     let experts = flags.ep_size.unwrap_or(1);
-    let problem = "experts that are spread over some of the GPUs and sliced over the others are not modelled";
+    let problem = "expert parallelism over only some of the GPUs is not modelled";
     require([1, gpus].contains(&experts), "engine.ep_size", problem, format!("set it to 1 or to `tp_size`, {gpus}"))?;
     Ok((Parallelism { tensor: gpus / ranks, data: ranks, pipeline: 1, expert: experts > 1 }, copies))
 }
@@ -106,13 +127,13 @@ fn layout(flags: &EngineSpec) -> Result<(Parallelism, u32)> {
 fn speculation(flags: &EngineSpec) -> Result<Option<SpeculativeConfig>> {
     let Some(algorithm) = flags.speculative_algorithm else {
         let [_, given] = flags.given();
-        let moot: Vec<_> = given.into_iter().map(|key| (key, key.starts_with("speculative_"))).collect();
-        return unused("engine.", &moot, "without `speculative_algorithm`").map(|()| None);
+        let ineffective: Vec<_> = given.into_iter().map(|key| (key, key.starts_with("speculative_"))).collect();
+        return unused("engine.", &ineffective, "without `speculative_algorithm`").map(|()| None);
     };
     let (drafter, key) = (flags.speculative_draft_model_path.clone(), "engine.speculative_num_steps");
     let is_mtp = drafter.is_none() && algorithm != SpeculativeAlgorithm::Eagle3;
     let problem = "SGLang's default depends on the model, and for Llama is a tree of drafts, which is not modelled";
-    require(is_mtp || flags.speculative_num_steps.is_some(), key, problem, "give it, as in 3")?;
+    require(is_mtp || flags.speculative_num_steps.is_some(), key, problem, "set the number of draft steps, such as 3")?;
     let steps = within(key, flags.speculative_num_steps.unwrap_or(MTP_STEPS), 1..=Drafting::MOST_TOKENS)?;
     let is_chain = flags.speculative_eagle_topk.is_none_or(|branches| branches == 1);
     require(is_chain, "engine.speculative_eagle_topk", "a tree of drafts is not modelled", "set it to 1")?;
@@ -120,11 +141,11 @@ fn speculation(flags: &EngineSpec) -> Result<Option<SpeculativeConfig>> {
         flags.speculative_num_draft_tokens.is_none_or(|tokens| tokens == steps + 1),
         "engine.speculative_num_draft_tokens",
         format!("with a `speculative_eagle_topk` of 1, SGLang makes it {}", steps + 1),
-        "take it out, or change `speculative_num_steps`",
+        "remove this setting, or change `speculative_num_steps`",
     )?;
     let (length, key) = (flags.speculative_acceptance_length, "engine.speculative_acceptance_length");
-    let problem = "nothing says how often drafts are accepted, which depends on your traffic";
-    require(length.is_some(), key, problem, "add it: the \"accept len\" in SGLang's log")?;
+    let problem = "the acceptance length is missing: how often drafts are accepted depends on your traffic";
+    require(length.is_some(), key, problem, "set it to the \"accept len\" in SGLang's log")?;
     maybe_within(key, length, 1.0..=f64::from(steps + 1))?;
     Ok(Some(algorithm.config(drafter, steps, length)))
 }

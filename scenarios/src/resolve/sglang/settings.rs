@@ -7,13 +7,13 @@ use servesim_sim::{Error, Result};
 use super::Request;
 use crate::resolve::check::{maybe_within, require, unused, within};
 use crate::resolve::planning::Source;
-use crate::resolve::pool::{Filled, LONGEST_SEQUENCE};
+use crate::resolve::pool::{LONGEST_SEQUENCE, ResolvedEngine};
 use crate::spec::{EngineSpec, SchedulePolicy, SglangSettings, layout_flags};
 
 const MOST_TOKENS: u32 = 1 << 30;
 /// The shortest context in which the front end takes a prompt.
 const SHORTEST_CONTEXT: u32 = 7;
-/// That of an H100, where no GPU is named.
+/// The default `chunked_prefill_size` on an H100, for scenarios that name no GPU.
 const CHUNK: u32 = 8192;
 const MAX_PREFILL_TOKENS: u32 = 16384;
 const RUNNING_WITH_SPECULATION: u32 = 48;
@@ -21,42 +21,53 @@ const RUNNING_WITH_SPECULATION: u32 = 48;
 const CONSERVATIVENESS_OF_RANKS: f64 = 0.3;
 
 impl Request<'_> {
-    pub fn resolve(&self, plan: Option<&Plan>, source: Option<&Source>) -> Result<Filled> {
+    pub fn resolve(&self, plan: Option<&Plan>, source: Option<&Source>) -> Result<ResolvedEngine> {
         let flags = self.flags;
         let layout = self.planned.parallelism(plan.map(Plan::parallelism).unwrap_or_default());
-        let problem = "attention ranks are modelled only for a model with experts";
+        let problem = "data-parallel attention is modelled only for a model with experts";
         let is_modelled = layout.data == 1 || plan.is_some_and(Plan::has_experts);
-        require(is_modelled, "engine.dp_size", problem, "use whole copies: `dp_size` alone, or `cluster.replicas`")?;
+        require(
+            is_modelled,
+            "engine.dp_size",
+            problem,
+            "use whole copies of the model: `dp_size` alone, or `cluster.replicas`",
+        )?;
         let memory = self.memory(plan, layout.data)?;
         let fit = |plan: &Plan| plan.sglang_pools(memory)?.ok_or_else(|| self.does_not_fit(plan, memory, source));
         let pools = plan.map(fit).transpose()?;
         let given = memory.max_total_tokens.map(|tokens| tokens / memory.page_size * memory.page_size);
         let tokens = pools.map(|pools| pools.max_total_tokens).or(given).ok_or_else(|| {
             let error = Error::new("the size of the KV pool is unknown").key("engine.max_total_tokens");
-            error.remedy("give it, or give a model and a GPU")
+            error.remedy("set this key, or give a `model` and a `gpu`")
         })?;
-        let problem = format!("a KV pool of {tokens} tokens holds no request");
-        require(tokens >= SHORTEST_CONTEXT, "engine.max_total_tokens", problem, "make room for more KV")?;
+        let problem = format!("a KV pool of {tokens} tokens is too small for any request");
+        require(tokens >= SHORTEST_CONTEXT, "engine.max_total_tokens", problem, "give the KV cache more memory")?;
         check_second_pool(flags, pools.as_ref(), memory)?;
 
         let (of_model, key) = (plan.map_or(LONGEST_SEQUENCE, Plan::max_model_len), "engine.context_length");
         let context = maybe_within(key, flags.context_length, SHORTEST_CONTEXT..=LONGEST_SEQUENCE)?.unwrap_or(of_model);
         let problem =
             format!("{context} is more than the model's limit of {of_model} tokens, so SGLang would refuse it");
-        require(context <= of_model, key, problem, "lower it, or give a config.json that allows more")?;
+        require(
+            context <= of_model,
+            key,
+            problem,
+            "lower this value, or give a config.json that allows a longer context",
+        )?;
         let estimate = (u64::from(tokens) * 512 / u64::from(context)).clamp(2048, 4096) as u32;
         let states = pools.and_then(|pools| pools.states);
         let of_states = states.map_or(u32::MAX, |states| states.slots / states.slots_per_request);
         let running = memory.max_running_requests.unwrap_or(estimate).min(tokens / 2).min(of_states);
         let speculation = self.planned.speculative_config.as_ref();
         let mixes_chunks = flags.enable_mixed_chunk.unwrap_or_default();
-        let problem = "it is not modelled with speculation, or with state layers and the radix cache";
+        let problem =
+            "this setting is not modelled with speculative decoding, or with state layers and the radix cache";
         let tracks_states = states.is_some() && memory.shares_prefixes;
         require(
             !mixes_chunks || !(speculation.is_some() || tracks_states),
             "engine.enable_mixed_chunk",
             problem,
-            "take it out",
+            "remove this setting",
         )?;
         let conservativeness = flags.schedule_conservativeness.unwrap_or(1.0);
         let settings = SglangSettings {
@@ -86,7 +97,7 @@ impl Request<'_> {
             language_model_only: plan.is_some_and(Plan::is_language_model_only),
         };
         let kv_layout = pools.map(|pools| pools.layout(settings.context_length, memory.shares_prefixes));
-        Ok(Filled {
+        Ok(ResolvedEngine {
             settings: settings.into(),
             kv_layout,
             sglang_pools: pools,
@@ -102,7 +113,7 @@ impl Request<'_> {
         )
     }
 
-    /// For a plan with so many attention ranks.
+    /// `ranks` is the number of attention ranks.
     fn memory(&self, plan: Option<&Plan>, ranks: u32) -> Result<SglangMemorySettings> {
         let flags = self.flags;
         let is_on = |disabled: Option<bool>| disabled != Some(true);
@@ -118,8 +129,11 @@ impl Request<'_> {
         require(
             chunk.is_none_or(|tokens| tokens > 0 && tokens.is_multiple_of(page_size)),
             key,
-            format!("SGLang refuses chunks of {} tokens a rank with pages of {page_size}", chunk.unwrap_or_default()),
-            format!("make it a multiple of {}, or -1 for no chunks", page_size * ranks),
+            format!(
+                "SGLang refuses chunks of {} tokens per rank with a `page_size` of {page_size}",
+                chunk.unwrap_or_default()
+            ),
+            format!("use a multiple of {}, or -1 to turn chunked prefill off", page_size * ranks),
         )?;
         let running = maybe_within("engine.max_running_requests", flags.max_running_requests, 1..=1 << 20)?;
         let running = running.or(speculates.then_some(RUNNING_WITH_SPECULATION)).map(|all| (all / ranks).max(1));
@@ -176,8 +190,8 @@ impl Request<'_> {
 
 fn check_second_pool(flags: &EngineSpec, pools: Option<&SglangPools>, memory: SglangMemorySettings) -> Result<()> {
     let (windows, states) = pools.map_or((None, None), |pools| (pools.windows, pools.states));
-    let moot = [("swa_full_tokens_ratio", flags.swa_full_tokens_ratio.is_some() && windows.is_none())];
-    unused("engine.", &moot, "without a pool for sliding layers")?;
+    let ineffective = [("swa_full_tokens_ratio", flags.swa_full_tokens_ratio.is_some() && windows.is_none())];
+    unused("engine.", &ineffective, "without a pool for sliding layers")?;
     let of_states = [
         ("max_mamba_cache_size", flags.max_mamba_cache_size.is_some()),
         ("mamba_full_memory_ratio", flags.mamba_full_memory_ratio.is_some()),
@@ -185,12 +199,20 @@ fn check_second_pool(flags: &EngineSpec, pools: Option<&SglangPools>, memory: Sg
     ];
     unused("engine.", &of_states.map(|(key, given)| (key, given && states.is_none())), "without state layers")?;
     if let Some(own) = windows {
-        let problem = format!("the sliding layers' {} tokens hold no window, so SGLang would not start", own.tokens);
-        require(own.window + memory.page_size < own.tokens, "engine.swa_full_tokens_ratio", problem, "raise it")?;
+        let problem = format!(
+            "the sliding layers' pool of {} tokens is smaller than one window, so SGLang would not start",
+            own.tokens
+        );
+        require(
+            own.window + memory.page_size < own.tokens,
+            "engine.swa_full_tokens_ratio",
+            problem,
+            "raise this value",
+        )?;
     }
     if let Some(own) = states {
-        let problem = format!("{} slots for states hold no request, so SGLang would not start", own.slots);
-        require(own.slots >= own.slots_per_request, "engine.max_mamba_cache_size", problem, "raise it")?;
+        let problem = format!("{} state slots are too few for one request, so SGLang would not start", own.slots);
+        require(own.slots >= own.slots_per_request, "engine.max_mamba_cache_size", problem, "raise this value")?;
         let problem = "with state layers and the radix cache, SGLang refuses a page that does not divide 256 tokens";
         require(own.tracking == 0 || 256u32.is_multiple_of(memory.page_size), "engine.page_size", problem, "use 64")?;
     }

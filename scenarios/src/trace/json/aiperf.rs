@@ -139,6 +139,8 @@ impl Source for AiPerf {
     }
 
     fn caveats(&self) -> Vec<String> {
-        Vec::from_iter((self.warm_up > 0).then(|| format!("{} of the skipped rows are AIPerf's warm-up", self.warm_up)))
+        Vec::from_iter(
+            (self.warm_up > 0).then(|| format!("{} of the skipped rows are AIPerf's warm-up requests", self.warm_up)),
+        )
     }
 }

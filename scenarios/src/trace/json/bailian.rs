@@ -10,14 +10,14 @@ use crate::trace::fields::Field;
 pub struct Chats {
     /// The root of every chat that has been named, as itself or as a parent.
     roots: FxHashMap<u64, u64>,
-    /// Conversations that became two, because a turn came above its parent and was given a root before the true one
-    /// was known.
+    /// Conversations that were split in two, because a turn came before its parent in the file and got the wrong root.
     split: u64,
 }
 
 impl Chats {
     pub fn session(&mut self, cells: &Cells) -> Result<u64> {
-        let chat = cells.get(Field::Chat).ok_or_else(|| Error::new("the row has no `chat_id`").remedy("add it"))?;
+        let chat =
+            cells.get(Field::Chat).ok_or_else(|| Error::new("the row has no `chat_id`").remedy("add this key"))?;
         let chat = chat.identity()?;
         let parent = cells.get(Field::ParentChat).filter(|parent| !matches!(parent.text, b"-1" | b"-1.0"));
         let known = self.roots.get(&chat).copied();
@@ -36,7 +36,7 @@ impl Chats {
     pub fn caveat(&self) -> Option<String> {
         (self.split > 0).then(|| {
             format!(
-                "turns that stand above their parents split {} conversations in two; sort the file by time",
+                "turns that come before their parents in the file split {} conversations in two; sort the file by time",
                 self.split
             )
         })

@@ -1,5 +1,5 @@
-//! Splits JSON that is not one object a line into its objects: an array's items, or indented objects. It holds one at a
-//! time, and leaves their syntax to the parser.
+//! Splits JSON that is not one object per line into its objects: an array's items, or indented objects. It keeps one
+//! object in memory at a time, and does not check their syntax.
 
 use serde::de::IgnoredAny;
 use servesim_sim::{Error, Result};
@@ -19,7 +19,7 @@ pub struct Document {
 }
 
 impl Document {
-    /// `lines` has passed nothing of the JSON.
+    /// `lines` must not have consumed any of the JSON yet.
     pub fn open(lines: Lines) -> Result<Self> {
         let reached = (lines.number() + 1, false);
         let mut document = Self { lines, text: Vec::new(), line: 0, item: None, reached };
@@ -44,11 +44,15 @@ impl Document {
                 self.item = None;
                 return match self.pass_gap()? {
                     None => Ok(false),
-                    Some(_) => Err(self.fault("more follows the array", "give each array a file of its own")),
+                    Some(_) => {
+                        Err(self.fault("there is more text after the array", "give each array a file of its own"))
+                    }
                 };
             }
             (Some(_), _) => {
-                return Err(self.fault("not valid JSON: an object should start here", "correct it, or remove it"));
+                return Err(
+                    self.fault("not valid JSON: an object should start here", "correct this line, or remove it")
+                );
             }
         }
         self.item = self.item.map(|before| before + 1);
@@ -60,7 +64,7 @@ impl Document {
         Error::new(problem).line(self.reached.0).remedy(remedy)
     }
 
-    /// Passes white space and commas, and gives the byte after them.
+    /// Skips white space and commas, and returns the next byte.
     fn pass_gap(&mut self) -> Result<Option<u8>> {
         loop {
             let unread = self.lines.unread().map_err(|error| error.line(self.reached.0))?;
@@ -141,8 +145,8 @@ impl Nesting {
     }
 }
 
-/// Python writes `NaN` and `Infinity`, which are not JSON. As strings of the same length they harm only a field that
-/// is read, and no position moves.
+/// Python writes `NaN` and `Infinity`, which are not JSON. They are replaced by strings of the same length, so
+/// positions in errors stay right. `NaN` becomes `"-"`, which counts as no value.
 pub fn replace_python_constants(text: &mut [u8]) {
     const CONSTANTS: [(&[u8], &[u8]); 3] =
         [(b"NaN", b"\"-\""), (b"Infinity", b"\"inf\"   "), (b"-Infinity", b"\"-inf\"   ")];

@@ -23,7 +23,7 @@ pub struct Flat {
     records: Records,
     objects: Objects,
     has_arrivals: bool,
-    /// Whether nothing but its own keys says how a line is read.
+    /// Whether no option affects how a line is read, so that the fast path applies.
     is_plain: bool,
     first_line: u64,
     unread_prefixes: Option<String>,
@@ -42,7 +42,7 @@ impl Flat {
         Ok(Self { records, objects, has_arrivals, is_plain, first_line, unread_prefixes })
     }
 
-    /// At the end, since any key may be missing from the first rows.
+    /// Runs at the end of the file, since any key may be missing from the first rows.
     fn check_options(&self) -> Result<()> {
         let Objects { schema: Schema { columns, .. }, screen, spelling, met, uses_duration_unit, .. } = &self.objects;
         screen.selection.check()?;
@@ -164,8 +164,11 @@ impl Objects {
             return Ok(next);
         }
         if format != self.format {
-            let problem =
-                format!("this row is in the {} format, and the first in {}", format.name(), self.format.name());
+            let problem = format!(
+                "this row is in the {} format, but the first row is in the {} format",
+                format.name(),
+                self.format.name()
+            );
             return Err(
                 Error::new(problem).remedy("give every row the same keys, or each format a workload of its own")
             );
@@ -198,7 +201,7 @@ fn turns<'a>(
         if let Some(cell) = misplaced.or(cells.get(Field::Unmodelled)) {
             return Err(cell
                 .fault("which is not modelled in a session's turns")
-                .remedy("chain them with `tool_duration_ns`"));
+                .remedy("give the pause between turns as `tool_duration_ns`"));
         }
         let mut row = Row::default();
         spelling.fill(&own, &mut row)?;

@@ -97,13 +97,15 @@ pub fn read(text: &[u8], mut records: Records, benchmark: Option<u32>) -> Result
     let report: Report = serde_json::from_slice(text).map_err(|cause| records.blame(malformed(&cause)))?;
     let (mut line, mut counted) = (records.line(), 0);
     if records.advance()? && records.advance()? {
-        return Err(
-            records.blame(Error::new("more follows the GuideLLM report").remedy("give each report a file of its own"))
-        );
+        return Err(records.blame(
+            Error::new("there is more text after the GuideLLM report").remedy("give each report a file of its own"),
+        ));
     }
     if let Some(version @ (0 | 3..)) = report.metadata.version {
-        return Err(Error::new(format!("this GuideLLM report has version {version}, and versions 1 and 2 are known"))
-            .remedy("export its requests as CSV, and map the columns"));
+        return Err(Error::new(format!(
+            "this GuideLLM report has version {version}, and servesim reads versions 1 and 2"
+        ))
+        .remedy("export the report's requests as CSV, and name the columns with `columns`"));
     }
     let chosen = run::choose(report.benchmarks, benchmark, Benchmark::describe)?;
     let (listed, total) = (chosen.successful().len(), chosen.total());
@@ -157,7 +159,7 @@ impl Benchmark<'_> {
 fn request(stats: &RawValue, spelling: &mut Spelling) -> Result<Request> {
     let stats: Stats = serde_json::from_str(stats.get()).map_err(|cause| malformed(&cause))?;
     let Some(start) = stats.request_start_time.or(stats.start_time) else {
-        return Err(Error::new("it has no `request_start_time`").remedy("use the report as GuideLLM wrote it"));
+        return Err(Error::new("`request_start_time` is missing").remedy("use the report as GuideLLM wrote it"));
     };
     let mut span = |name, value: Option<&RawValue>, unit| {
         value.map(|value| spelling.span(&cell(name, value, Some(unit)))).transpose()

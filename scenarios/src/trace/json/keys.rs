@@ -117,22 +117,26 @@ impl Keys {
         if let Some((_, first, second)) =
             twice.filter(|(field, first, _)| cells.named(*field).is_some_and(|cell| cell.name == *first))
         {
-            return Err(Error::new(format!("{} and {} state one thing in two ways", quote(first), quote(second)))
-                .remedy("remove one, or name the other under `columns`"));
+            return Err(Error::new(format!(
+                "{} and {} give the same field, with different values",
+                quote(first),
+                quote(second)
+            ))
+            .remedy("remove one of the keys, or name the right one under `columns`"));
         }
         if let Some((field, name)) = misspelled.into_iter().flatten().find(|(field, _)| cells.named(*field).is_none()) {
             return Err(Error::new(format!("{} looks like a misspelling of `{}`", quote(name), field.name()))
-                .remedy("correct it, or rename the key if it holds something else"));
+                .remedy("correct the spelling, or rename the key if it means something else"));
         }
         if let Some(name) = time_like.filter(|_| schema.log.is_none() && schema.columns.timestamp.is_none())
             && cells.get(Field::Session).is_some()
             && cells.named(Field::Timestamp).or(cells.named(Field::Delay)).is_none()
         {
             return Err(Error::new(format!(
-                "the turn has neither `timestamp` nor `delay`, and {} may be one",
+                "the turn has neither `timestamp` nor `delay`, but {} may be one of them",
                 quote(name)
             ))
-            .remedy("rename it, ending with its unit as in `delay_ms`, or remove it"));
+            .remedy("rename the key and end its name with the unit, as in `delay_ms`, or remove it"));
         }
         // A prompt that is given only by its ids counts as Mooncake's.
         let by_ids = cells.named(Field::InputTokens).is_none().then_some(Format::Mooncake);

@@ -17,14 +17,14 @@ pub type Found<'a> = Vec<(usize, &'a RawValue)>;
 pub struct Layout {
     /// In order of preference.
     pub paths: Vec<Path>,
-    /// By their letters: the paths, and the objects on the way to them.
+    /// The paths, and the objects on the way to them, keyed by `Name::letters`.
     places: FxHashMap<String, Place>,
 }
 
 #[derive(Default)]
 struct Place {
     paths: Vec<usize>,
-    holds_more: bool,
+    has_children: bool,
 }
 
 impl Layout {
@@ -33,7 +33,7 @@ impl Layout {
         for (number, path) in paths.iter().enumerate() {
             places.entry(path.letters.clone()).or_default().paths.push(number);
             for (end, _) in path.name.match_indices('.') {
-                places.entry(Name::new(&path.name[..end]).letters().into()).or_default().holds_more = true;
+                places.entry(Name::new(&path.name[..end]).letters().into()).or_default().has_children = true;
             }
         }
         Self { paths, places }
@@ -51,11 +51,11 @@ impl Layout {
         if let Some(place) = self.places.get(outer.as_str()).filter(|_| outer.len() > length) {
             found.extend(place.paths.iter().map(|number| (*number, value)));
             match value.get().as_bytes() {
-                object @ [b'{', ..] if place.holds_more => {
+                object @ [b'{', ..] if place.has_children => {
                     // The parser has been through this text once already.
                     let _ = each_member(object, |key, value| self.find(outer, key, value, found));
                 }
-                list @ [b'[', ..] if place.holds_more => {
+                list @ [b'[', ..] if place.has_children => {
                     let items: Vec<&RawValue> = serde_json::from_slice(list).unwrap_or_default();
                     for (place, item) in items.into_iter().take(10).enumerate() {
                         self.find(outer, &place.to_string(), item, found);

@@ -44,7 +44,7 @@ const SUMMARIES: [(&str, &str, &str, &str); 3] = [
         "results_ttft_s_mean",
         "results_end_to_end_latency_s_mean",
         "LLMPerf",
-        "use the `_individual_responses.json` beside it",
+        "use the `_individual_responses.json` that LLMPerf writes beside it",
     ),
     ("load_summary", "successes", "inference-perf", "set `report.request_lifecycle.per_request`, and use that file"),
 ];
@@ -105,7 +105,8 @@ fn each_member<'a>(object: &'a [u8], visit: impl FnMut(&'a str, &'a RawValue)) -
         }
     }
 
-    let object = str::from_utf8(object).map_err(|_| Error::new("the JSON is not UTF-8").remedy("save it as UTF-8"))?;
+    let object =
+        str::from_utf8(object).map_err(|_| Error::new("the JSON is not UTF-8").remedy("save the file as UTF-8"))?;
     let mut parser = serde_json::Deserializer::from_str(object);
     parser.deserialize_map(Members(visit)).and_then(|()| parser.end()).map_err(|cause| malformed(&cause))
 }

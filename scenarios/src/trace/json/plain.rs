@@ -1,5 +1,5 @@
 //! A fast path for the line that most large traces consist of: Mooncake's four keys in their usual order, with plain
-//! numbers. It reports no errors: anything else is left to the general parser, to which a test holds it equal.
+//! numbers. It reports no errors, and leaves any other line to the general parser. A test checks that both agree.
 //!
 //! It reads such a line five to nine times as fast; docs/traces.md has the measurement.
 
@@ -39,7 +39,7 @@ impl Scanner<'_> {
         (self.0 == b"}" && row.hash_ids.len() <= MAX_TOKENS as usize).then_some(())
     }
 
-    /// Passes `expected`, and the one space that may follow it.
+    /// Consumes `expected`, and one space after it if there is one.
     #[inline(always)]
     fn token<const N: usize>(&mut self, expected: &[u8; N]) -> Option<()> {
         let (_, rest) = self.0.split_first_chunk().filter(|(found, _)| *found == expected)?;
@@ -68,7 +68,7 @@ impl Scanner<'_> {
         }
     }
 
-    /// Passes the digits, and gives their value, which wraps, and their count.
+    /// Consumes digits, and returns their value (which may wrap) and their count.
     #[inline(always)]
     fn digits(&mut self) -> (u64, usize) {
         let (mut value, before) = (0u64, self.0.len());

@@ -12,7 +12,7 @@ use crate::trace::no_requests;
 const PREVIEW_RECORDS: usize = 100_000;
 const PREVIEW_BYTES: usize = 1 << 26;
 
-/// Makes records of an object that holds several.
+/// Splits an object that contains several records.
 pub type Unpack = fn(&[u8]) -> Result<Vec<Vec<u8>>>;
 
 pub struct Records {
@@ -54,7 +54,8 @@ impl Place {
 }
 
 impl Records {
-    /// Stands on the first record, and the first `advance` stays there. `lines` has passed nothing of the JSON.
+    /// The first record is current at once, and the first `advance` stays on it. `lines` must not have consumed any of
+    /// the JSON.
     pub fn open(mut lines: Lines) -> Result<Self> {
         let starts_object = lines.peek()?.starts_with(b"{");
         let layout = if starts_object && lines.advance_past_blanks()? && lines.text().trim_ascii().ends_with(b"}") {
@@ -87,7 +88,8 @@ impl Records {
         Ok(self.current.is_some())
     }
 
-    /// The first record near the start that `suits`, and true; or else the very first, and false. Nothing is passed.
+    /// Returns the first record near the start that passes `suits`, and true, or else the very first record, and false.
+    /// No record is consumed.
     pub fn look_ahead(&mut self, mut suits: impl FnMut(&[u8]) -> bool) -> Result<(Record, bool)> {
         let (mut seen, mut bytes) = (0, 0);
         while seen < self.ahead.len() || seen < PREVIEW_RECORDS && bytes < PREVIEW_BYTES && self.read_ahead()? {
@@ -143,7 +145,7 @@ impl Records {
         self.current().1.line
     }
 
-    /// Says that the fault is in this record.
+    /// Adds the current record's position to an error.
     pub fn blame(&self, error: Error) -> Error {
         self.current().1.blame(error)
     }

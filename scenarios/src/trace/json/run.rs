@@ -52,8 +52,8 @@ pub fn choose<T>(mut runs: Vec<T>, benchmark: Option<u32>, describe: impl Fn(&T)
         (_, 0) => return Err(crate::trace::no_requests()),
         (None, 1) => return Ok(runs.swap_remove(0)),
         (Some(chosen), count) if (chosen as usize) < count => return Ok(runs.swap_remove(chosen as usize)),
-        (Some(chosen), count) => format!("there is no benchmark {chosen}: the file holds {count}, numbered from 0"),
-        (None, count) => format!("the file holds {count} benchmarks"),
+        (Some(chosen), count) => format!("there is no benchmark {chosen}: the file contains {count}, numbered from 0"),
+        (None, count) => format!("the file contains {count} benchmarks"),
     };
     let listed: String =
         runs.iter().enumerate().take(50).map(|(place, run)| format!("\n    {place}: {}", describe(run))).collect();

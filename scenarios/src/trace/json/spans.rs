@@ -7,7 +7,7 @@ use servesim_sim::Result;
 
 use super::malformed;
 
-/// The keys that hold an OTLP export's batches. The last is Tempo's.
+/// The keys that contain an OTLP export's batches. The last is Tempo's.
 pub const OTLP_KEYS: [&str; 3] = ["resourceSpans", "resource_spans", "batches"];
 
 #[derive(Deserialize)]

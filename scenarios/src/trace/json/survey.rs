@@ -51,7 +51,7 @@ fn of_request(object: &[u8], log: Option<Format>, columns: &Columns, rows: &Sele
         names(Field::Timestamp) && [Field::InputTokens, Field::InputIds, Field::SubRequests].into_iter().any(names);
     let log = log.or_else(|| paths::recognise(has, is_trace));
 
-    // One file has one clock, so the path that this request uses is the only one.
+    // A file has one kind of timestamp, so keep only the timestamp path that this request uses.
     let clocks = paths::of(log).filter(|path| path.role == Role::Is(Field::Timestamp));
     let clock = clocks.filter(|path| path.is_preferred || !names(Field::Timestamp)).find(|path| has(&path.letters));
     let table = paths::of(log).filter(|path| {
@@ -96,7 +96,10 @@ fn is_unix_time(cells: &Cells, format: Format, columns: &Columns) -> Result<bool
         && !timestamp.text.contains(&b':')
     {
         return Err(timestamp
-            .fault("and with `chat_id` but no `parent_chat_id` it may be Bailian's seconds or Mooncake's milliseconds")
+            .fault(
+                "in an unknown unit: with `chat_id` but no `parent_chat_id`, it may be Bailian's \
+                seconds or Mooncake's milliseconds",
+            )
             .remedy("rename the key `timestamp_s` or `timestamp_ms`"));
     }
     Ok(unix.is_some() && unix != timestamp.unit)
@@ -109,7 +112,7 @@ fn keys_of(object: &[u8]) -> String {
 }
 
 fn no_key(name: &str, object: &[u8]) -> Error {
-    Error::new(format!("no key is named {}; there are {}", quote(name), keys_of(object)))
+    Error::new(format!("no key is named {}; the keys are {}", quote(name), keys_of(object)))
         .remedy("name one of them under `columns`, or a path such as `usage.prompt_tokens`")
 }
 
@@ -118,14 +121,16 @@ fn no_lengths(object: &[u8], schema: &Schema) -> Error {
     let has_prompt = cells.get(Field::InputTokens).or(cells.get(Field::InputIds)).is_some();
     let missing = if has_prompt { Field::OutputTokens } else { Field::InputTokens };
     match (cells.named(missing), schema.columns.of(missing), cells.get(Field::Text)) {
-        (Some(blank), ..) => blank.fault("and no row near the start has both lengths").remedy("log the token counts"),
+        (Some(blank), ..) => blank
+            .fault("and no row near the start has both lengths")
+            .remedy("log the input and output token counts of each request"),
         (_, Some(name), _) => no_key(name, object),
         (.., Some(text)) if !has_prompt => fields::only_text(text.name),
         _ => Error::new(format!(
-            "found no token counts: no key is known to hold `{}`; there are {}",
+            "found no token counts: no key is recognised as `{}`; the keys are {}",
             missing.name(),
             keys_of(object)
         ))
-        .remedy(format!("if one holds it, {}", mapping(missing.name(), "PATH"))),
+        .remedy(format!("if one of them contains the count, {}", mapping(missing.name(), "PATH"))),
     }
 }

@@ -82,7 +82,7 @@ impl Results<'_> {
         ];
         for (name, length) in arrays.into_iter().filter_map(|(name, array)| Some((name, array.as_ref()?.len()))) {
             if length != inputs.len() {
-                let problem = format!("`input_lens` has {} entries, and `{name}` {length}", inputs.len());
+                let problem = format!("`input_lens` has {} entries, but `{name}` has {length}", inputs.len());
                 return Err(Error::new(problem).remedy("use the file as the benchmark wrote it"));
             }
         }
@@ -94,18 +94,21 @@ impl Results<'_> {
         let mut requests = requests.collect::<Result<Vec<_>>>()?;
         let is_unpaced = self.request_rate.is_some_and(|rate| unquoted(rate) == "inf");
         let is_timed = requests.iter().all(|request| request.output_tokens == 0 || request.measured.is_some());
-        let follows = format == Format::SglangBench && self.start_times.is_none() && is_unpaced && is_timed;
+        let infers_starts = format == Format::SglangBench && self.start_times.is_none() && is_unpaced && is_timed;
         let clients = self.max_concurrency.and_then(|clients| clients.get().parse().ok()).filter(|count| *count > 0);
         let mut caveats = Vec::new();
-        if follows {
+        if infers_starts {
             start_in_turn(&mut requests, clients.unwrap_or(usize::MAX));
             caveats.extend(clients.map(|clients| {
-                format!("it has no start times, so each request starts when one of its {clients} clients was free.")
+                format!(
+                    "the file has no start times, so each request is taken to start when one of the \
+                    {clients} clients became free"
+                )
             }));
         }
         Ok(BenchmarkLog {
             format,
-            has_arrivals: follows || self.start_times.is_some(),
+            has_arrivals: infers_starts || self.start_times.is_some(),
             requests: requests.into_iter(),
             caveats,
         })

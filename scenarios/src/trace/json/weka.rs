@@ -91,7 +91,8 @@ impl Weka {
         Ok(rows)
     }
 
-    /// The recorder counts a prompt apart from hashing it, so the two may differ. Blocks without an id are new text.
+    /// Weka counts a prompt's tokens and hashes its blocks separately, so the two may disagree. Blocks without an id
+    /// count as new text.
     fn fit_hash_ids(&self, row: &mut Row) {
         let blocks = (row.input_tokens / self.block_size) as usize;
         row.hash_ids.truncate(row.input_tokens.div_ceil(self.block_size) as usize);
@@ -132,7 +133,7 @@ impl Requests {
             }
             let (Some(input), Some(output)) = (entry.input, entry.out) else {
                 return Err(Error::new(format!("the request at {} s lacks `in` or `out`", quote(entry.t.get())))
-                    .remedy("give it both lengths"));
+                    .remedy("give the request both lengths"));
             };
             let text = |value| unquoted(value).as_bytes();
             let named = |(_, key): (usize, &str)| match Name::new(key).letters() {
@@ -187,8 +188,8 @@ impl Source for Weka {
         let conversations = self.requests.conversations;
         let together = (conversations > 1).then(|| {
             format!(
-                "its {conversations} conversations share no clock: by their own times all start at once, and at a \
-                 `rate` or a `concurrency` their turns have no pauses"
+                "the file's {conversations} conversations have no common clock. Replayed at their own times, they \
+                 all start at once. Replayed at a `rate` or a `concurrency`, their turns have no pauses"
             )
         });
         together.into_iter().chain(self.requests.selection.caveat()).collect()

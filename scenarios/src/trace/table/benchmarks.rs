@@ -68,14 +68,15 @@ fn read(mut lines: Lines, columns: &Columns) -> Result<Option<Benchmarks>> {
         && splitter.next(&mut lines, &mut record)?
     {
         if records.len() == MOST_ROWS || record.size() > MAX_HEADER_BYTES {
-            let error = Error::new("a table of benchmarks has at most 1,000 rows of 64KiB").line(record.line);
+            let error = Error::new("a table of benchmarks may have at most 1,000 rows, of at most 64 KiB each")
+                .line(record.line);
             return Err(error.remedy("keep the rows that are most like your traffic"));
         }
         records.push(record);
     }
     layout.check_one_server(&records)?;
     let mut spelling = Spelling::table(columns, separator);
-    // The first pass only teaches the spelling.
+    // The first pass only learns the decimal mark.
     for (record, place) in records.iter().flat_map(|record| [(record, layout.ttft), (record, layout.tpot)]) {
         drop(spelling.span(&layout.cell(record, place)));
     }
@@ -134,15 +135,15 @@ impl Layout {
         {
             [first, second, ..] => {
                 let problem =
-                    format!("{} and {} seem to hold the same figure", quote(&names[first]), quote(&names[second]));
+                    format!("{} and {} seem to be the same column", quote(&names[first]), quote(&names[second]));
                 Err(Error::new(problem).remedy("remove or rename one of them"))
             }
             ref places => Ok(places.first().copied()),
         };
         let missing = |example: &str| {
             let there = listed(names.iter().map(String::as_str));
-            Error::new(format!("this table of benchmarks has no column `{example}`; there are {there}"))
-                .remedy("add it")
+            Error::new(format!("this table of benchmarks has no column `{example}`; the columns are {there}"))
+                .remedy("add the column, or rename the one that has these values")
         };
         let length = |known: &[&str], field| {
             find(&|name| is_among(name, known) || Name::new(name).meaning() == Meaning::Is(field))?
@@ -187,8 +188,10 @@ impl Layout {
             if let Some(other) =
                 records.iter().find(|own| !own.cell(place).eq_ignore_ascii_case(records[0].cell(place)))
             {
-                let error = self.cell(other, place).fault("unlike the first row's").line(other.line);
-                return Err(error.remedy("keep the rows of one server; the others need calibrations of their own"));
+                let error = self.cell(other, place).fault("which differs from the first row").line(other.line);
+                return Err(
+                    error.remedy("keep only the rows of one server, and calibrate each other server separately")
+                );
             }
         }
         Ok(())
@@ -217,16 +220,17 @@ impl Layout {
             (Some(clients), None) => BenchmarkLoad::Clients(clients),
             (None, Some(rate)) => match spelling.decimal(&rate)? {
                 Some(number) if number > 0.0 => BenchmarkLoad::Rate(number),
-                _ => return Err(rate.fault("which is not a rate of requests").remedy("give requests per second")),
+                _ => return Err(rate.fault("which is not a request rate").remedy("give requests per second")),
             },
             _ => {
-                let remedy =
-                    "give the clients of a closed loop or the rate that was offered, and leave the other blank";
-                return Err(Error::new("a benchmark has either a concurrency or a rate").remedy(remedy));
+                let remedy = "fill in the number of clients or the request rate, and leave the other cell blank";
+                return Err(Error::new("a benchmark needs either a concurrency or a rate").remedy(remedy));
             }
         };
         let mut latency = |place: usize| match spelling.span(&cell(place))? {
-            Span::ZERO => Err(cell(place).fault("and no latency is zero").remedy("remove a benchmark that failed")),
+            Span::ZERO => {
+                Err(cell(place).fault("but a latency cannot be zero").remedy("if the benchmark failed, remove its row"))
+            }
             span => Ok(span),
         };
         let (ttft, tpot) = (latency(self.ttft)?, latency(self.tpot)?);

@@ -1,4 +1,4 @@
-//! Finds a table's header, below any title, and works out what its columns hold.
+//! Finds a table's header, below any title, and works out which field each column contains.
 
 use rustc_hash::FxHashMap;
 use servesim_sim::{Error, Result, nearest};
@@ -69,9 +69,9 @@ impl Header {
         let mut closest: Option<Self> = None;
         for _ in 0..=MAX_TITLE_LINES {
             if json::starts(lines.text()) {
-                return Err(Error::new("text stands above the JSON")
+                return Err(Error::new("there is text above the JSON")
                     .line(first_line)
-                    .remedy("keep only the JSON: it has no titles, comments, code fences or lines of a text log"));
+                    .remedy("keep only the JSON: remove titles, comments, code fences and lines of a text log"));
             }
             let text = &lines.text()[..lines.text().len().min(MAX_HEADER_BYTES)];
             for (separator, splitter) in &mut splitters {
@@ -203,7 +203,9 @@ impl Header {
                 [first, second, ..] => {
                     let (first, second) = (quote(&self.names[first]), quote(&self.names[second]));
                     let problem = format!("both {first} and {second} could be the column of `{}`", field.name());
-                    return Err(Error::new(problem).remedy("rename one of them, or name the other under `columns`"));
+                    return Err(
+                        Error::new(problem).remedy("rename one of the columns, or name the right one under `columns`")
+                    );
                 }
             }
         }
@@ -237,7 +239,9 @@ impl Header {
                 && read.iter().all(|column| column.field != field)
             {
                 let problem = format!("{} looks like a misspelling of `{}`", quote(&self.names[place]), field.name());
-                return Err(Error::new(problem).remedy("correct it, or rename the column if it holds something else"));
+                return Err(
+                    Error::new(problem).remedy("correct the spelling, or rename the column if it means something else")
+                );
             }
         }
         Ok(())
@@ -252,18 +256,20 @@ impl Header {
         let listed = listed(names());
         let text = self.meanings.iter().position(|meaning| *meaning == Meaning::Is(Field::Text));
         let error = match (columns.of(field), text.filter(|_| self.missing_lengths(columns).count() == 2)) {
-            (None, Some(place)) => only_text(&self.names[place])
-                .remedy(format!("add them; if a column has them, {}", mapping(field.name(), "NAME"))),
-            (Some(wanted), _) => Error::new(format!("no column is named {}; there are {listed}", quote(wanted)))
+            (None, Some(place)) => only_text(&self.names[place]).remedy(format!(
+                "add the token counts. If a column already has them, {}",
+                mapping(field.name(), "NAME")
+            )),
+            (Some(wanted), _) => Error::new(format!("no column is named {}; the columns are {listed}", quote(wanted)))
                 .remedy(
                     nearest(wanted, names())
                         .map_or("name one of them".into(), |near| format!("did you mean {}?", quote(near))),
                 ),
             (None, None) => Error::new(format!(
-                "found no token counts: no column is known to hold `{}`; there are {listed}",
+                "found no token counts: no column is recognised as `{}`; the columns are {listed}",
                 field.name()
             ))
-            .remedy(format!("the table needs a header; to name the column, {}", mapping(field.name(), "NAME"))),
+            .remedy(format!("the table needs a header. To name the column, {}", mapping(field.name(), "NAME"))),
         };
         error.line(self.line)
     }

@@ -35,7 +35,8 @@ pub struct Table {
     format: Format,
     read: Vec<Column>,
     notes: Vec<(Role, usize, Option<TimeUnit>)>,
-    /// The columns of a log that may hold JSON, as a database exports LiteLLM's `metadata`, and the paths into them.
+    /// The columns of a log that may contain JSON, such as LiteLLM's `metadata` in a database export, and the paths
+    /// into them.
     nested: (Vec<usize>, Layout),
     screen: Screen,
     spelling: Spelling,
@@ -80,7 +81,7 @@ impl Table {
             && bytes < PREVIEW_BYTES
             && self.splitter.next(&mut self.lines, &mut self.record)?
         {
-            // This only teaches the spelling. A fault is reported when its row is read.
+            // This only learns how numbers and dates are written. Errors are reported when the row is read again.
             let _ = self.fill(&mut Row::default());
             bytes += self.record.size();
             self.preview.push_back(std::mem::take(&mut self.record));
@@ -99,7 +100,7 @@ impl Table {
         columns.check_effect(usage, |field| self.reads(field))
     }
 
-    /// A file that seems to hold lengths only may hold times under a name that we do not know.
+    /// A file that seems to have only lengths may have timestamps under a name that is not recognised.
     fn check_for_clock(&self, columns: &Columns) -> Result<()> {
         if self.has_arrivals() || columns.timestamp.is_some() {
             return Ok(());
@@ -141,10 +142,10 @@ impl Table {
         if record.len() < names.len() || !record.is_blank_from(names.len()) {
             let (wanted, found) = (names.len(), record.len());
             return Err(Error::new(format!(
-                "the header has {wanted} cells, and the row that starts {} has {found}",
+                "the header has {wanted} cells, but the row that starts with {} has {found}",
                 quote(first)
             ))
-            .remedy("complete or remove the row, and put quotes around any cell that holds the separator"));
+            .remedy("complete or remove the row, and put quotes around any cell that contains the separator"));
         }
         if ["total", "totals", "grand total", "sum", "average"]
             .iter()

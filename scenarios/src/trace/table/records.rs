@@ -71,7 +71,7 @@ impl Splitter {
         record
     }
 
-    /// Reads the next record that holds anything.
+    /// Reads the next record that is not blank.
     pub fn next(&mut self, lines: &mut Lines, record: &mut Record) -> Result<bool> {
         while lines.advance_past_blanks()? {
             (record.line, record.filled, record.cells) = (lines.number(), 0, 0);
@@ -82,7 +82,7 @@ impl Splitter {
                 if !lines.advance()? {
                     return Err(Error::new("a quote opens here and never closes")
                         .line(record.line)
-                        .remedy("close it; a quote inside a quoted cell is written twice"));
+                        .remedy("add the closing quote. A quote inside a quoted cell must be written twice"));
                 }
             }
             if !record.is_blank_from(0) {

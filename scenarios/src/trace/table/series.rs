@@ -38,7 +38,7 @@ fn read(mut lines: Lines, series: &[String], columns: &Columns) -> Result<Vec<(S
         bytes += record.size();
         if records.len() == MOST_POINTS || bytes > MOST_CELLS {
             let error = Error::new("the file is above the limit of a million rows or 256 MiB").line(record.line);
-            return Err(error.remedy("export it with a longer step"));
+            return Err(error.remedy("export the panel with a longer step"));
         }
         records.push(record);
     }
@@ -53,7 +53,7 @@ fn read(mut lines: Lines, series: &[String], columns: &Columns) -> Result<Vec<(S
         let rates = values.map(|cell| rate(&cell, &mut spelling)).collect::<Result<Vec<_>>>()?;
         Ok((time?, record.line, (!rates.is_empty()).then(|| rates.iter().sum::<f64>())))
     };
-    // The first pass only teaches the spelling.
+    // The first pass only learns how numbers and dates are written.
     records.iter().for_each(|record| drop(point(record)));
     let points = records.iter().map(|record| point(record).map_err(|error| own_remedy(error).line(record.line)));
     let mut points = points.collect::<Result<Vec<_>>>()?;
@@ -73,7 +73,7 @@ fn read(mut lines: Lines, series: &[String], columns: &Columns) -> Result<Vec<(S
     Ok(held.collect())
 }
 
-/// The remedies of a trace's cells speak of `columns`.
+/// The remedies for a trace's cells mention `columns`, but a rate file has those options under `csv`.
 fn own_remedy(error: Error) -> Error {
     let text = error.to_string();
     let key = text.split_once("`columns: {").and_then(|(_, rest)| rest.split_once('}'));
@@ -96,8 +96,8 @@ fn header(lines: &mut Lines) -> Result<(u8, Vec<String>, usize)> {
 fn choose(names: &[String], clock: usize, series: &[String]) -> Result<Vec<usize>> {
     let others: Vec<usize> = (0..names.len()).filter(|place| *place != clock && !names[*place].is_empty()).collect();
     let fault = |problem: String| {
-        Error::new(format!("{problem}; there are {}", listed(others.iter().map(|place| &*names[*place]))))
-            .remedy("list those to add up, as in `{csv: {file: FILE, series: [NAME]}}`")
+        Error::new(format!("{problem}; the series are {}", listed(others.iter().map(|place| &*names[*place]))))
+            .remedy("list the series to add up, as in `{csv: {file: FILE, series: [NAME]}}`")
     };
     let is_named = |place: &usize, wanted: &String| names[*place].eq_ignore_ascii_case(wanted);
     if let Some(missing) = series.iter().find(|wanted| !others.iter().any(|place| is_named(place, wanted))) {
@@ -118,6 +118,6 @@ fn rate(cell: &TraceCell, spelling: &mut Spelling) -> Result<f64> {
     let seconds = UNITS.iter().find(|(names, _)| names.split(' ').any(|name| name == unit));
     match (spelling.decimal(&TraceCell { text: &cell.text[..end], ..*cell })?, seconds) {
         (Some(number @ 0.0..), Some((_, seconds))) => Ok(number * factor / seconds),
-        _ => Err(cell.fault("which is not a rate of requests").remedy("export the panel with `Formatted data` off")),
+        _ => Err(cell.fault("which is not a request rate").remedy("export the panel with `Formatted data` off")),
     }
 }

@@ -18,7 +18,7 @@ use crate::{Error, Result};
 const QUANTIZATION: &str = "engine.quantization";
 
 impl Catalog {
-    /// The materializer that runs when `flag` meets this checkpoint, and the weights that it makes, if it changes them.
+    /// The materializer that applies `flag` to this checkpoint, and the new weight format if it changes.
     pub(in crate::plan) fn materialize(
         &self,
         checkpoint: &Checkpoint,
@@ -39,14 +39,15 @@ impl Catalog {
             })
             .ok_or_else(|| {
                 Error::new(format!(
-                    "the checkpoint is {stored}, and nothing turns that into {flag}, so vLLM would refuse it"
+                    "the checkpoint is {stored}, which cannot be converted to {flag}, so vLLM would refuse it"
                 ))
                 .key(QUANTIZATION)
                 .remedy(format!("remove this setting, or give the config.json of a {wanted} checkpoint as `model`"))
             })
     }
 
-    /// The engine, one kernel for each node, and any fitted constants, for a group of so many GPUs under a kind of server.
+    /// Chooses the engine, a kernel for each node, and any fitted constants, for a group of `gpus` GPUs under the
+    /// `kind` of server.
     pub(in crate::plan) fn bind(
         &self,
         graph: &Graph,
@@ -190,8 +191,8 @@ struct Hop {
     seconds: f64,
 }
 
-/// The one link on which a transfer would take as long as it does on the links within nodes and those between them.
-/// `local` gives the first for so many GPUs of a node.
+/// A single link that is equivalent to the transfer's mix of links within and between nodes. `local` gives the link
+/// within a node for a number of GPUs.
 fn transfer(operation: Operation, local: impl Fn(u32) -> Option<Hop>, network: Option<Hop>) -> Option<Hop> {
     let Some(Peers { gpus, further_nodes }) = operation.peers() else { return local(2) };
     let share = |among: f64| (among - 1.0) / among;

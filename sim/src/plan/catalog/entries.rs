@@ -45,7 +45,7 @@ pub struct Device {
     #[serde(default)]
     pub aliases: BTreeSet<Name>,
     pub datasheet: Datasheet,
-    /// The numbers before a correction. Calibrations know a GPU by these, and so still apply to it.
+    /// The datasheet before it was corrected. Calibrations identify the GPU by these numbers, so they still apply.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_datasheet: Option<Datasheet>,
 }
@@ -165,9 +165,9 @@ pub struct Provider {
     pub deterministic: bool,
     #[serde(default)]
     pub only: Option<Specialty>,
-    /// It stands where the GPU's generation has no form for this provider.
+    /// Used if the GPU's generation has no fitted form for this provider.
     pub cost: Cost,
-    /// The provider whose form it takes, for want of its own.
+    /// The provider whose fitted form is used if this one has none.
     #[serde(default)]
     pub timed_as: Option<Name>,
 }
@@ -276,7 +276,7 @@ pub struct EngineProvider {
     pub batch_defaults: Vec<BatchDefaults>,
 }
 
-/// This and the next are estimates for NCCL over RDMA.
+/// This and the default latency are estimates for NCCL over RDMA.
 fn usual_network_efficiency() -> f64 {
     0.8
 }

@@ -1,4 +1,4 @@
-//! The fitted constants as catalog entries, and how a GPU comes by them.
+//! The fitted timing constants as catalog entries, and how a GPU's constants are looked up.
 
 use std::collections::BTreeMap;
 
@@ -26,7 +26,7 @@ const UNTHROTTLED_FLOPS_PER_BYTE: f64 = 100.0;
 #[serde(deny_unknown_fields)]
 pub struct GenerationEntry {
     pub name: Name,
-    /// The generation that gives it the kernels and the pace that it lacks.
+    /// The generation from which it inherits any kernels and `pace` that it lacks.
     #[serde(default)]
     pub like: Option<Name>,
     #[serde(default)]
@@ -48,7 +48,7 @@ pub struct OverheadsEntry {
     pub times: Overheads,
 }
 
-/// A generation, and then each that it takes after.
+/// A generation, followed by those that it inherits from.
 pub(super) struct Lineage<'a>(Vec<&'a GenerationEntry>);
 
 impl<'a> Lineage<'a> {
@@ -57,7 +57,7 @@ impl<'a> Lineage<'a> {
         while let Some(name) = next {
             let entry = all.iter().find(|entry| entry.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
                 let known: Vec<&str> = all.iter().map(|entry| &*entry.name).collect();
-                format!("there is no generation `{name}`; there are {}", known.join(", "))
+                format!("there is no generation `{name}`; the generations are {}", known.join(", "))
             })?;
             if line.len() == all.len() {
                 return Err("its `like` leads in a circle; end it at a built-in generation".into());
@@ -72,7 +72,7 @@ impl<'a> Lineage<'a> {
         self.0.iter().find_map(|entry| entry.pace)
     }
 
-    /// None where the provider's roofline stands: without measurements, and for a transfer between nodes.
+    /// None if the provider's roofline applies: without measurements, and for a transfer between nodes.
     pub fn kernel(&self, provider: &Provider, operation: Operation, gpu: &Datasheet) -> Option<FittedKernel> {
         let form = |name: &Name| self.0.iter().find_map(|entry| Some((name.clone(), *entry.kernels.get(name)?)));
         let (name, form) = form(&provider.name).or_else(|| form(provider.timed_as.as_ref()?))?;
@@ -90,7 +90,7 @@ impl<'a> Lineage<'a> {
 }
 
 impl Catalog {
-    /// None for an engine without fitted overheads, whose own stand for all that rooflines leave out.
+    /// None for an engine without fitted overheads, which is timed by rooflines and its own overheads.
     pub(super) fn fitted(
         &self,
         engine: &str,
@@ -98,14 +98,17 @@ impl Catalog {
         has_drafter: bool,
     ) -> Result<Option<(Fitted, Lineage<'_>)>> {
         let (all, key) = (&self.0.generations, "gpu.generation");
-        let lineage = Lineage::of(all, gpu.kernel_generation())
-            .map_err(|problem| Error::new(problem).key(key).remedy("name one of those, or leave it out"))?;
+        let lineage = Lineage::of(all, gpu.kernel_generation()).map_err(|problem| {
+            Error::new(problem).key(key).remedy("name one of those generations, or remove this setting")
+        })?;
         let Some(entry) = self.0.overheads.iter().find(|entry| &*entry.engine == engine) else {
             return match gpu.generation {
                 None => Ok(None),
-                Some(_) => Err(Error::new(format!("it has no effect, since the engine `{engine}` has no `overheads`"))
-                    .key(key)
-                    .remedy("add them to the catalog, or leave it out")),
+                Some(_) => Err(Error::new(format!(
+                    "this setting has no effect, since the engine `{engine}` has no `overheads`"
+                ))
+                .key(key)
+                .remedy("add `overheads` to the catalog, or remove this setting")),
             };
         };
         let (own, mut pace) = (lineage.0[0], lineage.pace().expect("a valid catalog gives every generation a pace"));
@@ -113,7 +116,7 @@ impl Catalog {
         if is_cut {
             pace.arithmetic = pace.arithmetic.max(1.0);
         }
-        // A generation that is read from unknown numbers is a guess, and may be the one before the GPU's own.
+        // A generation that is inferred from an unknown GPU's numbers is a guess: the GPU may be of a newer one.
         let rates = |own: &Datasheet| (own.memory_bandwidth, own.bf16_tflops);
         let mut built_in = Self::builtin().0.devices.iter();
         let is_known = gpu.generation.is_some() || built_in.any(|own| rates(&own.datasheet) == rates(gpu));
@@ -121,7 +124,8 @@ impl Catalog {
             all.iter().chain(&Self::builtin().0.generations).filter_map(|entry| entry.unmeasured).reduce(ErrorBars::max)
         };
         let unmeasured = own.unmeasured.or_else(largest).expect("the built-in generations have errors");
-        // An estimate is no surer than any measurement: in TPOT of any engine, and in TTFT of this one.
+        // An estimated error is never smaller than a measured one: in TPOT under any engine, and in TTFT under this
+        // engine.
         let widened = |errors: ErrorBars, class: &MeasuredClass| match (class.speculation, &*class.engine == engine) {
             (true, _) if !has_drafter => errors,
             (_, true) => errors.max(class.errors),

@@ -1,8 +1,8 @@
 //! The capability catalog: GPUs, models, operations and the providers that run them, as data.
 //!
-//! The built-in files are in `sim/data`. A user's file adds to them, and cannot replace what they hold,
-//! except models and families: the built-in ones grow with every release, which must not break a file that works.
-//! It may also replace the fitted constants.
+//! The built-in files are in `sim/data`. A user's file adds entries. It can replace only models, families and the
+//! fitted constants. Models and families are replaceable because each release adds some, which must not break a working
+//! file.
 
 mod choose;
 mod entries;
@@ -87,7 +87,7 @@ impl Catalog {
         self.0.generations.retain(|entry| own.generations.iter().all(|other| other.name != entry.name));
         self.0.overheads.retain(|entry| own.overheads.iter().all(|other| other.engine != entry.engine));
 
-        // The providers of one specialty came later than files that may have their names.
+        // A user's provider may have the name of a built-in one with an `only`, and then replaces it.
         let is_taken = |name: &Name| own.providers.iter().any(|other| other.name == *name);
         let gone: Vec<Name> = self
             .0
@@ -98,7 +98,7 @@ impl Catalog {
         self.0.generations.iter_mut().for_each(|entry| entry.kernels.retain(|name, _| !gone.contains(name)));
         self.0.providers.iter_mut().for_each(|entry| drop(entry.timed_as.take_if(|name| gone.contains(name))));
 
-        // Other families may be `like` the one that gives way, so it stays under a name that no config has.
+        // Other families may inherit from a replaced one, so it stays, under a name that no config has.
         let taken: BTreeSet<&Name> = own.families.iter().flat_map(FamilyEntry::model_types).collect();
         self.0.families.iter_mut().for_each(|entry| entry.give_way(|name| taken.contains(name)));
     }
@@ -159,7 +159,8 @@ impl Catalog {
     pub(super) fn device<'a>(&'a self, gpu: &'a Gpu) -> Result<(Name, &'a Datasheet)> {
         match gpu {
             Gpu::Named(name) => {
-                let entry = names::find(&self.0.devices, name, "give its datasheet numbers as a mapping");
+                let entry =
+                    names::find(&self.0.devices, name, "give its datasheet numbers as a mapping (see docs/plan.md)");
                 entry.map(|entry| (entry.name.clone(), &entry.datasheet)).map_err(|error| error.key("gpu"))
             }
             Gpu::Datasheet(datasheet) => {

@@ -71,5 +71,5 @@ pub fn find<'a, T: Named>(entries: &'a [T], name: &str, otherwise: &str) -> Resu
     let all = names_where(&|_| true).join(", ");
     Err(Error::new(format!("the catalog has no {} called `{name}`", T::KIND))
         .of_kind(crate::ErrorKind::UnknownName)
-        .remedy(format!("{question}It has {all}. For any other, {otherwise}")))
+        .remedy(format!("{question}The catalog has {all}. For any other, {otherwise}")))
 }

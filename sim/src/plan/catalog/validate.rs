@@ -43,7 +43,7 @@ pub fn catalog(entries: &Entries, text: &str) -> Result<()> {
     ];
     if let Some((kind, count, limit)) = sizes.into_iter().find(|(_, count, limit)| count > limit) {
         return Err(Error::new(format!("{count} {kind}, the built-in ones included, are over the limit of {limit}"))
-            .remedy("remove those that you don't use"));
+            .remedy("remove the entries that you do not use"));
     }
     let check = Checker { text };
     let contracts: BTreeMap<&Name, &Contract> = operations.iter().map(|entry| (&entry.name, entry)).collect();
@@ -71,11 +71,11 @@ pub fn catalog(entries: &Entries, text: &str) -> Result<()> {
     check.each("materializer", materializers, |entry| &entry.name, |entry| materializer(entry, &mut conversions))
 }
 
-/// What is wrong with an entry, worded so that it holds the remedy.
+/// What is wrong with an entry. The text includes the remedy.
 type Verdict = Result<(), String>;
 
-fn demand(holds: bool, problem: impl FnOnce() -> String) -> Verdict {
-    if holds { Ok(()) } else { Err(problem()) }
+fn demand(is_valid: bool, problem: impl FnOnce() -> String) -> Verdict {
+    if is_valid { Ok(()) } else { Err(problem()) }
 }
 
 struct Checker<'a> {
@@ -203,7 +203,7 @@ fn generation(entry: &GenerationEntry, all: &[GenerationEntry], plain: &BTreeMap
     pace.ok_or("it has no `pace`; give one, or a generation that it is `like`")?.check()?;
     for (provider, form) in &entry.kernels {
         let operation = form.contract();
-        demand(plain.get(provider) == Some(&operation), || format!("`{provider}` is no provider of `{operation}`"))?;
+        demand(plain.get(provider) == Some(&operation), || format!("`{provider}` is not a provider of `{operation}`"))?;
         form.check().map_err(|problem| format!("in `{provider}`, {problem}"))?;
     }
     entry.measured.iter().map(|class| &class.errors).chain(&entry.unmeasured).try_for_each(ErrorBars::check)
@@ -218,7 +218,7 @@ fn engine_overheads(entry: &OverheadsEntry, engines: &[EngineProvider]) -> Verdi
 
 fn efficiency(share: f64) -> Verdict {
     demand((LEAST_EFFICIENCY..=1.0).contains(&share), || {
-        format!("an efficiency is a share from {LEAST_EFFICIENCY} to 1, not {share}")
+        format!("an efficiency must be a share from {LEAST_EFFICIENCY} to 1, not {share}")
     })
 }
 

@@ -48,7 +48,7 @@ pub struct Call<'a> {
     pub passes: Passes,
     pub fitted: &'a Fitted,
     pub scale: &'a Calibration,
-    /// Those over which whole experts are spread, or 1.
+    /// The GPUs over which whole experts are spread, or 1.
     pub expert_gpus: u32,
 }
 
@@ -111,12 +111,12 @@ impl Call<'_> {
         if self.node.operation.attends() { self.passes.later } else { 0.0 }
     }
 
-    /// In all the node's layers.
+    /// A fixed time in seconds, summed over the node's layers.
     fn fixed(&self, microseconds: f64) -> f64 {
         f64::from(self.node.repeats) * microseconds * MICROSECOND * self.fitted.pace.fixed * self.scale.fixed_overhead
     }
 
-    /// Takes a product's time for so many rows.
+    /// Adds a product's time, given as a function of its rows.
     fn add_rows(&self, terms: &mut Terms, seconds: impl Fn(f64) -> f64) {
         let curves = terms.curves();
         if self.inputs[0].grows_with(Extent::Sequences) { &mut curves.sampled } else { &mut curves.tokens }
@@ -140,7 +140,7 @@ impl Call<'_> {
         });
     }
 
-    /// With the bytes and the weights of one expert in all the node's layers.
+    /// The routing, and the bytes and the weight count of one expert summed over the node's layers.
     fn routing(&self) -> Option<(UnevenRouting, f64, f64)> {
         let Operation::Experts { experts, active } = self.node.operation else { return None };
         let (weights, held) = (self.inputs[1], f64::from(experts.div_ceil(self.expert_gpus)));

@@ -50,7 +50,8 @@ struct Host {
     /// Scheduling that overlaps nothing.
     step: f64,
     sequence: f64,
-    /// Launching a step with a prefill, which overlaps the step itself; and what that takes besides without graphs.
+    /// The time to launch a step with a prefill, which overlaps the step itself. `eager` is the extra time without CUDA
+    /// graphs.
     launch: f64,
     eager: f64,
 }
@@ -67,7 +68,7 @@ struct Spanning {
     drafter: Terms,
 }
 
-/// A batch of so many tokens, for layers to which it is all one whose they are.
+/// A batch of `tokens` rows, for layers whose time does not depend on which sequences the tokens belong to.
 fn rows(tokens: u32) -> BatchShape {
     BatchShape { decode_sequences: tokens, ..BatchShape::default() }
 }
@@ -85,7 +86,7 @@ impl Plan {
         costs
     }
 
-    /// Of a batch's way through all the stages, while scheduling overlaps it.
+    /// The cost of a batch through all stages, with scheduling overlapped.
     pub fn cost(&self) -> StepCost {
         self.fold(&self.0.graph.all_stages())
     }
@@ -150,7 +151,7 @@ impl Plan {
                 Call { node, inputs, passes, fitted, scale, expert_gpus: self.whole_expert_gpus() }
                     .add_to(terms, kernel);
             }
-            // The engine's overhead for a layer stands for it.
+            // Under rooflines, the engine's overhead per layer already covers it.
             None if node.label() == QK_NORM_ALL_REDUCE => {}
             None => terms.add_node(node, inputs, kernel.speed, passes, scale),
         }
@@ -246,8 +247,8 @@ impl Spanning {
 }
 
 impl StepCost {
-    /// The step's time, drafting and readback included, as a function of the context that its decodes read. It lacks
-    /// only what `reach_time` and `shared_time` give. With a prefill, it holds only for the shape's own context.
+    /// The step's time, including drafting and readback, as a function of the context that its decodes read. Add
+    /// `reach_time` and `shared_time` for the total. With a prefill, the line is valid only at the shape's own context.
     #[inline]
     pub fn line(&self, shape: &BatchShape) -> StepLine {
         let mut base = self.device_seconds(shape);
@@ -282,7 +283,7 @@ impl StepCost {
         Span::from_seconds(target + self.spanning_drafter_seconds(spanning, total_tokens, padded))
     }
 
-    /// Of the last stage, whichever this is.
+    /// The bytes that the last stage reads back, whichever stage this is.
     #[inline]
     pub fn readback_bytes(&self, shape: &BatchShape) -> u64 {
         self.volume(shape).bytes(shape.sampled(), shape.logprobs)
@@ -294,7 +295,7 @@ impl StepCost {
         Span::from_seconds(self.request_seconds + self.prompt_token_seconds * f64::from(prompt_tokens))
     }
 
-    /// Less the decodes' context.
+    /// The GPU's time, without the part that grows with the decodes' context.
     #[inline]
     fn device_seconds(&self, shape: &BatchShape) -> f64 {
         self.terms.seconds(shape, &self.routing, shape.tokens())

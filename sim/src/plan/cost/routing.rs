@@ -2,13 +2,13 @@
 
 use crate::plan::fitted::Overheads;
 
-/// The busiest of `n` GPUs lies about this many times √(2 ln n) standard deviations above their mean. This and the next
-/// are those of rooflines.
+/// The busiest of `n` GPUs lies about this many times √(2 ln n) standard deviations above their mean. This constant and
+/// the next apply only to roofline timing.
 const BUSIEST_DEVIATIONS: f64 = 0.87;
 /// The experts' popularity varies with a variance of its mean squared, divided by this.
 const POPULARITY_SHAPE: f64 = 1.5;
 
-/// Of the GPU that the others wait for.
+/// The load of the busiest GPU, which the others wait for.
 #[derive(Clone, Copy, Debug)]
 pub struct ExpertLoad {
     /// The share of its experts that it reads.
@@ -19,7 +19,7 @@ pub struct ExpertLoad {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Routing {
-    /// The chance that one token passes a given expert by. Zero without experts.
+    /// The chance that a token is not routed to a given expert. Zero without experts.
     miss: f64,
     /// None where every GPU has a slice of every expert.
     spread: Option<Spread>,
@@ -78,7 +78,7 @@ impl UnevenRouting {
         Self(Spread::new([experts, active, gpus].map(f64::from), own.popularity_shape, own.busiest_deviations))
     }
 
-    /// Of all GPUs together.
+    /// The expert rows of all GPUs together.
     pub fn rows(&self, tokens: f64) -> f64 {
         tokens * self.0.active
     }

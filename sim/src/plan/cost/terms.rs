@@ -84,7 +84,7 @@ impl Context {
     }
 }
 
-/// Of one row in all the node's layers. A borrowed cache may serve another number of layers than own it.
+/// The bytes of one cache row, summed over the node's layers. A borrowed cache may be read by more layers than own it.
 pub fn read_bytes(node: &Node, cache: &Value) -> f64 {
     (cache.bytes() / u64::from(cache.layers())) as f64 * f64::from(node.repeats)
 }
@@ -96,7 +96,7 @@ pub struct Limited {
     pub rates: Vec<Context>,
 }
 
-/// What only a step with decodes takes, or one with prefills.
+/// The times that apply only to steps with decodes, or only to steps with prefills.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Phases {
     pub decode_step: f64,
@@ -126,7 +126,7 @@ pub struct Terms {
     pub limited: Box<Limited>,
     /// Indexed by `Products`.
     products: [Roofline; 4],
-    /// In their place.
+    /// With fitted forms, these replace `products`.
     curves: Option<Box<Curves>>,
     /// The largest batch that is padded to a CUDA graph's size.
     captured: u32,

@@ -1,4 +1,4 @@
-//! The fingerprints that calibrations, plans and catalogs of format 1 hold.
+//! The fingerprints that calibrations, plans and catalogs of format 1 contain.
 //!
 //! Those files have a digest and not what it was made from, so the digest cannot be migrated. Whatever format 1 could
 //! describe therefore keeps the digest that it had, and only what it could not is hashed by name.

@@ -21,7 +21,7 @@ pub use stages::{Cut, Part};
 
 /// Begins the names of all that belongs to a stack of layers.
 pub const STACK: &str = "stack";
-/// Likewise of the drafter.
+/// Begins the names of all that belongs to the drafter.
 pub const DRAFT: &str = "draft.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,7 +116,7 @@ impl Value {
 #[serde(deny_unknown_fields)]
 pub struct Peers {
     pub gpus: u32,
-    /// The nodes that they lie on, less one.
+    /// The number of machines that the GPUs are on, minus one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub further_nodes: u32,
 }
@@ -188,7 +188,7 @@ impl Operation {
         matches!(self, Self::Attention { .. } | Self::Index { .. })
     }
 
-    /// Only transfers between GPUs have any.
+    /// The GPUs that take part. None unless the operation is a transfer between GPUs.
     pub fn peers(self) -> Option<Peers> {
         match self {
             Self::AllReduce(peers) | Self::Exchange(peers) | Self::Send(peers) => Some(peers),
@@ -301,18 +301,18 @@ impl Graph {
         nodes.next().map(|(_, inputs)| inputs[1])
     }
 
-    /// While the token is within every window. States are not counted.
+    /// The KV bytes of a token that is still within every sliding window. States are not counted.
     pub fn kv_bytes_per_token(&self) -> u64 {
         self.all_stages().kv_bytes_per_token()
     }
 
-    /// The most that one sequence of `tokens` holds, before any rounding to blocks.
+    /// The most cache bytes that one sequence of `tokens` uses, before rounding to blocks.
     pub fn cache_bytes(&self, tokens: u32) -> u64 {
         let bytes = |value: &Value, keeps: Keeps| value.bytes().saturating_mul(keeps.rows(tokens).into());
         self.caches().map(|(value, retention)| bytes(value, retention.keeps)).fold(0, u64::saturating_add)
     }
 
-    /// Less the routed experts that a token passes by.
+    /// The parameters without the routed experts that a token does not use.
     pub fn active_parameters(&self) -> u64 {
         let idle = self.resolved().map(|(node, inputs)| match node.operation {
             Operation::Experts { experts, active } => {

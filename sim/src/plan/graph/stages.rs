@@ -62,7 +62,7 @@ impl<'a> Part<'a> {
         self.graph.resolved().take(self.nodes.end).skip(self.nodes.start)
     }
 
-    /// Whether it holds the last stage.
+    /// Whether this part includes the last stage.
     pub fn samples(&self) -> bool {
         self.nodes.end == self.graph.nodes.len()
     }
@@ -71,7 +71,7 @@ impl<'a> Part<'a> {
         self.inputs().iter().filter(|value| value.encoding().is_some()).map(Value::bytes).sum()
     }
 
-    /// While the token is within every window. States are not counted.
+    /// The KV bytes of a token that is still within every sliding window. States are not counted.
     pub fn kv_bytes_per_token(&self) -> u64 {
         let caches = self.inputs().iter().filter_map(|value| Some((value, value.retention()?.keeps)));
         let tokens = caches.filter(|(_, keeps)| !keeps.is_state());

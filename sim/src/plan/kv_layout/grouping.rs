@@ -25,7 +25,8 @@ impl Pages {
     }
 }
 
-/// With states, the smallest that the kernels take whose attention page holds a state.
+/// The block size in use. With states, it is the smallest that the kernels accept and whose attention page has room for
+/// a state.
 pub fn raised_block_size(plan: &Plan, settings: KvSettings) -> u32 {
     let asked = settings.block_size.checked_next_multiple_of(plan.block_size_multiple()).unwrap_or(u32::MAX);
     let (mut state, mut token) = (0, 1);

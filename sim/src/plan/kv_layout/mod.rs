@@ -95,17 +95,18 @@ pub struct KvGroup {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KvLayout {
-    /// After any raise. A group has another only where pages are unequal.
+    /// The block size in use, which may be larger than the one asked for. A group has its own only if page sizes
+    /// differ.
     pub block_size: u32,
     /// Of one block on one GPU, whichever group it serves. In a pipeline, on the stage where it is largest.
     pub block_bytes: u64,
     /// The same on each stage. Zero on one whose layers keep nothing.
     pub stage_block_bytes: Vec<u64>,
-    /// The blocks that a request holds in each state group for the states after its drafts.
+    /// The blocks that a request uses in each state group for the states after its drafts.
     pub scratch_blocks: u32,
     /// In vLLM's order.
     pub groups: Vec<KvGroup>,
-    /// Of one block in the host tier, which holds the share of every GPU of a rank.
+    /// The bytes of one block in the host cache, which stores the share of every GPU of a rank.
     pub host_block_bytes: u64,
     pub max_model_len: u32,
     /// The most tokens of one request in batches that are planned and not delivered.
@@ -117,12 +118,14 @@ impl Plan {
     /// An error where vLLM would not start.
     pub fn kv_layout(&self, settings: KvSettings) -> Result<KvLayout> {
         if settings.block_size == 0 {
-            return Err(Error::new("a block holds at least one token").key("engine.block_size").remedy("leave it out"));
+            return Err(Error::new("a block must have at least one token")
+                .key("engine.block_size")
+                .remedy("remove this setting"));
         }
         if settings.disable_hybrid_kv_cache_manager && self.has_states() {
             return Err(Error::new("vLLM cannot start a model with state layers without its hybrid KV cache manager")
                 .key("engine.disable_hybrid_kv_cache_manager")
-                .remedy("leave it out"));
+                .remedy("remove this setting"));
         }
         let block_size = grouping::raised_block_size(self, settings);
         let is_forced = self.0.drafting.is_some_and(|drafting| drafting.stores_all_as_full);
@@ -182,7 +185,7 @@ impl KvLayout {
         self.groups.iter().fold(0, |divisor, group| grouping::common_divisor(divisor, group.block_size))
     }
 
-    /// The tokens of long sequences that so many blocks hold: only the full groups count, if there are any.
+    /// The tokens of long sequences that fit in `blocks`. Only the full-attention groups count, if there are any.
     pub fn tokens_in(&self, blocks: u32) -> u64 {
         let (alignment, has_full) = (self.hit_alignment(), self.groups.iter().any(|group| group.kind == KvKind::Full));
         let growing = self.groups.iter().filter(|group| group.kind == KvKind::Full || !has_full);
@@ -190,7 +193,7 @@ impl KvLayout {
             / growing.map(|group| u64::from(alignment / group.block_size)).sum::<u64>()
     }
 
-    /// The most blocks that one request of `max_model_len` holds in `group` at any moment.
+    /// The most blocks that one request of `max_model_len` uses in `group` at any moment.
     pub fn peak_blocks(&self, group: &KvGroup) -> u64 {
         self.peak_at(group, self.max_model_len)
     }
@@ -211,8 +214,8 @@ impl KvLayout {
         fits
     }
 
-    /// The blocks that a decoding sequence of `tokens` holds, where its windows straddle blocks at their worst. A
-    /// prefill holds more for a while, and so does a state as it crosses a block's end.
+    /// The blocks that a decoding sequence of `tokens` uses, with its windows at their worst alignment. A prefill
+    /// briefly uses more, and so does a state as it crosses the end of a block.
     pub fn sequence_blocks(&self, tokens: u32) -> u64 {
         let held = |group: &KvGroup| {
             let blocks = |tokens: u32| u64::from(tokens.div_ceil(group.block_size));
@@ -233,7 +236,8 @@ impl KvLayout {
         blocks.saturating_sub(1) / self.sequence_blocks(tokens.max(1))
     }
 
-    /// vLLM's "GPU KV cache size": how many peaks `blocks` hold, the null block included, times `max_model_len`.
+    /// vLLM's "GPU KV cache size": the requests of `max_model_len` that fit in `blocks` (including the null block) at
+    /// their peak use, times `max_model_len`.
     pub fn logged_kv_tokens(&self, blocks: u64) -> u64 {
         (blocks as f64 / self.total_peak_blocks().max(1) as f64 * f64::from(self.max_model_len)) as u64
     }

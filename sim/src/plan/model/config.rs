@@ -75,7 +75,9 @@ fn max_model_len(scope: &Scope, asked: Option<u32>) -> Result<u32> {
         }
         kind if PRESCALED.contains(&kind) => Ok(stated),
         _ => match (f64::from(stated) * rope.number("factor")?.unwrap_or(1.0)) as u32 {
-            0 => Err(rope.error("factor", "this `factor` leaves no positions").remedy("make it 1 or more")),
+            0 => Err(rope
+                .error("factor", "this `factor` makes the model's maximum length 0")
+                .remedy("use a factor of 1 or more")),
             scaled => Ok(scaled),
         },
     }

@@ -76,7 +76,7 @@ impl Drafter {
         if drafter.modules.min(tokens) > 1 {
             return Err(Error::new(format!("MTP with {} distinct modules is not modelled", drafter.modules))
                 .key(format!("{KEY}.num_speculative_tokens"))
-                .remedy("set it to 1, or give a config.json that has only one module"));
+                .remedy("use 1 speculative token, or give a config.json that has only one module"));
         }
         Ok(drafter)
     }
@@ -104,7 +104,8 @@ impl Drafter {
     }
 }
 
-/// The target's last attention that slides, or that does not, as far as it has such a one, with caches of its own.
+/// The mixer for a drafter: a copy of the target's last attention layer, with caches of its own. It prefers a layer
+/// with a sliding window if `slides`, and one without otherwise.
 fn mixer_like(target: &Shape, slides: bool) -> Mixer {
     let rank = |mixer: &&Mixer| match mixer.kind {
         MixerKind::Attention(own) => (true, own.reach.is_some() == slides, own.selection.heads > 0),

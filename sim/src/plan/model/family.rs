@@ -59,7 +59,7 @@ impl FamilyEntry {
         [&self.name].into_iter().chain(&self.aliases)
     }
 
-    /// For a built-in entry: gives up the names that a user's families take, and stays like what it was like.
+    /// For a built-in entry: gives up the names that a user's families take, but keeps its built-in parent.
     pub fn give_way(&mut self, is_taken: impl Fn(&Name) -> bool) {
         self.aliases.retain(|alias| !is_taken(alias));
         for name in [&mut self.name].into_iter().chain(&mut self.like).filter(|name| &***name != ROOT && is_taken(name))
@@ -89,7 +89,7 @@ impl<'a> Family<'a> {
         })
     }
 
-    /// The error holds its remedy.
+    /// The error's text includes its remedy.
     pub fn of(all: &'a [FamilyEntry], entry: &'a FamilyEntry) -> Result<Self, String> {
         let mut line = vec![entry];
         while let Some(child) = line.last().filter(|child| &*child.name != ROOT) {
@@ -138,7 +138,7 @@ impl<'a> Family<'a> {
         self.line.iter().flat_map(|entry| &entry.ignores).any(|name| &**name == key)
     }
 
-    /// Whether `test` holds for any part of any of its formulas.
+    /// Whether `test` is true for any part of any of the family's formulas.
     pub fn uses(&self, test: impl Fn(&Term) -> bool) -> bool {
         self.sizes.values().any(|term| term.any(&test))
     }

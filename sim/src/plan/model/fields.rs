@@ -33,7 +33,7 @@ impl JsonFile {
     }
 }
 
-/// One JSON object. A key that holds null counts as absent.
+/// One JSON object. A key whose value is null counts as absent.
 #[derive(Clone, Copy)]
 pub struct Fields<'a> {
     map: &'a Map<String, Value>,
@@ -87,7 +87,8 @@ impl<'a> Fields<'a> {
 
     fn typed<T>(&self, key: &str, expected: &str, read: impl Fn(&'a Value) -> Option<T>) -> Result<Option<T>> {
         let wrong = || {
-            self.error(key, format!("`{key}` must be {expected}")).remedy("compare it with the published config.json")
+            self.error(key, format!("`{key}` must be {expected}"))
+                .remedy("compare the value with the model's published config.json")
         };
         self.get(key).map(|value| read(value).ok_or_else(wrong)).transpose()
     }

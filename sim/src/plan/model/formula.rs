@@ -85,7 +85,7 @@ const FUNCTIONS: [(&str, Function); 5] = [
 impl Formula {
     pub fn parse(text: &str) -> Result<Self, String> {
         if text.len() > MAX_BYTES {
-            return Err(format!("a formula has at most {MAX_BYTES} bytes"));
+            return Err(format!("a formula may have at most {MAX_BYTES} bytes"));
         }
         let mut parser = Parser { rest: text, nesting: 0 };
         let term = parser.term()?;

@@ -6,7 +6,7 @@ use super::formula::Term;
 use crate::{Error, Result};
 
 /// Parts of a key's name that give away layers other than full attention. A family must read such keys.
-const TELLTALES: &[(&[&str], &str)] = &[
+const LAYER_HINTS: &[(&[&str], &str)] = &[
     (&["linear_attn", "linear_key_head", "linear_conv"], "linear-attention layers are"),
     (&["mamba", "ssm_", "hybrid_override_pattern", "conv_kernel"], "Mamba or other recurrent layers are"),
     (&["attention_chunk_size"], "chunked local attention is"),
@@ -46,9 +46,10 @@ pub fn family<'a>(families: &'a [FamilyEntry], top: Fields, text: Fields) -> Res
         let names = families.iter().flat_map(FamilyEntry::model_types).map(|name| &**name);
         let mut names: Vec<&str> = names.filter(|name| *name != ROOT).collect();
         names.sort_unstable();
-        let problem = format!("the layers of `{name}` models are not known, so their size would be a guess");
+        let problem = format!("the layers of `{name}` models are not known, so servesim cannot work out their size");
         return Err(text.error(key, problem).remedy(format!(
-            "describe the family in a catalog file, or set `model_type` to one that is built alike: {}",
+            "describe the family in a catalog file (see docs/families.md), or set `model_type` to a family with \
+             the same layers: {}",
             names.join(", ")
         )));
     };
@@ -60,7 +61,7 @@ fn check_kinds(family: &Family, text: Fields) -> Result<()> {
         text.error(key, format!("{what} not modelled in the family `{}` (`{key}`)", family.name))
             .remedy("check `model_type`, or describe these layers as a family in a catalog file")
     };
-    for (parts, what) in TELLTALES {
+    for (parts, what) in LAYER_HINTS {
         let tells = |key: &str| parts.iter().any(|part| key.contains(part));
         if let Some(key) = text.keys().find(|key| tells(key) && !family.ignores(key))
             && !family.uses(|term| matches!(term, Term::Key(name) | Term::Field(_, name) if tells(name)))

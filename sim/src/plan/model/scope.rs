@@ -27,7 +27,8 @@ pub struct Scope<'a> {
 #[derive(Clone, Copy, PartialEq)]
 enum Datum<'a> {
     Absent,
-    /// Arithmetic on something absent. Unlike that, it is no condition: taking it for false would be a guess.
+    /// The result of arithmetic on an absent value. Unlike `Absent`, it is an error as a condition, since false would
+    /// be a guess.
     Unknown,
     Flag(bool),
     Number(f64),
@@ -107,7 +108,7 @@ impl<'a> Scope<'a> {
     /// An error at the key that gives `size`.
     pub fn error(&self, size: &'a str, problem: String) -> Error {
         let key = self.size(size).ok().and_then(|found| found.source).map_or(size, |[key, _]| key);
-        self.text.error(key, problem).remedy("compare it with the published config.json")
+        self.text.error(key, problem).remedy("compare the value with the model's published config.json")
     }
 
     pub fn missing(&self, size: &'a str) -> Error {
@@ -125,7 +126,9 @@ impl<'a> Scope<'a> {
         if found.is_missing() {
             return self.text.missing(&name);
         }
-        self.text.error(key, format!("`{name}` must be {expected}")).remedy("compare it with the published config.json")
+        self.text
+            .error(key, format!("`{name}` must be {expected}"))
+            .remedy("compare the value with the model's published config.json")
     }
 
     fn evaluate(&self, term: &'a Term, depth: u32, steps: &Cell<u32>) -> Result<Found<'a>> {
@@ -161,12 +164,12 @@ impl<'a> Scope<'a> {
             }
             Term::Index(parts) => self.item(inner(&parts[0])?, inner(&parts[1])?)?,
             Term::Call(function, argument) => self.call(*function, inner(argument)?)?,
-            Term::If(parts) => inner(&parts[if self.holds(inner(&parts[0])?)? { 1 } else { 2 }])?,
+            Term::If(parts) => inner(&parts[if self.is_true(inner(&parts[0])?)? { 1 } else { 2 }])?,
             Term::Binary(operator, parts) => {
                 let left = inner(&parts[0])?;
                 match operator {
-                    Operator::Or => left.with(Datum::Flag(self.holds(left)? || self.holds(inner(&parts[1])?)?)),
-                    Operator::And => left.with(Datum::Flag(self.holds(left)? && self.holds(inner(&parts[1])?)?)),
+                    Operator::Or => left.with(Datum::Flag(self.is_true(left)? || self.is_true(inner(&parts[1])?)?)),
+                    Operator::And => left.with(Datum::Flag(self.is_true(left)? && self.is_true(inner(&parts[1])?)?)),
                     Operator::Otherwise if !left.is_missing() => left,
                     Operator::Otherwise => Some(inner(&parts[1])?).filter(|right| !right.is_missing()).unwrap_or(left),
                     _ => self.combine(*operator, left, inner(&parts[1])?)?,
@@ -175,7 +178,7 @@ impl<'a> Scope<'a> {
         })
     }
 
-    fn holds(&self, found: Found) -> Result<bool> {
+    fn is_true(&self, found: Found) -> Result<bool> {
         match found.datum {
             Datum::Absent => Ok(false),
             Datum::Flag(flag) => Ok(flag),
@@ -206,7 +209,7 @@ impl<'a> Scope<'a> {
 
     fn call(&self, function: Function, argument: Found<'a>) -> Result<Found<'a>> {
         Ok(argument.with(match (function, argument.datum) {
-            (Function::Not, _) => Datum::Flag(!self.holds(argument)?),
+            (Function::Not, _) => Datum::Flag(!self.is_true(argument)?),
             (Function::Stated, datum) => {
                 let is_null = argument.source.is_some_and(|[key, field]| key == field && self.text.mentions(key));
                 Datum::Flag(datum != Datum::Absent || is_null)

@@ -150,7 +150,7 @@ impl Shape {
 }
 
 impl Layer {
-    /// Whether vLLM can split it so, or why not.
+    /// Checks that vLLM can split this layer in `layout`. The error says why not.
     pub fn split(&self, layout: Parallelism) -> Result<(), String> {
         let gpus = layout.tensor;
         let among = |size: u32, what, gpus| match size.is_multiple_of(gpus) {

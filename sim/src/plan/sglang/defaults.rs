@@ -23,7 +23,7 @@ impl Plan {
         [2048, 4096, 8192, 16384][self.size_class()]
     }
 
-    /// Blackwell's attention kernels and an indexer's take no single tokens.
+    /// `page_size`. Blackwell's attention kernels and an indexer's kernels do not support pages of one token.
     pub fn sglang_page_size(&self) -> u32 {
         let needs_pages = self.is_on_data_centre_blackwell() || (self.is_on_cuda() && self.block_size_multiple() > 1);
         if needs_pages { 64 } else { 1 }

@@ -53,10 +53,11 @@ pub struct WindowPool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct StatePool {
     pub slots: u32,
-    /// What a request holds beside its own state, and what is reckoned for it in all.
+    /// The slots that a request uses besides its own state.
     pub tracking: u32,
+    /// The slots that SGLang budgets for each request in all.
     pub slots_per_request: u32,
-    /// With those for the states after drafts.
+    /// The pool's size, including the states after drafts.
     pub bytes: u64,
 }
 
@@ -212,7 +213,7 @@ impl SglangPools {
         }
     }
 
-    /// How many decoding sequences of `tokens` that share no prefix they hold.
+    /// How many decoding sequences of `tokens` that share no prefix fit in the pools.
     pub fn sequences_that_fit(&self, tokens: u32) -> u64 {
         let up = |tokens: u32| tokens.next_multiple_of(self.page_size);
         let of_windows = self.windows.map(|own| own.tokens / up(tokens.min(own.window + RETIREMENT_INTERVAL as u32)));
@@ -222,5 +223,5 @@ impl SglangPools {
 }
 
 fn not_modelled(what: &str) -> Error {
-    Error::new(format!("{what} is not modelled for SGLang")).key("engine.kind").remedy("set it to vllm")
+    Error::new(format!("{what} is not modelled for SGLang")).key("engine.kind").remedy("use `engine.kind: vllm`")
 }
