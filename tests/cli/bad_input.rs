@@ -115,8 +115,8 @@ fn faults_of_yaml_are_told_in_the_users_words() {
         ("---\nseed: 1", "more than one YAML document"),
         ("events: 5", "write a list"),
         ("events: [[1]]", "write a mapping"),
-        ("seed: [1]", "a list doesn't fit here"),
-        ("[1]: 2", "write a word or a text"),
+        ("seed: [1]", "a list is not valid here"),
+        ("[1]: 2", "write text"),
         ("seed: [1", "not valid YAML"),
     ];
     for (line, words) in cases {
@@ -150,7 +150,7 @@ fn a_blank_bound_is_refused() {
     for (lines, place) in cases {
         let folder = Folder::with_scenario(&format!("{GOOD}{lines}\n"));
         for command in [&["run"][..], &["size"], &["compare", "--vary=seed=1,2"], &["sweep", "--out=out"]] {
-            folder.refuse(&[command, &["scenario.yaml"]].concat(), &[place, "no value", "help: give it one"]);
+            folder.refuse(&[command, &["scenario.yaml"]].concat(), &[place, "no value", "help: add a value"]);
         }
     }
 }
@@ -173,11 +173,11 @@ fn the_null_of_a_setting_or_a_variant_removes_a_bound() {
 #[test]
 fn a_faulty_search_is_refused() {
     let cases = [
-        (" [cluster.replicas]", 14, "not a mapping"),
-        (" cluster.replicas=1,2", 14, "not a mapping"),
-        (" 5", 14, "not a mapping"),
-        ("\n  cluster.replicas:", 15, "no values"),
-        ("\n  cluster: {replicas: [1, 2]}", 15, "no values"),
+        (" [cluster.replicas]", 14, "or a mapping"),
+        (" cluster.replicas=1,2", 14, "or a mapping"),
+        (" 5", 14, "or a mapping"),
+        ("\n  cluster.replicas:", 15, "no list of values"),
+        ("\n  cluster: {replicas: [1, 2]}", 15, "no list of values"),
         ("\n  cluster: [{}]\n  cluster.replicas: [1, 2]", 16, "`cluster.replicas` would undo all or part of `cluster`"),
         ("\n  cluster.replicas: [1, 2]\n  gpu: [l4]\n  cluster: [{}]", 17, "`cluster` would undo `cluster.replicas`"),
         ("\n  engine.max_num_seqs: [1]\n  Engine.max-num-seqs: [2]", 16, "of `engine.max_num_seqs`"),
@@ -260,5 +260,5 @@ fn a_closed_pipe_is_no_error() {
 #[test]
 fn a_full_disk_is_an_error() {
     Folder::with_scenario(GOOD)
-        .refuse(&[&RUN[..], &["--requests", "/dev/full"]].concat(), &["/dev/full: cannot write", "room"]);
+        .refuse(&[&RUN[..], &["--requests", "/dev/full"]].concat(), &["/dev/full: cannot write", "free space"]);
 }

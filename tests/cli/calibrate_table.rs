@@ -65,11 +65,11 @@ fn a_table_that_would_be_misread_is_refused() {
         ("tpot_mean_s", "tpot_p99_s", &["table.csv:1", "no column `mean_tpot_ms`"][..]),
         ("concurrency", "load", &["`concurrency` or `rate`"]),
         ("ttft_mean_s", "ttft_mean", &["table.csv:2", "duration_unit"]),
-        ("tp,", "isl,", &["the same figure"]),
+        ("tp,", "isl,", &["the same column"]),
         ("1,2000,8,1,", "3,2000,8,1,", &["table.csv:4", "tensor_parallel_size"]),
         ("1,2000,8,1,", "1,200000,8,1,", &["table.csv:4", "longer than the scenario serves"]),
         ("1,2000,8,1,", "1,2000,1,1,", &["table.csv:4", "at least 2"]),
-        ("0.0093", "0", &["table.csv:4", "no latency is zero"]),
+        ("0.0093", "0", &["table.csv:4", "cannot be zero"]),
         ("1,500,8,1,0.04,0.0091\n", "", &["3 benchmarks"]),
     ] {
         with_table(table.replacen(from, to, 1)).refuse(&CALIBRATE, words);

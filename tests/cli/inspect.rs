@@ -77,7 +77,7 @@ fn the_terminal_view() {
       The share of prompt tokens found in one LRU cache of 512-token blocks that sees every request.
       All distinct blocks together take 2,048 tokens.
     ");
-    assert!(done.stderr.starts_with("warning: rows left out"));
+    assert!(done.stderr.starts_with("warning: rows skipped"));
 }
 
 #[test]

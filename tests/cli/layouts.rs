@@ -87,8 +87,8 @@ fn what_vllm_refuses_or_is_not_modelled_is_refused_by_name() {
     let cases = [
         ("speculative_config.synthetic_acceptance_length=null", "how often drafts are accepted"),
         ("speculative_config.synthetic_acceptance_length=4.5", "from 1 to 4"),
-        ("speculative_config.synthetic_acceptance_rates=[1, 1, 1]", "both"),
-        ("speculative_config.num_speculative_tokens=16", "fill a block"),
+        ("speculative_config.synthetic_acceptance_rates=[1, 1, 1]", "together with"),
+        ("speculative_config.num_speculative_tokens=16", "as many drafts as a block"),
         ("speculative_config.method=dflash", "dflash"),
         ("speculative_config.model=acme/x", "no effect with the method mtp"),
         ("long_prefill_token_threshold=3", "not modelled"),
@@ -114,7 +114,7 @@ fn a_saved_plan_has_its_layout_and_needs_its_acceptance() {
     }
     folder.write("saved.yaml", format!("plan: p.plan\nengine: {{{MTP}}}\n{TRAFFIC}"));
     assert_eq!(folder.json(&["run", "saved.yaml"]), folder.json(&["run", "scenario.yaml"]));
-    folder.refuse(&["run", "saved.yaml", "--set", "engine.speculative_config=null"], &["compiled to speculate"]);
+    folder.refuse(&["run", "saved.yaml", "--set", "engine.speculative_config=null"], &["compiled for speculative"]);
     folder.refuse(&["run", "saved.yaml", "--set", "engine.data_parallel_size=4"], &["saved plan"]);
 }
 

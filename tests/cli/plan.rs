@@ -132,9 +132,9 @@ fn a_hybrid_pool_that_vllm_would_not_start_is_refused() {
     let cases = [
         ("qwen3.5-27b", "disable_hybrid_kv_cache_manager=true", "state layers"),
         ("qwen3.5-27b", "enable_chunked_prefill=false", "prefix caching of state layers"),
-        ("qwen3.5-27b", "prefix_cache_retention_interval=1024", "make it 1664"),
+        ("qwen3.5-27b", "prefix_cache_retention_interval=1024", "set it to 1664"),
         ("qwen3.5-27b", "num_gpu_blocks_override=10", "too few for one request"),
-        ("qwen3-8b", "prefix_cache_retention_interval=16", "a sliding or a state group"),
+        ("qwen3-8b", "prefix_cache_retention_interval=16", "sliding-window or state layers"),
         ("qwen3-8b", "disable_hybrid_kv_cache_manager=true", "no effect"),
         ("gpt-oss-20b", "gdn_prefill_backend=triton", "no effect"),
         ("deepseek-v3.2", "block_size=16", "a multiple of 64"),

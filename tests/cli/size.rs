@@ -68,7 +68,7 @@ fn spares_are_paid_for_and_serve_nothing() {
     let most = &size(&traced(1000, 100), &["--max-load", "--spare=1", "--set=cluster.replicas=4"])["best"];
     assert_eq!(most["load"]["factor"].as_f64().map(f64::round), Some(3.0));
     let none_left = folder.call(&["size", "scenario.yaml", "--max-load", "--spare=1"]);
-    assert!(none_left.status == Some(2) && none_left.stderr.contains("no replica left"), "{}", none_left.stderr);
+    assert!(none_left.status == Some(2) && none_left.stderr.contains("no working replica"), "{}", none_left.stderr);
 }
 
 #[test]

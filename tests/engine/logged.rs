@@ -22,7 +22,7 @@ fn a_logged_hit_is_replayed_on_any_replica_and_takes_its_own_blocks() {
         assert_eq!((outcome.cached(), outcome.warnings()), (vec![0; 3], vec![]));
     }
     let too_many = try_toy(json!({}), &[with(row(0, 9, 1), "cached_tokens", 10)]);
-    assert!(too_many.is_err_and(|error| error.to_string().contains(":1: 10 tokens are cached")));
+    assert!(too_many.is_err_and(|error| error.to_string().contains(":1: the row has 10 cached")));
 }
 
 #[test]
