@@ -131,12 +131,12 @@ fn a_broken_row_names_its_line_and_its_fault() {
         (r#""input_length": 100000001, "output_length": 1"#, "limit"),
         (r#""input_length": 1, "output_length": null"#, "`output_length` is `null`"),
         (r#""input_length": 1"#, "no `output_length`"),
-        (r#""input_length": 1, "input_tokens": 2, "output_length": 1"#, "two ways"),
+        (r#""input_length": 1, "input_tokens": 2, "output_length": 1"#, "the same field"),
         (r#""input_length": 1, "output_length": 1,"#, "not valid JSON"),
         (r#""input_length": 1, "output_length": 1, "hash_ids": [[1]]"#, "flat list"),
         (r#""input_length": 1, "output_length": 1, "hash_ids": [1.2345678901234567e19]"#, "64-bit"),
         (r#""input_length": 1, "output_length": 1, "hash_id": [1]"#, "misspelling of `hash_ids`"),
-        (r#""input_length": 3, "output_length": 1, "input_ids": [1, 2]"#, "holds 2 ids"),
+        (r#""input_length": 3, "output_length": 1, "input_ids": [1, 2]"#, "contains 2 ids"),
         (r#""input_length": 1, "output_length": 1, "ttft_ms": 50, "e2e_ms": 0.3"#, "less than `ttft_ms`"),
         (r#""input_length": 1, "output_length": 1, "delay": 3"#, "no session"),
         (r#""input_length": 1, "output_length": 1, "wait_for": ["r1"], "tool_wait_ms": 0"#, "`wait_for`"),
@@ -190,4 +190,13 @@ fn hash_ids_must_fit_the_block_size() {
         let message = row(tokens, ids).check_hash_ids(512).unwrap_err().to_string();
         assert!(message.starts_with("line 9") && message.contains(advice), "{message}");
     }
+}
+
+#[test]
+fn pythons_nan_counts_as_no_value_on_any_line() {
+    let line =
+        r#"{"timestamp": 5, "input_length": 9, "output_length": 2, "ttft_s": NaN, "e2e_s": 1, "rate": Infinity}"#;
+    let trace = read([line; 3].join("\n"));
+    assert_eq!((trace.lengths(), trace.column(|row| row.measured)), (vec![(9, 2); 3], vec![None; 3]));
+    refused(format!("{line}\n{}", line.replace('9', "NaN")), &[":2:", "`input_length`"]);
 }

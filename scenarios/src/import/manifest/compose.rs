@@ -8,9 +8,7 @@ use super::{Group, count, items, word};
 
 pub fn groups(file: &Value) -> Result<Vec<Group>> {
     let services = file["services"].as_object().into_iter().flatten();
-    services
-        .map(|(name, service)| group(name, service).map_err(|error| Error::new(format!("`{name}`: {error}"))))
-        .collect()
+    services.map(|(name, service)| group(name, service).map_err(|error| error.within(format!("`{name}`")))).collect()
 }
 
 fn group(name: &str, service: &Value) -> Result<Group> {
@@ -42,7 +40,7 @@ fn text(value: &Value) -> String {
 fn words(command: &Value) -> Result<Vec<String>> {
     match command {
         Value::String(_) => shlex::split(&text(command).replace("\\ ", " "))
-            .ok_or_else(|| Error::new("a quote in the command is never closed").remedy("close it")),
+            .ok_or_else(|| Error::new("a quote in the command is never closed").remedy("add the closing quote")),
         list => Ok(items(list).map(text).collect()),
     }
 }

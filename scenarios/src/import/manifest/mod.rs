@@ -1,6 +1,6 @@
 //! Finds a server's command and the number of its replicas in a Kubernetes manifest or a Compose file.
 //!
-//! A manifest may hold secrets, so no error quotes a value.
+//! A manifest may contain secrets, so no error quotes a value.
 
 mod compose;
 mod container;
@@ -10,12 +10,13 @@ use serde_json::Value;
 use servesim_sim::{Error, Result};
 
 use super::Import;
+use super::flag_file::word;
 use container::Container;
 
 /// In bytes. A long command has a few thousand.
 const LONGEST_COMMAND: usize = 1 << 16;
 
-/// What starts the servers of a fleet.
+/// A server command, and how many servers run it.
 #[derive(Clone, Debug, Default)]
 pub struct Fleet {
     pub import: Import,
@@ -38,6 +39,8 @@ struct Group {
 impl Fleet {
     /// `text` is a manifest, a Compose file or a shell command.
     pub fn parse(text: &str) -> Result<Self> {
+        // Text pasted from a web page has no-break spaces, which YAML would take for letters.
+        let text = &text.replace('\u{a0}', " ");
         let starts = |key: &&str| text.lines().any(|line| line.trim_start().starts_with(key));
         if !(["apiVersion:", "kind:", "services:"].iter().any(starts)
             || text.trim_start().starts_with("{\"")
@@ -47,7 +50,7 @@ impl Fleet {
         }
         let documents: Vec<Value> = serde_saphyr::from_multiple(text).map_err(|cause| {
             let error = Error::new("the manifest is not valid YAML")
-                .remedy("correct it; render a Helm chart with `helm template` first");
+                .remedy("correct the YAML. For a Helm chart, run `helm template` first");
             cause.location().into_iter().fold(error, |error, place| error.line(place.line()))
         })?;
         let objects = documents.iter().flat_map(|document| match document["items"].as_array() {
@@ -58,7 +61,7 @@ impl Fleet {
         for object in objects {
             fleet.not_modelled.extend(kubernetes::autoscaler(object).filter(|kind| !fleet.not_modelled.contains(kind)));
             for group in kubernetes::group(object)?.into_iter().chain(compose::groups(object)?) {
-                fleet.add(&group, &mut names).map_err(|error| Error::new(format!("`{}`: {error}", group.name)))?;
+                fleet.add(&group, &mut names).map_err(|error| error.within(format!("`{}`", group.name)))?;
             }
         }
         if names.is_empty() {
@@ -78,12 +81,14 @@ impl Fleet {
             let mut import = import(&command)?;
             import.nodes = group.pods.and_then(|pods| pods.try_into().ok()).or(import.nodes);
             if let Some(first) = names.first().filter(|_| import != self.import) {
-                return Err(Error::new(format!("it starts another server than `{first}` does"))
-                    .remedy("keep one of them; for prefill and decode pools, add `cluster.prefill` to its scenario"));
+                return Err(Error::new(format!("this container starts a different server from `{first}`")).remedy(
+                    "keep only one of the two. For prefill and decode pools, add `cluster.prefill` \
+                        to the scenario afterwards",
+                ));
             }
             let nodes = u64::from(import.nodes.unwrap_or(1).max(1));
             let replicas = group.replicas.filter(|replicas| *replicas > 0).unwrap_or_else(|| {
-                self.remarks.push(format!("`{}` states no replicas, or 0, and counts as 1", group.name));
+                self.remarks.push(format!("`{}` has no replica count, or 0, so it counts as 1 replica", group.name));
                 1
             });
             // The pods of a StatefulSet may together be one server.
@@ -97,14 +102,13 @@ impl Fleet {
 
 fn import(command: &str) -> Result<Import> {
     if command.len() > LONGEST_COMMAND {
-        return Err(Error::new("the command is longer than the limit of 64 KiB").remedy("paste only the command"));
+        return Err(too_long());
     }
     Import::parse(command)
 }
 
-/// A scalar as the text that a container gets.
-fn word(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+fn too_long() -> Error {
+    Error::new("the command is longer than the limit of 64 KiB").remedy("paste only the server's command")
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -112,6 +116,6 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 }
 
 fn count(value: &Value, key: &str) -> Result<Option<u64>> {
-    let misfit = || Error::new(format!("`{key}` is not a whole number")).remedy("write the number in its place");
+    let misfit = || Error::new(format!("`{key}` is not a whole number")).remedy("replace it with the number");
     (!value.is_null()).then(|| container::expand(&word(value), &[]).parse().map_err(|_| misfit())).transpose()
 }

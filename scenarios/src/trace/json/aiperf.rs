@@ -9,8 +9,8 @@ use servesim_sim::{Error, Result, Span};
 
 use super::records::Records;
 use super::{cell, malformed, run, unquoted};
-use crate::trace::cells::Spelling;
-use crate::trace::fields::time_unit;
+use crate::trace::names::time_unit;
+use crate::trace::spelling::Spelling;
 use crate::trace::{Format, Next, Row, Source, TimeUnit, quote};
 
 /// The aliases are the names in AIPerf's first releases.
@@ -139,6 +139,8 @@ impl Source for AiPerf {
     }
 
     fn caveats(&self) -> Vec<String> {
-        Vec::from_iter((self.warm_up > 0).then(|| format!("{} of the skipped rows are AIPerf's warm-up", self.warm_up)))
+        Vec::from_iter(
+            (self.warm_up > 0).then(|| format!("{} of the skipped rows are AIPerf's warm-up requests", self.warm_up)),
+        )
     }
 }

@@ -10,19 +10,20 @@ use super::bailian::Chats;
 use super::keys::{Keys, Schema, Sorted};
 use super::records::Records;
 use super::survey::{Survey, survey};
-use super::{malformed, plain};
-use crate::trace::cells::{Cells, Spelling, TraceCell};
+use super::{malformed, plain, replace_python_constants};
+use crate::trace::cells::{Cells, TraceCell};
 use crate::trace::columns::{Usage, is_none};
 use crate::trace::fields::Field;
 use crate::trace::screen::Screen;
 use crate::trace::selection::Selection;
+use crate::trace::spelling::Spelling;
 use crate::trace::{Columns, Filter, Format, Next, Options, Row, Source, quote};
 
 pub struct Flat {
     records: Records,
     objects: Objects,
     has_arrivals: bool,
-    /// Whether nothing but its own keys says how a line is read.
+    /// Whether no option affects how a line is read, so that the fast path applies.
     is_plain: bool,
     first_line: u64,
     unread_prefixes: Option<String>,
@@ -41,7 +42,7 @@ impl Flat {
         Ok(Self { records, objects, has_arrivals, is_plain, first_line, unread_prefixes })
     }
 
-    /// At the end, since any key may be missing from the first rows.
+    /// Runs at the end of the file, since any key may be missing from the first rows.
     fn check_options(&self) -> Result<()> {
         let Objects { schema: Schema { columns, .. }, screen, spelling, met, uses_duration_unit, .. } = &self.objects;
         screen.selection.check()?;
@@ -78,7 +79,7 @@ impl Source for Flat {
             let text = self.records.text();
             // Only once a timestamp has been a number, so that a file that mixes numbers and dates is still refused.
             if !(self.is_plain && self.objects.spelling.dated() == Some(false) && plain::read(text, row)) {
-                next = self.objects.fill(text, row).map_err(|error| self.records.blame(error))?;
+                next = self.objects.fill_from_python(text, row).map_err(|error| self.records.blame(error))?;
             }
         }
         row.line = self.records.line();
@@ -129,6 +130,15 @@ impl Objects {
         }
     }
 
+    /// As `fill`, but takes Python's `NaN` and `Infinity` too. They are rare, so they are looked for only after an error.
+    fn fill_from_python(&mut self, object: &[u8], row: &mut Row) -> Result<Next> {
+        self.fill(object, row).or_else(|error| {
+            let mut valid = object.to_vec();
+            replace_python_constants(&mut valid);
+            if valid == object { Err(error) } else { self.fill(&valid, row) }
+        })
+    }
+
     /// Fills in the object's request. If the object is a session, that is its first turn, and the others are kept.
     pub fn fill(&mut self, object: &[u8], row: &mut Row) -> Result<Next> {
         let Sorted { cells, notes, format, uses_duration_unit } = self.keys.sort(object, &self.schema)?;
@@ -154,8 +164,11 @@ impl Objects {
             return Ok(next);
         }
         if format != self.format {
-            let problem =
-                format!("this row is in the {} format, and the first in {}", format.name(), self.format.name());
+            let problem = format!(
+                "this row is in the {} format, but the first row is in the {} format",
+                format.name(),
+                self.format.name()
+            );
             return Err(
                 Error::new(problem).remedy("give every row the same keys, or each format a workload of its own")
             );
@@ -188,7 +201,7 @@ fn turns<'a>(
         if let Some(cell) = misplaced.or(cells.get(Field::Unmodelled)) {
             return Err(cell
                 .fault("which is not modelled in a session's turns")
-                .remedy("chain them with `tool_duration_ns`"));
+                .remedy("give the pause between turns as `tool_duration_ns`"));
         }
         let mut row = Row::default();
         spelling.fill(&own, &mut row)?;
@@ -196,7 +209,6 @@ fn turns<'a>(
         delay = Some(own.get(Field::PauseAfter).map_or(Ok(Span::ZERO), |cell| spelling.span(cell))?);
         Ok(row)
     };
-    let numbered =
-        |(place, request)| turn(request).map_err(|error| Error::new(format!("sub-request {place}: {error}")));
+    let numbered = |(place, request)| turn(request).map_err(|error| error.within(format!("sub-request {place}")));
     (1..).zip(requests).map(numbered).collect()
 }

@@ -5,12 +5,14 @@ use std::path::Path;
 use serde_json::Value;
 use servesim_sim::{Error, Result, Span};
 
-use super::header::{MAX_HEADER_BYTES, MAX_TITLE_LINES, SEPARATORS};
+use super::header::{MAX_HEADER_BYTES, find_names};
 use super::records::{Record, Splitter};
 use crate::spec::EngineSpec;
-use crate::trace::cells::{Spelling, TraceCell};
-use crate::trace::fields::{Field, Meaning, Name, time_unit};
+use crate::trace::cells::TraceCell;
+use crate::trace::fields::Field;
 use crate::trace::lines::Lines;
+use crate::trace::names::{Meaning, Name, time_unit};
+use crate::trace::spelling::Spelling;
 use crate::trace::{Columns, TimeUnit, json, listed, quote};
 
 const MOST_ROWS: usize = 1000;
@@ -66,14 +68,15 @@ fn read(mut lines: Lines, columns: &Columns) -> Result<Option<Benchmarks>> {
         && splitter.next(&mut lines, &mut record)?
     {
         if records.len() == MOST_ROWS || record.size() > MAX_HEADER_BYTES {
-            let error = Error::new("a table of benchmarks has at most 1,000 rows of 64KiB").line(record.line);
+            let error = Error::new("a table of benchmarks may have at most 1,000 rows, of at most 64 KiB each")
+                .line(record.line);
             return Err(error.remedy("keep the rows that are most like your traffic"));
         }
         records.push(record);
     }
     layout.check_one_server(&records)?;
     let mut spelling = Spelling::table(columns, separator);
-    // The first pass only teaches the spelling.
+    // The first pass only learns the decimal mark.
     for (record, place) in records.iter().flat_map(|record| [(record, layout.ttft), (record, layout.tpot)]) {
         drop(spelling.span(&layout.cell(record, place)));
     }
@@ -101,24 +104,12 @@ fn header(lines: &mut Lines) -> Result<Option<(u8, Vec<String>)>> {
     if json::starts(lines.peek()?) {
         return Ok(None);
     }
-    for _ in 0..=MAX_TITLE_LINES {
-        if !lines.advance_past_blanks()? {
-            break;
-        }
-        for separator in SEPARATORS {
-            let record = Splitter::new(separator).split(&lines.text()[..lines.text().len().min(MAX_HEADER_BYTES)]);
-            let names: Vec<String> =
-                (0..record.len()).map(|at| String::from_utf8_lossy(record.cell(at)).into()).collect();
-            let has = |suits: &dyn Fn(&str) -> bool| names.iter().any(|name| suits(name));
-            let has_load = has(&|name| is_among(name, &CLIENTS) || is_among(name, &RATES));
-            let is_log = has(&|name| Name::new(name).meaning() == Meaning::Is(Field::E2e));
-            let has_latency = has(&|name| latency(name, "ttft").is_some_and(|is_mean| is_mean || has_load && !is_log));
-            if has_latency && names.iter().filter(|name| !name.is_empty()).count() > 1 {
-                return Ok(Some((separator, names)));
-            }
-        }
-    }
-    Ok(None)
+    find_names(lines, MAX_HEADER_BYTES, |names| {
+        let has = |suits: &dyn Fn(&str) -> bool| names.iter().any(|name| suits(name));
+        let has_load = has(&|name| is_among(name, &CLIENTS) || is_among(name, &RATES));
+        let is_log = has(&|name| Name::new(name).meaning() == Meaning::Is(Field::E2e));
+        has(&|name| latency(name, "ttft").is_some_and(|is_mean| is_mean || has_load && !is_log))
+    })
 }
 
 /// The places of the columns.
@@ -144,15 +135,15 @@ impl Layout {
         {
             [first, second, ..] => {
                 let problem =
-                    format!("{} and {} seem to hold the same figure", quote(&names[first]), quote(&names[second]));
+                    format!("{} and {} seem to be the same column", quote(&names[first]), quote(&names[second]));
                 Err(Error::new(problem).remedy("remove or rename one of them"))
             }
             ref places => Ok(places.first().copied()),
         };
         let missing = |example: &str| {
             let there = listed(names.iter().map(String::as_str));
-            Error::new(format!("this table of benchmarks has no column `{example}`; there are {there}"))
-                .remedy("add it")
+            Error::new(format!("this table of benchmarks has no column `{example}`; the columns are {there}"))
+                .remedy("add the column, or rename the one that has these values")
         };
         let length = |known: &[&str], field| {
             find(&|name| is_among(name, known) || Name::new(name).meaning() == Meaning::Is(field))?
@@ -197,8 +188,10 @@ impl Layout {
             if let Some(other) =
                 records.iter().find(|own| !own.cell(place).eq_ignore_ascii_case(records[0].cell(place)))
             {
-                let error = self.cell(other, place).fault("unlike the first row's").line(other.line);
-                return Err(error.remedy("keep the rows of one server; the others need calibrations of their own"));
+                let error = self.cell(other, place).fault("which differs from the first row").line(other.line);
+                return Err(
+                    error.remedy("keep only the rows of one server, and calibrate each other server separately")
+                );
             }
         }
         Ok(())
@@ -210,10 +203,7 @@ impl Layout {
     }
 
     fn row(&self, record: &Record, spelling: &mut Spelling) -> Result<Benchmark> {
-        if !record.is_blank_from(self.names.len()) {
-            return Err(Error::new("the row has more cells than the header")
-                .remedy("put quotes around any cell that holds the separator"));
-        }
+        record.check_width(self.names.len())?;
         let cell = |place: usize| self.cell(record, place);
         // A benchmark's rate is infinite where its clients set the pace.
         let filled = |place: Option<usize>| {
@@ -230,16 +220,17 @@ impl Layout {
             (Some(clients), None) => BenchmarkLoad::Clients(clients),
             (None, Some(rate)) => match spelling.decimal(&rate)? {
                 Some(number) if number > 0.0 => BenchmarkLoad::Rate(number),
-                _ => return Err(rate.fault("which is not a rate of requests").remedy("give requests per second")),
+                _ => return Err(rate.fault("which is not a request rate").remedy("give requests per second")),
             },
             _ => {
-                let remedy =
-                    "give the clients of a closed loop or the rate that was offered, and leave the other blank";
-                return Err(Error::new("a benchmark has either a concurrency or a rate").remedy(remedy));
+                let remedy = "fill in the number of clients or the request rate, and leave the other cell blank";
+                return Err(Error::new("a benchmark needs either a concurrency or a rate").remedy(remedy));
             }
         };
         let mut latency = |place: usize| match spelling.span(&cell(place))? {
-            Span::ZERO => Err(cell(place).fault("and no latency is zero").remedy("remove a benchmark that failed")),
+            Span::ZERO => {
+                Err(cell(place).fault("but a latency cannot be zero").remedy("if the benchmark failed, remove its row"))
+            }
             span => Ok(span),
         };
         let (ttft, tpot) = (latency(self.ttft)?, latency(self.tpot)?);

@@ -42,6 +42,14 @@ impl Record {
         }
     }
 
+    pub fn check_width(&self, columns: usize) -> Result<()> {
+        if self.is_blank_from(columns) {
+            return Ok(());
+        }
+        Err(Error::new(format!("the row has {} cells, but the header has {columns}", self.cells))
+            .remedy("put quotes around any cell that contains the separator"))
+    }
+
     pub fn is_blank_from(&self, column: usize) -> bool {
         (column..self.cells).all(|column| self.cell(column).is_empty())
     }
@@ -63,7 +71,7 @@ impl Splitter {
         record
     }
 
-    /// Reads the next record that holds anything.
+    /// Reads the next record that is not blank.
     pub fn next(&mut self, lines: &mut Lines, record: &mut Record) -> Result<bool> {
         while lines.advance_past_blanks()? {
             (record.line, record.filled, record.cells) = (lines.number(), 0, 0);
@@ -74,7 +82,7 @@ impl Splitter {
                 if !lines.advance()? {
                     return Err(Error::new("a quote opens here and never closes")
                         .line(record.line)
-                        .remedy("close it; a quote inside a quoted cell is written twice"));
+                        .remedy("add the closing quote. A quote inside a quoted cell must be written twice"));
                 }
             }
             if !record.is_blank_from(0) {

@@ -4,11 +4,12 @@ use std::path::Path;
 
 use servesim_sim::{Error, Result, Span};
 
-use super::header::{MAX_TITLE_LINES, SEPARATORS};
+use super::header::find_names;
 use super::records::{Record, Splitter};
-use crate::trace::cells::{Spelling, TraceCell};
-use crate::trace::fields::Name;
-use crate::trace::lines::Lines;
+use crate::trace::cells::TraceCell;
+use crate::trace::lines::{Lines, MAX_LINE};
+use crate::trace::names::Name;
+use crate::trace::spelling::Spelling;
 use crate::trace::{Columns, listed, quote};
 
 const MOST_POINTS: usize = 1_000_000;
@@ -37,17 +38,14 @@ fn read(mut lines: Lines, series: &[String], columns: &Columns) -> Result<Vec<(S
         bytes += record.size();
         if records.len() == MOST_POINTS || bytes > MOST_CELLS {
             let error = Error::new("the file is above the limit of a million rows or 256 MiB").line(record.line);
-            return Err(error.remedy("export it with a longer step"));
+            return Err(error.remedy("export the panel with a longer step"));
         }
         records.push(record);
     }
     let mut spelling = Spelling::table(columns, separator);
     let unit = columns.time_unit.or(Name::new(&names[clock]).unit());
     let mut point = |record: &Record| {
-        if !record.is_blank_from(names.len()) {
-            return Err(Error::new("the row has more cells than the header")
-                .remedy("put quotes around any cell that holds the separator"));
-        }
+        record.check_width(names.len())?;
         let cell = |place: usize, unit| TraceCell { name: &names[place], text: record.cell(place), unit };
         let time = spelling.instant(&cell(clock, unit));
         let values =
@@ -55,7 +53,7 @@ fn read(mut lines: Lines, series: &[String], columns: &Columns) -> Result<Vec<(S
         let rates = values.map(|cell| rate(&cell, &mut spelling)).collect::<Result<Vec<_>>>()?;
         Ok((time?, record.line, (!rates.is_empty()).then(|| rates.iter().sum::<f64>())))
     };
-    // The first pass only teaches the spelling.
+    // The first pass only learns how numbers and dates are written.
     records.iter().for_each(|record| drop(point(record)));
     let points = records.iter().map(|record| point(record).map_err(|error| own_remedy(error).line(record.line)));
     let mut points = points.collect::<Result<Vec<_>>>()?;
@@ -75,7 +73,7 @@ fn read(mut lines: Lines, series: &[String], columns: &Columns) -> Result<Vec<(S
     Ok(held.collect())
 }
 
-/// The remedies of a trace's cells speak of `columns`.
+/// The remedies for a trace's cells mention `columns`, but a rate file has those options under `csv`.
 fn own_remedy(error: Error) -> Error {
     let text = error.to_string();
     let key = text.split_once("`columns: {").and_then(|(_, rest)| rest.split_once('}'));
@@ -87,29 +85,19 @@ fn own_remedy(error: Error) -> Error {
 
 /// The separator, the columns' names, and the place of the times.
 fn header(lines: &mut Lines) -> Result<(u8, Vec<String>, usize)> {
-    for _ in 0..=MAX_TITLE_LINES {
-        if !lines.advance_past_blanks()? {
-            break;
-        }
-        for separator in SEPARATORS {
-            let record = Splitter::new(separator).split(lines.text());
-            let names: Vec<String> =
-                (0..record.len()).map(|at| String::from_utf8_lossy(record.cell(at)).into()).collect();
-            let clock = names.iter().position(|name| CLOCKS.iter().any(|clock| Name::new(name).is(clock)));
-            if let Some(clock) = clock.filter(|_| names.iter().filter(|name| !name.is_empty()).count() > 1) {
-                return Ok((separator, names, clock));
-            }
-        }
-    }
-    Err(Error::new("no header has a column `Time` and a column of rates")
-        .remedy("in Grafana, choose Inspect, Data and Download CSV on a panel of requests per second"))
+    let clock = |names: &[String]| names.iter().position(|name| CLOCKS.iter().any(|clock| Name::new(name).is(clock)));
+    let found = find_names(lines, MAX_LINE, |names| clock(names).is_some())?;
+    found.and_then(|(separator, names)| clock(&names).map(|clock| (separator, names, clock))).ok_or_else(|| {
+        Error::new("found no header with a column `Time` and a column of rates")
+            .remedy("in Grafana, choose Inspect, Data and Download CSV on a panel of requests per second")
+    })
 }
 
 fn choose(names: &[String], clock: usize, series: &[String]) -> Result<Vec<usize>> {
     let others: Vec<usize> = (0..names.len()).filter(|place| *place != clock && !names[*place].is_empty()).collect();
     let fault = |problem: String| {
-        Error::new(format!("{problem}; there are {}", listed(others.iter().map(|place| &*names[*place]))))
-            .remedy("list those to add up, as in `{csv: {file: FILE, series: [NAME]}}`")
+        Error::new(format!("{problem}; the series are {}", listed(others.iter().map(|place| &*names[*place]))))
+            .remedy("list the series to add up, as in `{csv: {file: FILE, series: [NAME]}}`")
     };
     let is_named = |place: &usize, wanted: &String| names[*place].eq_ignore_ascii_case(wanted);
     if let Some(missing) = series.iter().find(|wanted| !others.iter().any(|place| is_named(place, wanted))) {
@@ -130,6 +118,6 @@ fn rate(cell: &TraceCell, spelling: &mut Spelling) -> Result<f64> {
     let seconds = UNITS.iter().find(|(names, _)| names.split(' ').any(|name| name == unit));
     match (spelling.decimal(&TraceCell { text: &cell.text[..end], ..*cell })?, seconds) {
         (Some(number @ 0.0..), Some((_, seconds))) => Ok(number * factor / seconds),
-        _ => Err(cell.fault("which is not a rate of requests").remedy("export the panel with `Formatted data` off")),
+        _ => Err(cell.fault("which is not a request rate").remedy("export the panel with `Formatted data` off")),
     }
 }
