@@ -17,8 +17,8 @@ use crate::progress::{self, Counting};
 pub struct Args {
     /// The scenario of the measured server, as a YAML file; - reads standard input. Its traffic is not used
     scenario: PathBuf,
-    /// The run: a detailed log of vllm bench, AIPerf or GuideLLM, a trace with ttft_ms and e2e_ms, or a CSV table of
-    /// benchmarks with their mean TTFT and TPOT
+    /// The measurements: a detailed log of vllm bench, AIPerf or GuideLLM, a trace with ttft_ms and e2e_ms, or a CSV
+    /// table of benchmarks with their mean TTFT and TPOT
     #[arg(long, value_name = "FILE")]
     measured: PathBuf,
     /// Where to write the calibration. A scenario applies it with `timing: {calibration: FILE}`
@@ -38,13 +38,13 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading the measured file")]
 struct MeasuredOptions {
-    /// Replay it as a closed loop of this many clients [default: if its times show one]
+    /// Replay the file as a closed loop of this many clients [default: detected from its times]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     concurrency: Option<u32>,
     /// The tokens that one hash id covers [default: the scenario's trace_block_size]
     #[arg(long, value_name = "TOKENS", value_parser = clap::value_parser!(u32).range(1..))]
     trace_block_size: Option<u32>,
-    /// In a table of benchmarks, lengths were drawn from this share of a row's up to all of it [default: 1]
+    /// For a table of benchmarks with random lengths: the shortest length, as a share of the row's length [default: 1]
     #[arg(long, value_name = "SHARE", value_parser = share)]
     min_length_ratio: Option<f64>,
     #[command(flatten)]

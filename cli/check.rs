@@ -17,13 +17,13 @@ pub struct Args {
     /// Scenarios, or folders to search for them
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Save each scenario's outcome beside it, as NAME.snapshot.json
+    /// Save each scenario's results beside it, as NAME.snapshot.json
     #[arg(long, conflicts_with_all = ["tolerance", "settings"])]
     update: bool,
-    /// How far numbers may move, as in 2%, ttft_ms=5% or ttft_ms.p99=20. Repeatable [default: not at all]
+    /// How much numbers may differ, as in 2%, ttft_ms=5% or ttft_ms.p99=20. Repeatable [default: not at all]
     #[arg(long, value_name = "[METRIC=]AMOUNT")]
     tolerance: Vec<Tolerance>,
-    /// Also fail if a scenario or a variant misses its SLO or is overloaded, whatever the snapshot says
+    /// Also fail if a scenario or a variant misses its SLO or is overloaded, even if it matches its snapshot
     #[arg(long)]
     require_slo: bool,
     #[command(flatten)]

@@ -19,7 +19,7 @@ pub struct Args {
     /// A scenario, to compare with its `variants`; or several, to compare with the first
     #[arg(required = true, value_name = "SCENARIO")]
     scenarios: Vec<PathBuf>,
-    /// Compare these values of a setting, as in --vary cluster.replicas=2,4,8. Several of these multiply
+    /// Compare these values of a setting, as in --vary cluster.replicas=2,4,8. Repeat it to get every combination
     #[arg(long, value_name = "KEY=A,B,C")]
     vary: Vec<Vary>,
     #[command(flatten)]

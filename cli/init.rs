@@ -23,12 +23,12 @@ const LONGEST_INPUT: u64 = 1 << 20;
 pub struct Args {
     /// The YAML file to write
     file: PathBuf,
-    /// Take the model and the engine's settings from this vLLM or SGLang command, in quotes, or from this file: a script,
-    /// a Kubernetes manifest or a Compose file. - reads standard input
+    /// Take the model and the engine's settings from this vLLM or SGLang command, in quotes, or from this file: a
+    /// script, a Kubernetes manifest or a Compose file. - reads standard input
     #[arg(long, visible_alias = "from-sglang", value_name = "COMMAND|FILE")]
     from_vllm: Option<String>,
-    /// Take the traffic, the KV pool and the model from this scrape of vLLM's or SGLang's /metrics. Give it twice, the
-    /// earlier scrape first, for the rate
+    /// Take the traffic, the KV pool and the model from this scrape of vLLM's or SGLang's /metrics. To get the request
+    /// rate, give two scrapes, the earlier first
     #[arg(long, value_name = "FILE")]
     from_metrics: Vec<PathBuf>,
     /// The time between the two scrapes, such as 10m [default: from their samples' timestamps]
@@ -44,7 +44,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     if !args.force && args.file.is_file() {
-        return Err(Error::new("it exists already").file(&args.file).remedy("choose another name, or add --force"));
+        return Err(Error::new("the file already exists")
+            .file(&args.file)
+            .remedy("choose another name, or add --force"));
     }
     let fleet = args.from_vllm.as_deref().map(read_fleet).transpose()?;
     let metrics =
@@ -68,7 +70,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     output::note(match fitted {
         Ok(()) => format!("Wrote {file}, for {} with {traffic}. Next: servesim run {file}", args.gpu),
         Err(error) if starter.is_partial() => {
-            format!("Wrote {file}, but it needs a change before it runs. Without what is not modelled:\n{error}")
+            format!(
+                "Wrote {file}, but it needs a change before it runs. servesim does not model some of the server's \
+                 settings, and without them:\n{error}"
+            )
         }
         Err(error) => format!("Wrote {file}, but it needs a change before it runs:\n{error}"),
     });

@@ -11,12 +11,12 @@ use crate::{output, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A trace, a gateway's log or a benchmark's: CSV or JSON, plain, gzip or zstd
+    /// A trace, a gateway log or a benchmark log, as CSV or JSON. It may be compressed with gzip or zstd
     trace: PathBuf,
     /// The LRU cache sizes to try, such as 500000,2M,1e7 [default: a range that suits the trace]
     #[arg(long, value_name = "TOKENS", value_delimiter = ',', value_parser = tokens)]
     cache_tokens: Vec<u64>,
-    /// The tokens that one hash id covers [default: 512, 16 for Bailian, and a Weka trace's own]
+    /// The tokens that one hash id covers [default: 512; 16 for Bailian; a Weka trace states its own]
     #[arg(long, value_name = "TOKENS", value_parser = clap::value_parser!(u32).range(1..))]
     trace_block_size: Option<u32>,
     #[command(flatten)]

@@ -17,6 +17,7 @@ mod sweep;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use servesim_reports::text;
 use servesim_sim::Result;
 
 /// A snapshot differs or is missing, or no deployment meets the SLO.
@@ -27,33 +28,34 @@ const FAILED: u8 = 2;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Simulates LLM inference serving, with vLLM's scheduler, to plan GPU fleets.
+/// Simulates LLM serving with vLLM's or SGLang's scheduler, to plan GPU fleets.
 #[derive(Parser)]
 #[command(
     name = "servesim",
     version,
     after_help = "Start with `servesim init first.yaml`, then `servesim run first.yaml`.\n\n\
         Exit status: 0 done; 1 a snapshot differs or is missing, or no deployment meets the SLO; \
-        2 bad input, or a sweep cell that failed; 130 interrupted, 143 terminated."
+        2 bad input, or a failed run in a sweep; 130 interrupted; 143 terminated."
 )]
 enum Command {
-    /// Write a commented scenario that runs as it is
+    /// Write a scenario file to start from
     Init(init::Args),
-    /// Simulate a scenario
+    /// Simulate a scenario, and report its latencies, throughput and cost
+    #[command(after_help = text::GLOSSARY)]
     Run(run::Args),
     /// Run variants of a scenario on the same traffic
     Compare(compare::Args),
-    /// Find the cheapest deployment that meets the SLO, or the most traffic that one holds
+    /// Find the cheapest deployment that meets the SLO, or the most traffic that one can serve
     Size(size::Args),
-    /// Run every combination in `search`, resuming where it stopped
+    /// Run every combination of the settings in `search`; an interrupted sweep resumes
     Sweep(sweep::Args),
-    /// Compare scenarios' outcomes with their saved snapshots
+    /// Compare scenarios' results with their saved snapshots
     Check(check::Args),
-    /// Show what a trace holds, and how much a cache could save
+    /// Show a trace's lengths and load, and how much a cache could save
     Inspect(inspect::Args),
     /// Show where the memory and the step time go, and which kernels run
     Plan(plan::Args),
-    /// Fit the timing to a measured run
+    /// Fit the step times to measurements of a real server
     Calibrate(calibrate::Args),
     /// Print the JSON Schema of scenario files, for an editor
     Schema,

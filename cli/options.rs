@@ -12,7 +12,7 @@ use servesim_sim::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Settings {
-    /// Change a setting, as in --set cluster.replicas=8. The value is YAML; null takes a setting away. Repeatable
+    /// Change a setting, as in --set cluster.replicas=8. The value is YAML; null removes a setting. Repeatable
     #[arg(long = "set", value_name = "KEY=VALUE")]
     pub settings: Vec<String>,
 }
@@ -29,17 +29,18 @@ impl Settings {
 
 #[derive(clap::Args)]
 pub struct TraceOptions {
-    /// What a CSV file's columns or a JSON file's dotted paths hold, such as timestamp=sent,time_unit=ms,input_tokens=in,output_tokens=out
+    /// Name the CSV columns or dotted JSON paths to read, such as
+    /// timestamp=sent,time_unit=ms,input_tokens=in,output_tokens=out
     ///
     /// Columns: timestamp, input_tokens, output_tokens, session, delay, priority, hash_ids, cached_tokens, model, ttft
-    /// and e2e; `none` leaves one unread. Spelling: time_unit and duration_unit (s, ms, us, ns, days), date_order (dmy,
-    /// mdy, ymd) and decimal_mark (point, comma).
+    /// and e2e; the value `none` skips a column. Formats: time_unit and duration_unit (s, ms, us, ns, days), date_order
+    /// (dmy, mdy, ymd) and decimal_mark (point, comma).
     #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',')]
     columns: Vec<String>,
-    /// Which run to read, from 0, of a GuideLLM or vLLM report that holds several
+    /// Which run to read, counted from 0, if a GuideLLM or vLLM report contains several
     #[arg(long, value_name = "N")]
     benchmark: Option<u32>,
-    /// Read only the rows with this value, as in --where model=chat. Repeatable; one key's values are alternatives
+    /// Read only the rows with this value, as in --where model=chat. Repeat a key to accept several values
     #[arg(long = "where", value_name = "KEY=VALUE")]
     conditions: Vec<String>,
 }
@@ -73,10 +74,10 @@ fn columns(pairs: &[String]) -> Result<Columns> {
 
 #[derive(clap::Args)]
 pub struct Machine {
-    /// How many simulations may run at once; it changes no result [default: one for each core]
+    /// How many simulations may run at once. Results do not depend on it [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
-    /// Where latencies are folded into windows and histograms: auto, cpu or cuda. It changes no result
+    /// What computes the latency histograms: auto, cpu or cuda. Results do not depend on it
     #[arg(long, value_name = "NAME", default_value_t)]
     device: Device,
 }

@@ -39,7 +39,7 @@ pub fn note_report(folder: &Path, logs: &[&Path]) {
 
 pub fn note_other_logs(folder: &Path, own: &[&Path]) {
     for log in other_logs(folder, own) {
-        note(format_args!("warning: {} is a log of another run, and no part of this report", log.display()));
+        note(format_args!("warning: {} is a log of another run, and not part of this report", log.display()));
     }
 }
 

@@ -18,13 +18,13 @@ pub struct Args {
     /// Show the prefill replicas' plan, in a disaggregated fleet
     #[arg(long)]
     prefill: bool,
-    /// Count the sequences of these lengths that fit, in place of the usual lengths
+    /// Show how many sequences of these lengths fit in the KV cache
     #[arg(long, value_name = "TOKENS", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..))]
     length: Vec<u32>,
-    /// Say why each other kernel was passed over. The JSON always does
+    /// Show why the other kernels were rejected. The JSON always includes this
     #[arg(long, conflicts_with = "json")]
     rejected: bool,
-    /// Print the explanation as JSON
+    /// Print the plan as JSON
     #[arg(long)]
     json: bool,
     /// Save the plan, with any calibration. A scenario can name it as `plan` in place of `model` and `gpu`
@@ -35,7 +35,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let scenario = args.settings.load(&args.scenario)?.resolve()?;
     let missing =
-        |key: &str, remedy: &str| scenario.document.locate(Error::new("it is missing").key(key).remedy(remedy));
+        |key: &str, remedy: &str| scenario.document.locate(Error::new("the key is missing").key(key).remedy(remedy));
     let pool = if args.prefill { scenario.prefill.as_ref() } else { Some(&scenario.serve) };
     let pool = pool.ok_or_else(|| missing("cluster.prefill_replicas", "add it, or leave out --prefill"))?;
     let planned = pool.plan.as_ref().zip(pool.explain(scenario.logprobs(), &args.length));

@@ -38,19 +38,19 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Logs")]
 struct Logs {
-    /// Every request, as JSON Lines
+    /// Write every request, as JSON Lines
     #[arg(long, value_name = "FILE")]
     requests: Option<PathBuf>,
-    /// Every step, as JSON Lines
+    /// Write every step, as JSON Lines
     #[arg(long, value_name = "FILE")]
     steps: Option<PathBuf>,
-    /// KV blocks stored and removed, with their hashes, as JSON Lines
+    /// Write the KV blocks that are stored and removed, with their hashes, as JSON Lines
     #[arg(long, value_name = "FILE")]
     kv_events: Option<PathBuf>,
     /// Add each stored block's token ids to --kv-events
     #[arg(long, requires = "kv_events")]
     kv_token_ids: bool,
-    /// Steps and requests in Chrome's trace format, for ui.perfetto.dev
+    /// Write steps and requests in Chrome's trace format, for ui.perfetto.dev
     #[arg(long, value_name = "FILE")]
     perfetto: Option<PathBuf>,
     /// The simulated time at which --perfetto starts [default: 0s]

@@ -19,20 +19,20 @@ pub struct Args {
     scenario: PathBuf,
     #[command(flatten)]
     settings: Settings,
-    /// Find the most traffic that the scenario's own deployment holds, and leave `search` aside
+    /// Find the most traffic that the scenario's own deployment can serve within the SLO; ignores `search`
     #[arg(long)]
     max_load: bool,
-    /// Make the answer hold with this many replicas of each pool down throughout
+    /// Meet the SLO even with this many replicas of each pool down for the whole run
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(0..i64::from(Scenario::MOST_REPLICAS)))]
     spare: Option<u32>,
     /// The most replicas to try
     #[arg(long, value_name = "N", default_value_t = 1024, conflicts_with = "max_load")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(Scenario::MOST_REPLICAS)))]
     max_replicas: u32,
-    /// Where the traffic or the routing is random, how many seeds a deployment must hold on
+    /// If the traffic or the routing is random, the number of seeds on which a deployment must meet the SLO
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=100))]
     seeds: u32,
-    /// Print the answer and every point tried as JSON
+    /// Print the answer and every run tried as JSON
     #[arg(long)]
     json: bool,
     /// Write report.html and size.json to this folder

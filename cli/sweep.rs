@@ -22,10 +22,11 @@ const RESUMES: &str = "The finished cells are saved; the same command resumes";
 pub struct Args {
     /// The scenario's YAML file; - reads standard input
     scenario: PathBuf,
-    /// Keep each cell's result here, and once all are there write results.csv, results.json and report.html
+    /// Save the result of each cell (a combination of settings) here. When all are done, write results.csv,
+    /// results.json and report.html
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// Run only the Ith of N shares of the cells. Shards may write to one folder at once
+    /// Split the cells into N shards, and run only shard I. Shards may write to one folder at once
     #[arg(long, value_name = "I/N", default_value = "1/1")]
     shard: Shard,
     #[command(flatten)]
@@ -75,7 +76,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         output::note(format_args!("Wrote results.csv, results.json and report.html to {}", args.out.display()));
         output::note_other_logs(&args.out, &[]);
     } else {
-        output::note("Other shards have cells left; the last to end writes results.csv, as does a run without --shard");
+        output::note(
+            "Other shards have cells left. The last shard writes results.csv, and so does a run without --shard",
+        );
     }
     output::show(args.json, &results, terminal::sweep::render)?;
     Ok(if results.failures() == 0 { ExitCode::SUCCESS } else { ExitCode::from(crate::FAILED) })

@@ -54,7 +54,7 @@ def size(
 ) -> Result:
     """Finds the cheapest deployment that meets the SLO; `best` is None if none does.
 
-    With `max_load`, it finds the most traffic that the scenario's own deployment holds.
+    With `max_load`, it finds the most traffic that the scenario's own deployment can serve within the SLO.
     """
     flags = ["--max-load"] if max_load else []
     found = call("size", scenario, settings, flags, max_replicas=max_replicas, seeds=seeds, out=out, threads=threads)

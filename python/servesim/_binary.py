@@ -15,12 +15,12 @@ Scenario = StrPath | Settings
 
 
 class ServesimError(Exception):
-    """Bad input, or a run that could not end. The message is servesim's own."""
+    """Bad input, or a run that failed. The message is servesim's own."""
 
 
 @cache
 def path() -> Path:
-    """Where the installer put it. PATH may lack it, as in a notebook's kernel, or hold another version."""
+    """Where the installer put it. PATH may lack it, as in a notebook's kernel, or have another version."""
     for file in metadata.files("servesim") or []:
         if file.name in ("servesim", "servesim.exe"):
             return Path(file.locate()).resolve()
@@ -41,7 +41,7 @@ def _plain(value: object) -> object:
         return list(value)
     if hasattr(value, "tolist"):  # NumPy's numbers and arrays
         return value.tolist()
-    raise TypeError(f"a scenario cannot hold {value!r}")
+    raise TypeError(f"a scenario cannot contain {value!r}")
 
 
 def call(
@@ -49,7 +49,7 @@ def call(
 ) -> Any:
     """Runs a command with `--name=value` for each of the `options` that is not None.
 
-    Whatever prints a result has one, whatever its exit status: `size` with no answer, or a sweep with a failed cell.
+    A command can fail and still print a result: `size` with no answer, or a sweep with a failed cell.
     """
     source, text = ("-", to_yaml(scenario)) if isinstance(scenario, Mapping) else (os.fspath(scenario), "")
     arguments = [f"--set={key}={to_yaml(value)}" for key, value in (settings or {}).items()]

@@ -58,14 +58,14 @@ def _run_pending(scenario: Scenario, settings: Settings | None, flags: Sequence[
     if lost := _dispatch(jobs):
         raise ServesimError(
             f"{len(lost)} of {len(jobs)} cells could not run on the cluster. The first: {lost[0]}\n"
-            "  help: the others are saved, and the same command resumes. Workers need this machine's kind of system"
+            "  help: the others are saved, and the same command resumes. Workers need this machine's OS and CPU type"
         )
 
 
 def _dispatch(jobs: Sequence[_Job]) -> list[str]:
-    """Saves each cell as it arrives. Returns why the others never did."""
+    """Saves each cell as it arrives. Returns the errors of the cells that did not."""
 
-    # Nested, so that Ray sends its code. Of a module's function it may send only a name to import.
+    # Nested, so that Ray sends its code. For a module's function, Ray may send only a name to import.
     def run_cell(scenario: str, files: dict[str, "ray.ObjectRef[bytes]"], name: str) -> bytes:
         with tempfile.TemporaryDirectory(prefix="servesim-") as temporary:
             folder = Path(temporary)
@@ -76,10 +76,10 @@ def _dispatch(jobs: Sequence[_Job]) -> list[str]:
             (folder / "servesim").chmod(0o700)
             arguments = ["sweep", "scenario.json", "--out=out", "--threads=1", "--device=cpu"]
             done = subprocess.run([folder / "servesim", *arguments], cwd=folder, capture_output=True, encoding="utf-8")
-            # The name holds the fingerprint, so a cell that saw other inputs than the driver did is not found.
+            # The name contains the fingerprint, so a cell that saw other inputs than the driver did is not found.
             cell = folder / "out" / "cells" / name
             if not cell.exists():
-                raise RuntimeError(f"servesim ended with status {done.returncode}, without it: {done.stderr.strip()}")
+                raise RuntimeError(f"servesim wrote no result (exit status {done.returncode}): {done.stderr.strip()}")
             return cell.read_bytes()
 
     task = ray.remote(run_cell).options(num_cpus=1, max_retries=RETRIES_AFTER_A_CRASH)

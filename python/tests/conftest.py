@@ -9,7 +9,7 @@ import pytest
 
 # Ray reads these when it is imported, and its processes inherit them.
 os.environ.update(
-    # Despite its name this holds on Linux too: bind 127.0.0.1, and never probe a public address to find another.
+    # Despite its name this applies on Linux too: bind 127.0.0.1, and never probe a public address to find another.
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     RAY_USAGE_STATS_ENABLED="0",
     # A token of its own, so that Ray neither reads nor writes one in the home folder.

@@ -4,6 +4,16 @@ use serde::Serialize;
 use serde_json::Value;
 use servesim_actors::protocol::Metric;
 
+/// For the pages and `run --help`.
+pub const GLOSSARY: &str = "TTFT is the time to first token. ITL is the inter-token latency, the gap between two \
+                            tokens. TPOT is the time per output token, a request's mean gap. E2E is the end-to-end \
+                            latency, from arrival to the last token. Goodput counts only the requests that meet the \
+                            SLO's limits.";
+/// In place of a figure that was not measured, since zero would read as fast or as free.
+pub const NOTHING: &str = "–";
+/// Follows an amount of money, which has no unit of its own.
+pub const CURRENCY: &str = "in the currency of `price_per_gpu_hour`";
+
 /// `1234567` as `1,234,567`.
 pub fn count(number: u64) -> String {
     let digits = number.to_string();
@@ -82,7 +92,8 @@ pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
-/// Printable, and about `most` characters at most. It is the middle that goes, because long names tend to differ at either end.
+/// Printable, and about `most` characters at most. It is the middle that goes, because long names tend to differ at
+/// either end.
 pub fn shortened(text: &str, most: usize) -> String {
     let letters: Vec<_> = printable(text).chars().collect();
     if letters.len() <= most {

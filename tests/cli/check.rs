@@ -125,7 +125,7 @@ fn tolerances_are_opt_in_and_checked() {
 }
 
 #[test]
-fn a_folder_may_hold_other_files_but_must_hold_a_scenario() {
+fn a_folder_may_contain_other_files_but_must_contain_a_scenario() {
     let folder = Folder::new();
     folder.write("calibration.yaml", "format: 1\nmultipliers: {}\n");
     folder.write("deploy/list.yml", "- a\n---\n- {{ template\n");

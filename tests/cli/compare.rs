@@ -62,7 +62,7 @@ fn varied_values_multiply_and_replace_the_variants() {
 }
 
 #[test]
-fn files_are_alike_if_their_traces_hold_the_same_requests() {
+fn files_are_alike_if_their_traces_contain_the_same_requests() {
     let folder = Folder::new();
     for (name, output) in [("a", 5), ("b", 5), ("c", 6)] {
         folder.write(&format!("{name}.csv"), format!("timestamp_ms,input_length,output_length\n0,64,{output}\n"));
@@ -77,12 +77,12 @@ fn files_are_alike_if_their_traces_hold_the_same_requests() {
 fn an_easier_task_is_named_and_not_ranked() {
     let folder = folder(&[RANDOM, "slo: {ttft_p99: 50ms}\nevents: [{at: 1s, fail: 0}, {at: 2s, recover: 0}]"]);
     let cases = [
-        ("workloads.main.rate=17,2", "other traffic than the baseline (workloads.main.rate)"),
-        ("workloads.main.max_tokens=null,2", "other traffic than the baseline (workloads.main.max_tokens)"),
-        ("seed=1,2", "other traffic than the baseline (seed)"),
-        ("warmup=0s,5s", "other traffic than the baseline (warmup)"),
-        ("slo.ttft_p99=50ms,1h", "another SLO than the baseline (slo)"),
-        ("events.1.at=2s,1.1s", "other failures than the baseline (events)"),
+        ("workloads.main.rate=17,2", "in its traffic (workloads.main.rate)"),
+        ("workloads.main.max_tokens=null,2", "in its traffic (workloads.main.max_tokens)"),
+        ("seed=1,2", "in its traffic (seed)"),
+        ("warmup=0s,5s", "in its traffic (warmup)"),
+        ("slo.ttft_p99=50ms,1h", "in its SLO (slo)"),
+        ("events.1.at=2s,1.1s", "in its failures (events)"),
     ];
     for (vary, words) in cases {
         assert_verdict(&compare(&folder, &["--vary", vary]), None, words);
@@ -109,7 +109,7 @@ fn an_slo_that_is_met_only_by_shedding_has_no_winner() {
     let folder = folder(&[STEADY, "slo: {ttft_p99: 400ms, max_failed_share: 0.5}"]);
     let comparison = compare(&folder, &["--vary", "cluster.admission.max_queue=null,1"]);
     assert_eq!(each(&comparison, "slo_met_seeds"), [0, 1]);
-    assert_verdict(&comparison, None, "only by serving less");
+    assert_verdict(&comparison, None, "only by dropping requests");
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn headroom_decides_only_among_the_cheapest() {
     assert_verdict(
         &comparison,
         Some("quick"),
-        "of the cheapest that meet the SLO, it uses the least of its tightest bound",
+        "of the cheapest that meet the SLO, it stays furthest below its latency limits",
     );
 }
 
@@ -147,7 +147,9 @@ fn under_an_slo_the_cheapest_wins_and_without_one_the_fastest() {
     let folder = folder(&[RANDOM]);
     let verdict = |slo: &str| compare(&folder, &["--vary", "cluster.replicas=1,2,4", "--seeds", "4", "--set", slo]);
     assert_verdict(&verdict("slo={ttft_p99: 200ms}"), Some("cluster.replicas=2"), "fewest GPUs");
-    assert_verdict(&verdict("slo={ttft_p99: 1ms}"), None, "no variant meets the SLO on every seed");
+    let none = verdict("slo={ttft_p99: 1ms}");
+    assert_verdict(&none, None, "no variant meets the SLO on every seed; `cluster.replicas=4` comes closest");
+    assert_verdict(&none, None, " ms > 1.00 ms on its worst seed");
     let comparison = compare(&folder, &["--vary", "cluster.replicas=1,4", "--seeds", "4"]);
     assert_verdict(&comparison, Some("cluster.replicas=4"), "lowest E2E p99");
 }
@@ -177,7 +179,7 @@ fn chance_is_called_noise_and_certainty_is_not_invented() {
     let routers = ["--vary", "cluster.routing=least_loaded,power_of_two"];
     let comparison = compare(&random, &[&routers[..], &["--seeds", "5"]].concat());
     assert_eq!(comparison["variants"][1]["figures"]["ttft_p99_ms"]["change"]["reading"], "noise");
-    assert_verdict(&comparison, None, "inside the noise");
+    assert_verdict(&comparison, None, "within the noise");
 
     let one_seed = compare(&random, &["--vary", "cluster.replicas=1,4"]);
     assert_eq!(one_seed["evidence"], "one_seed");
@@ -236,7 +238,7 @@ fn it_shows_the_changes_every_bound_the_cost_per_hour_and_each_workload() {
     let bounds = three["bounds"].as_array().unwrap().iter().map(|own| (&own["name"], &own["workload"], &own["value"]));
     let [overall, own] = [&summary["ttft_ms"]["p90"], &summary["workloads"]["a"]["tpot_ms"]["mean"]];
     assert!(bounds.eq([(&json!("ttft_p90"), &Value::Null, overall), (&json!("tpot_mean"), &json!("a"), own)]));
-    assert!(comparison["notes"].to_string().contains("`same` gives the very results of `baseline`"));
+    assert!(comparison["notes"].to_string().contains("`same` gives the same results as `baseline`"));
 
     let table = folder.succeed(&["compare", "scenario.yaml"]);
     for page in [table, folder.read("out/report.html"), folder.read("out/comparison.md").replace('\\', "")] {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::Folder;
 
-/// Each request is over before the next, so that any fleet holds.
+/// Each request is over before the next, so that any fleet meets the SLO.
 const FLEET: &str = "\
 model: llama-3.1-8b
 gpu: h100-sxm
@@ -105,7 +105,7 @@ fn users_text_stays_text_in_a_query_and_on_every_page() {
 
 #[test]
 fn size_trades_host_memory_against_gpus_and_prints_the_router() {
-    // A replica's GPU holds one of the ten documents. Reloading one is ten times as quick as computing it.
+    // A replica's GPU has room for one of the ten documents. Reloading one is ten times as quick as computing it.
     let folder = Folder::with_scenario(
         "model: llama-3.1-8b\ngpu: h100-sxm\nprice_per_gpu_hour: 2\nwarmup: 30s\nslo: {ttft_p90: 1s}\n\
          timing: {linear: {step: 5ms, prefill_token: 100us}}\nengine: {num_gpu_blocks_override: 100}\n\

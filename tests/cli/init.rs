@@ -38,7 +38,7 @@ fn the_scenario_runs_compares_and_sizes_as_it_is() {
     // A target that nothing meets keeps this short, and still has every combination resolved and run.
     let sized =
         folder.call(&[&["size", "new/s.yaml", "--max-replicas=1", "--set=slo.ttft_p99=1ms"], &SHORT[..]].concat());
-    assert!(sized.stdout.contains("18 fleets of 18 combinations"), "{}{}", sized.stdout, sized.stderr);
+    assert!(sized.stdout.contains("18 fleets from 18 combinations"), "{}{}", sized.stdout, sized.stderr);
 }
 
 #[test]

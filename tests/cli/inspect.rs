@@ -14,14 +14,14 @@ const DOCUMENTS: &str = r#"{"timestamp": 30000, "input_length": 1024, "output_le
 
 const INSPECT: [&str; 2] = ["inspect", "trace"];
 
-fn holding(trace: &str) -> Folder {
+fn with_trace(trace: &str) -> Folder {
     let folder = Folder::new();
     folder.write("trace", trace);
     folder
 }
 
 fn as_json(trace: &str, flags: &[&str]) -> Value {
-    holding(trace).json(&[&INSPECT, flags].concat())
+    with_trace(trace).json(&[&INSPECT, flags].concat())
 }
 
 #[test]
@@ -49,9 +49,9 @@ fn the_order_of_rows_changes_nothing() {
 
 #[test]
 fn the_terminal_view() {
-    let done = holding(DOCUMENTS).call(&INSPECT);
+    let done = with_trace(DOCUMENTS).call(&INSPECT);
     insta::assert_snapshot!(done.stdout, @r"
-    Mooncake trace: 4 requests in 30.0 s, 0.133 a second
+    Mooncake trace: 4 requests in 30.0 s, 0.133 requests/s
       1 session of two turns or more
 
     Lengths in tokens
@@ -59,7 +59,7 @@ fn the_terminal_view() {
       prompt  1,024  1,024  1,024  1,024  1,024  1,024  1,024  4,096
       output   25.0     10     20     40     40     40     40    100
 
-    Load a second, in windows of 7.50 s
+    Load per second, in windows of 7.50 s
                             mean   peak
       requests       ████  0.133  0.133
       prompt tokens  ████    137    137
@@ -68,13 +68,13 @@ fn the_terminal_view() {
     Burstiness
       interval  peak requests/s  peak/mean  dispersion
            1 s             1.00      7.50x       0.931
-      Dispersion is the variance of the requests in an interval over their mean: 0 if even, 1 if Poisson.
+      Dispersion is variance / mean of the requests per interval: 0 if evenly spaced, 1 if Poisson.
 
     Prefix cache
       cache tokens  hit ratio
              1,000      12.5%  ████████
-           endless      50.0%  ██████████████████████████████
-      The share of prompt tokens found in one LRU cache of 512-token blocks that sees every request.
+         unlimited      50.0%  ██████████████████████████████
+      The hit ratio is the share of prompt tokens found in one shared LRU cache of 512-token blocks.
       All distinct blocks together take 2,048 tokens.
     ");
     assert!(done.stderr.starts_with("warning: rows left out"));
@@ -106,6 +106,6 @@ fn bad_input_exits_with_2_and_says_what_to_do() {
         (lengths, &["--columns", "input_tokens"], "KEY=VALUE"),
         ("input_tokens,output_tokens\n5,0\n", &[], "no request"),
     ] {
-        holding(trace).refuse(&[&INSPECT, flags].concat(), &[message]);
+        with_trace(trace).refuse(&[&INSPECT, flags].concat(), &[message]);
     }
 }

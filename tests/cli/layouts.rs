@@ -29,7 +29,10 @@ fn a_replica_on_two_nodes_with_mtp_goes_into_a_command_and_comes_back() {
     assert_eq!((&deployment["gpus"], &deployment["nodes"]), (&json!(16), &json!(2)));
     assert_eq!(deployment["speculation"]["acceptance_rates"], json!([1.0, 0.5, 0.0]));
     let page = folder.succeed(&["run", "d.yaml"]);
-    assert!(page.contains("16 × h100-sxm (DP 16, EP, on 2 nodes)") && page.contains("mtp with 3 drafts"), "{page}");
+    assert!(
+        page.contains("16 × h100-sxm (DP 16, EP, on 2 nodes)") && page.contains("mtp with 3 draft tokens"),
+        "{page}"
+    );
 }
 
 #[test]
@@ -108,7 +111,7 @@ fn a_saved_plan_has_its_layout_and_needs_its_acceptance() {
     let folder = scenario("glm-4.7-flash", "h100", &format!("pipeline_parallel_size: 2, data_parallel_size: 2, {MTP}"));
     let page = folder.succeed(&["plan", "scenario.yaml", "--out", "p.plan"]);
     for part in
-        ["4 × h100-sxm (DP 2, PP 2)", "3 drafts by mtp", "Each rank's KV cache", "expert_exchange", "in stage 1"]
+        ["4 × h100-sxm (DP 2, PP 2)", "3 draft tokens by mtp", "Each rank's KV cache", "expert_exchange", "in stage 1"]
     {
         assert!(page.contains(part), "{part} is missing from\n{page}");
     }

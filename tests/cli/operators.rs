@@ -40,7 +40,7 @@ fn a_scrape_gives_the_traffic_the_pool_and_enough_gpus() {
     assert!((mean("input") - 600.0).abs() < 25.0 && (mean("output") - 15.0).abs() < 0.6, "{summary}");
     assert!((summary["hit_ratio"].as_f64().unwrap() - 0.25).abs() < 0.005);
     assert_eq!((&summary["kv"]["blocks"], &summary["warnings"][0]["code"]), (&json!(9000), &json!("prefixes")));
-    assert!(!folder.read("s.yaml").contains("engine.tensor_parallel_size"));
+    assert!(folder.read("s.yaml").contains("first delete `num_gpu_blocks_override`"));
     folder.refuse(&["init", "m.prom", "--force", "--from-metrics", "m.prom"], &["replace an input"]);
 }
 
@@ -82,6 +82,6 @@ fn inspect_selects_rows_and_shows_their_logged_hits() {
     folder.write("log.csv", "model,prompt_tokens,completion_tokens,cached_tokens\na,100,1,25\nb,50,1,0\nc,20,1,20\n");
     let seen = folder.json(&["inspect", "log.csv", "--where", "model=a", "--where", "model=b"]);
     assert_eq!((&seen["requests"], &seen["warnings"]), (&json!(2), &json!([])));
-    assert!(folder.succeed(&["inspect", "log.csv", "--where", "model=a"]).contains("25"));
+    assert!(folder.succeed(&["inspect", "log.csv", "--where", "model=a"]).contains("25.0% of prompt tokens"));
     assert_eq!(folder.json(&["inspect", "log.csv", "--where", "model=a"])["logged_hit_ratio"], 0.25);
 }

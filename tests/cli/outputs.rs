@@ -127,7 +127,7 @@ fn a_report_replaces_only_its_own_files() {
             let own = folder.read(&name);
             for mine in ["mine", r#"{"format": 1}"#, TRACE, "<!doctype html>"] {
                 folder.write(&name, mine);
-                refuse_untouched(&folder, &args, &format!("{name}: it would be replaced"));
+                refuse_untouched(&folder, &args, &format!("{name}: this file would be replaced"));
             }
             folder.write(&name, own);
         }
@@ -145,7 +145,7 @@ fn a_single_output_replaces_only_one_of_its_kind_or_an_empty_file() {
         let folder = Folder::with_scenario(SCENARIO);
         let name = if args[0] == "check" { "scenario.snapshot.json" } else { "output" };
         folder.write(name, r#"{"mine": true}"#);
-        refuse_untouched(&folder, &args, "it would be replaced");
+        refuse_untouched(&folder, &args, "this file would be replaced");
         folder.write(name, "");
         folder.succeed(&args);
         let first = fs::read(folder.path(name)).unwrap();
@@ -160,7 +160,7 @@ fn calibrate_replaces_only_a_calibration() {
     let folder = Folder::with_scenario(SCENARIO);
     let args = ["calibrate", "scenario.yaml", "--measured", "absent.jsonl", "--out", "fitted.yaml"];
     folder.write("fitted.yaml", SCENARIO);
-    refuse_untouched(&folder, &args, "fitted.yaml: it would be replaced");
+    refuse_untouched(&folder, &args, "fitted.yaml: this file would be replaced");
     folder.write("fitted.yaml", include_str!("../samples/calibration-format-1.yaml"));
     refuse_untouched(&folder, &args, "absent.jsonl: ");
 }

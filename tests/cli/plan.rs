@@ -99,7 +99,7 @@ fn hybrid(model: &str) -> Folder {
 fn a_plan_shows_its_cache_groups_and_what_fits_and_rejected_kernels_when_asked() {
     let folder = hybrid("openai/gpt-oss-120b");
     let text = folder.succeed(&["plan", "scenario.yaml", "--length", "1600,16000"]);
-    // 54,612 usable blocks, of which a sequence holds 9 for its window and one for every 16 tokens.
+    // 54,612 usable blocks, of which a sequence uses 9 for its window and one for every 16 tokens.
     for part in ["sliding, window 128", "501 of 1,600 tokens; 54 of 16,000 tokens", "cache size: 775,960 tokens"] {
         assert!(text.contains(part), "{part} is missing from\n{text}");
     }

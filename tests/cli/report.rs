@@ -66,9 +66,10 @@ fn every_page_is_offline_keeps_text_as_text_and_repeats() {
     for command in COMMANDS {
         let shown = page(&eventful(), command, &["--threads", "1"]);
         for markup in ["<img", "<b>", "<script", "<link", "href=", "url(", "@import", "://"] {
-            assert!(!shown.contains(markup), "{command} holds {markup}");
+            assert!(!shown.contains(markup), "{command} contains {markup}");
         }
         assert_eq!(shown.contains("&#60;b&#62;R&#38;D"), command != "sweep", "{command}");
+        assert_eq!(shown.matches("TPOT is the time per output token").count(), 1, "{command}");
         assert!(shown == page(&eventful(), command, &["--threads", "3"]), "{command} differs between runs");
     }
 }
@@ -102,7 +103,7 @@ fn a_run_marks_its_bounds_warm_up_and_events() {
 fn a_sweep_names_its_cheapest_cell_that_meets_the_slo() {
     let sweep = scenario(json!({"slo": {"ttft_p99": "150ms"}, "search": {"cluster.replicas": [8, 1, 4, 0]}}));
     let shown = page(&sweep, "sweep", &["--set", "workloads.main.rate=80"]);
-    assert_eq!(headline(&shown), "The SLO holds in 2 of 4 cells");
+    assert_eq!(headline(&shown), "The SLO is met in 2 of 4 cells");
     assert!(between(&shown, "</h1>", "role=\"alert\"").contains("cell 3: <code>cluster.replicas=4</code>"));
     assert!(between(&shown, "role=\"alert\"", "class=\"tiles\"").contains("Cell 4 failed"));
 }
@@ -196,7 +197,7 @@ const collide = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bott
 const within = (a, b) => a.left >= b.left && a.right <= b.right && a.top >= b.top && a.bottom <= b.bottom;
 const sticksOut = text => box(text).width > 0 && !within(box(text), box(text.closest('.plot')));
 const middle = a => ({x: (a.left + a.right) / 2, y: (a.top + a.bottom) / 2});
-const holds = (a, point) => a.left < point.x && point.x < a.right && a.top < point.y && point.y < a.bottom;
+const covers = (a, point) => a.left < point.x && point.x < a.right && a.top < point.y && point.y < a.bottom;
 const brightness = (element, part) => getComputedStyle(element)[part].match(/\d+/g).slice(0, 3).reduce((sum, own) => sum + own / 3, 0);
 const tells = figure => {
   const strip = figure.querySelector('.strips rect');
@@ -215,10 +216,10 @@ const measure = frame => {
     blank: plots.filter(plot => !all('path, circle', plot).some(mark => box(mark).width > 5)).length,
     clipped: all('.plot text').filter(sticksOut).length,
     collisions: plots.flatMap(plot => ticks(plot).filter((a, i, rest) => rest.slice(0, i).some(b => collide(a, b)))).length,
-    covered: plots.flatMap(plot => all('text.label[dx]', plot).filter(label => all('circle', plot).some(dot => holds(box(label), middle(box(dot)))))).length,
+    covered: plots.flatMap(plot => all('text.label[dx]', plot).filter(label => all('circle', plot).some(dot => covers(box(label), middle(box(dot)))))).length,
     mute: all('.peak').filter(peak => !/peak .+ at \d/.test(peak.textContent) || !tells(peak.closest('figure'))).length,
     peaks: all('.peak').length,
-    outcomes_end: Math.max(0, ...all('th').filter(cell => cell.textContent == 'SLO' || cell.textContent == 'cost an hour').map(cell => box(cell).right)),
+    outcomes_end: Math.max(0, ...all('th').filter(cell => cell.textContent == 'SLO' || cell.textContent == 'cost per hour').map(cell => box(cell).right)),
     is_dark: brightness(page.body, 'backgroundColor') < 100,
     contrast: Math.min(...all('h1, p, td, figcaption').map(text => Math.abs(brightness(text, 'color') - brightness(page.body, 'backgroundColor')))),
     injected: all('img, b, script').length,

@@ -35,6 +35,20 @@ fn the_json_summary_keeps_its_keys() {
 }
 
 #[test]
+fn an_slo_without_bounds_says_why_it_is_met() {
+    let printed = run(&Folder::with_scenario(SCENARIO), &["--set", "slo={max_failed_share: 0.1}"]);
+    assert!(printed.contains("SLO          met: no request failed\n"), "{printed}");
+}
+
+#[test]
+fn a_workload_of_one_token_answers_shows_no_itl() {
+    let labels = "workloads.labels={rate: 1, requests: 5, input_tokens: 40, output_tokens: 1}";
+    let printed = run(&Folder::with_scenario(SCENARIO), &["--set", labels]);
+    let row = printed.lines().find(|line| line.starts_with("  labels")).unwrap();
+    assert!(row.contains(" – "), "{row}");
+}
+
+#[test]
 fn no_option_and_no_path_changes_a_byte() {
     let (folder, elsewhere) = (Folder::with_scenario(SCENARIO), Folder::new());
     let plain = run(&folder, &["--json"]);
@@ -139,7 +153,7 @@ fn a_router_that_follows_the_kv_events_always_knows_a_blocks_parent() {
 }
 
 #[test]
-fn the_perfetto_trace_holds_the_steps_and_requests_of_its_range() {
+fn the_perfetto_trace_contains_the_steps_and_requests_of_its_range() {
     let folder = Folder::with_scenario(SCENARIO);
     run(
         &folder,

@@ -1,11 +1,11 @@
-//! `servesim size`, held against plain runs and against fleets whose capacity is known.
+//! `servesim size`, compared with plain runs and with fleets whose capacity is known.
 
 use serde_json::{Value, json};
 
 use crate::support::Folder;
 
-/// Each seat serves one request in 100 ms, so a replica of one seat holds 10 a second.
-const SEATS: &str = "
+/// A replica has one `max_num_seqs` slot, and a request takes 100 ms, so a replica serves 10 a second.
+const ONE_SLOT: &str = "
 timing: {linear: {step: 100ms}}
 engine: {num_gpu_blocks_override: 1000, max_num_seqs: 1, async_scheduling: false}
 slo: {ttft_p99: 150ms}
@@ -17,13 +17,13 @@ workloads: {main: {concurrency: 16, requests: 48, input_tokens: 4000, output_tok
 slo: {ttft_p99: 600ms}
 ";
 
-fn seats(workload: &str) -> Folder {
-    Folder::with_scenario(&format!("{SEATS}workloads: {{main: {{{workload}}}}}"))
+fn one_slot(workload: &str) -> Folder {
+    Folder::with_scenario(&format!("{ONE_SLOT}workloads: {{main: {{{workload}}}}}"))
 }
 
 /// A trace of one-token answers, evenly spaced.
 fn traced(rows: u32, gap_ms: u32) -> Folder {
-    let folder = seats("trace: t.jsonl");
+    let folder = one_slot("trace: t.jsonl");
     let row = |n| format!("{}\n", json!({"timestamp": n * gap_ms, "input_length": 20, "output_length": 1}));
     folder.write("t.jsonl", (0..rows).map(row).collect::<String>());
     folder
@@ -72,13 +72,13 @@ fn spares_are_paid_for_and_serve_nothing() {
 }
 
 #[test]
-fn where_nothing_holds_the_first_line_says_what_would() {
+fn where_nothing_meets_the_slo_the_first_line_says_what_would() {
     let done = traced(100, 200).call(&["size", "scenario.yaml", "--max-replicas=2", "--set=slo={ttft_p99: 50ms}"]);
-    assert!(done.stdout.lines().next().unwrap().contains("within reach is ttft_p99 of 100 ms"), "{}", done.stdout);
+    assert!(done.stdout.lines().next().unwrap().contains("the best result is ttft_p99 of 100 ms"), "{}", done.stdout);
 }
 
 #[test]
-fn no_cheaper_fleet_holds_and_threads_change_nothing() {
+fn no_cheaper_fleet_meets_the_slo_and_threads_change_nothing() {
     let folder = Folder::with_scenario(&format!("{CHAT}search: {{engine.tensor_parallel_size: [1, 2]}}"));
     let sizing = size(&folder, &["--threads=1"]);
     assert_eq!(sizing, size(&folder, &["--threads=3"]));
@@ -93,9 +93,9 @@ fn no_cheaper_fleet_holds_and_threads_change_nothing() {
 }
 
 #[test]
-fn a_count_that_holds_is_found_below_one_that_misses() {
+fn a_count_that_meets_the_slo_is_found_below_one_that_misses() {
     // Every sixth request is long. In rotation over 6 replicas they all meet on one; over 5 or 7 they don't.
-    let folder = seats("trace: t.jsonl");
+    let folder = one_slot("trace: t.jsonl");
     let answer = |n: u32| if n.is_multiple_of(6) { 70 } else { 1 };
     let row = |n: u32| json!({"timestamp": n * 1000, "input_length": 20, "output_length": answer(n)});
     folder.write("t.jsonl", (0..600).map(|n| format!("{}\n", row(n))).collect::<String>());
@@ -108,7 +108,7 @@ fn a_count_that_holds_is_found_below_one_that_misses() {
 
 #[test]
 fn a_run_is_stopped_only_if_it_would_miss() {
-    let folder = seats("concurrency: 12, requests: 200, input_tokens: 20, output_tokens: 3, timeout: 2s");
+    let folder = one_slot("concurrency: 12, requests: 200, input_tokens: 20, output_tokens: 3, timeout: 2s");
     for slo in ["{ttft_p50: 500ms, max_failed_share: 0.1}", "{e2e_mean: 320ms, max_failed_share: 1}", "{queue_max: 1s}"]
     {
         let slo = format!("--set=slo={slo}");
@@ -120,8 +120,8 @@ fn a_run_is_stopped_only_if_it_would_miss() {
 }
 
 #[test]
-fn the_winner_holds_on_every_seed() {
-    let folder = seats("concurrency: 6, requests: 12, input_tokens: 20, output_tokens: 1");
+fn the_winner_meets_the_slo_on_every_seed() {
+    let folder = one_slot("concurrency: 6, requests: 12, input_tokens: 20, output_tokens: 1");
     let random = "--set=cluster.routing=random";
     let (lucky, sizing) = (size(&folder, &[random, "--seeds=1"]), size(&folder, &[random]));
     assert!(lucky["best"]["gpus"].as_u64() < sizing["best"]["gpus"].as_u64());
@@ -218,6 +218,9 @@ fn a_close_answer_says_what_would_survive_slower_steps() {
     let as_written = json!({"settings": {"cluster.replicas": sizing["best"]["replicas"]}});
     assert!(!meets(&folder, &as_written, &slower) && meets(&folder, &error["best"], &[&tight]));
     assert_eq!(error["best"]["settings"]["timing.step_scale"], error["slowdown"]);
+    let page = folder.succeed(&["size", "scenario.yaml", &tight]).split_whitespace().collect::<Vec<_>>().join(" ");
+    let safe = format!("still meets it is {0} GPUs (llama-3.1-8b on {0} replicas", error["best"]["gpus"]);
+    assert!(page.contains(&safe), "{page}");
     assert_eq!(size(&folder, &["--set=slo.ttft_p99=1m"])["timing_error"]["survives"], true);
 }
 
@@ -230,7 +233,7 @@ fn the_most_load_is_the_capacity_for_each_kind_of_traffic() {
     };
     assert!((3.95..=4.05).contains(&most(traced(1000, 100), "scale")));
     assert!((0.197..=0.203).contains(&most(traced(1000, 5), "scale")));
-    assert_eq!(most(seats("concurrency: 1, requests: 20, input_tokens: 20, output_tokens: 1"), "concurrency"), 4.0);
+    assert_eq!(most(one_slot("concurrency: 1, requests: 20, input_tokens: 20, output_tokens: 1"), "concurrency"), 4.0);
 }
 
 #[test]
@@ -247,7 +250,7 @@ fn more_load_does_not_shorten_an_outage() {
     assert_eq!(settings["workloads.main.scale"].as_f64().map(f64::round), Some(2.0), "two replicas are left");
     assert_eq!(settings["events.0.at"], Value::Null);
 
-    let steady = seats("concurrency: 1, duration: 10s, input_tokens: 20, output_tokens: 1");
+    let steady = one_slot("concurrency: 1, duration: 10s, input_tokens: 20, output_tokens: 1");
     let settings = &size(&steady, &outage)["best"]["settings"];
     assert_eq!((&settings["workloads.main.concurrency"], &settings["events.0.at"]), (&json!(2), &Value::Null));
 }
@@ -256,7 +259,7 @@ fn more_load_does_not_shorten_an_outage() {
 fn a_short_overload_is_not_taken_for_a_lasting_load() {
     // With a minute allowed, 100 requests pass at any rate at all.
     let patient = ["--max-load", "--set=slo={ttft_p99: 1m}"];
-    let folder = seats("rate: 8, arrivals: constant, requests: 100, input_tokens: 20, output_tokens: 1");
+    let folder = one_slot("rate: 8, arrivals: constant, requests: 100, input_tokens: 20, output_tokens: 1");
     let rate = size(&folder, &patient)["best"]["settings"]["workloads.main.rate"].as_f64().unwrap();
     assert!((9.9..10.4).contains(&rate), "{rate}");
 
@@ -285,7 +288,7 @@ fn the_terminal_and_the_folder_give_the_answer() {
 
 #[test]
 fn cutting_answers_short_is_no_saving() {
-    let folder = seats("concurrency: 2, requests: 20, input_tokens: 20, output_tokens: 10");
+    let folder = one_slot("concurrency: 2, requests: 20, input_tokens: 20, output_tokens: 10");
     for (key, values) in [("engine.max_model_len", "[25, 64]"), ("workloads.main.max_tokens", "[5, 64]")] {
         let sizing = size(&folder, &[&format!("--set=search={{{key}: {values}}}")]);
         assert_eq!(sizing["best"]["settings"][key], 64);
@@ -296,7 +299,7 @@ fn cutting_answers_short_is_no_saving() {
 #[test]
 fn a_failure_stays_in_its_pool_whatever_the_count() {
     // As written, replica 1 is a prefill replica, and the other cannot carry the load alone.
-    let folder = seats("rate: 15, arrivals: constant, requests: 60, input_tokens: 20, output_tokens: 1");
+    let folder = one_slot("rate: 15, arrivals: constant, requests: 60, input_tokens: 20, output_tokens: 1");
     let apart = ["--set=slo.ttft_p99=1m", "--max-replicas=4"];
     let written = folder.read("scenario.yaml") + "\ncluster: {replicas: 1, prefill_replicas: 2}\n";
     folder.write("scenario.yaml", &written);
@@ -309,7 +312,7 @@ fn a_failure_stays_in_its_pool_whatever_the_count() {
 #[test]
 fn an_autoscaler_is_judged_after_it_has_shrunk() {
     // Four replicas are needed, and a queue's target always tries one fewer in the end.
-    let folder = seats("rate: 35, arrivals: constant, duration: 10s, input_tokens: 20, output_tokens: 1");
+    let folder = one_slot("rate: 35, arrivals: constant, duration: 10s, input_tokens: 20, output_tokens: 1");
     let scaled = "--set=cluster={replicas: 6, routing: least_loaded, autoscale: {queue_depth: 1, max_replicas: 8}}";
     let sizing = size(&folder, &[scaled]);
     assert!(sizing["best"].is_null() && sizing["obstacles"].to_string().contains("min_replicas=4"), "{sizing}");

@@ -21,7 +21,7 @@ impl Folder {
         Self(tempfile::tempdir().unwrap())
     }
 
-    /// A folder that holds `scenario.yaml`.
+    /// A folder that contains `scenario.yaml`.
     pub fn with_scenario(text: &str) -> Self {
         let folder = Self::new();
         folder.write("scenario.yaml", text);

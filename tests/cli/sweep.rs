@@ -68,13 +68,13 @@ fn each_cell_is_what_run_gives() {
     assert_eq!((rows.len(), cell_files(&folder).len()), (7, 6));
     let column = rows[0].iter().position(|name| *name == "ttft_p99_ms").unwrap();
 
-    for (position, (seats, replicas)) in [(1, 1), (1, 2), (4, 1), (4, 2), (16, 1), (16, 2)].into_iter().enumerate() {
-        let settings = [format!("--set=engine.max_num_seqs={seats}"), format!("--set=cluster.replicas={replicas}")];
+    for (position, (slots, replicas)) in [(1, 1), (1, 2), (4, 1), (4, 2), (16, 1), (16, 2)].into_iter().enumerate() {
+        let settings = [format!("--set=engine.max_num_seqs={slots}"), format!("--set=cluster.replicas={replicas}")];
         let alone = folder.json(&["run", "scenario.yaml", &settings[0], &settings[1]]);
         let (cell, row) = (&sweep["cells"][position], &rows[position + 1]);
-        assert_eq!(cell["settings"], json!({"engine.max_num_seqs": seats, "cluster.replicas": replicas}));
+        assert_eq!(cell["settings"], json!({"engine.max_num_seqs": slots, "cluster.replicas": replicas}));
         assert_eq!(cell["summary"], alone);
-        assert_eq!(row[1..3], [seats.to_string(), replicas.to_string()]);
+        assert_eq!(row[1..3], [slots.to_string(), replicas.to_string()]);
         assert_eq!(row[column].parse().ok(), alone["ttft_ms"]["p99"].as_f64());
     }
     assert!(folder.read("out/report.html").contains("engine.max_num_seqs"));
@@ -276,7 +276,7 @@ fn the_terminal_the_table_and_the_page_count_the_same_cells() {
     let search = "--set=search={engine.max_num_seqs: [1, 16], engine.max_model_len: [105, 200]}";
     let printed = folder.succeed(&sweep_with(&[search, "--set=slo.ttft_p99=1m"]));
     assert!(printed.starts_with("4 cells, 1 within the SLO"), "{printed}");
-    assert!(folder.read("out/report.html").contains("The SLO holds in 1 of 4 cells"));
+    assert!(folder.read("out/report.html").contains("The SLO is met in 1 of 4 cells"));
     let table = folder.read("out/results.csv");
     let verdicts: Vec<_> = table.lines().map(|line| line.rsplit(',').nth(1).unwrap()).collect();
     assert_eq!(verdicts, ["verdict", "overloaded", "overloaded", "cuts short", "met"]);

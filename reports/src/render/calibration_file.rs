@@ -10,7 +10,7 @@ pub fn render(report: &Report) -> String {
     let mut notes = vec![
         "Written by `servesim calibrate`. A scenario applies it with `timing: {calibration: FILE}`.".to_owned(),
         format!(
-            "Fitted to {}. Error of the means on the {} held out of a first fit: {}.",
+            "Fitted to {}. Error of the means on the {} that a first fit did not see: {}.",
             counted(report.requests.measured, report.sample()),
             count(report.requests.held_out),
             errors.collect::<Vec<_>>().join(", ")

@@ -34,7 +34,7 @@ impl Launch {
 
     pub fn heading(&self) -> String {
         let kind = if self.role == "serve" { "replica".into() } else { format!("{} replica", self.role) };
-        format!("To deploy it, start {} with", counted(self.replicas.into(), &kind))
+        format!("To deploy the chosen fleet, start {} with", counted(self.replicas.into(), &kind))
     }
 
     fn of(scenario: &Scenario, pool: &Pool) -> Option<Self> {
@@ -75,7 +75,7 @@ pub(super) fn spelled(flags: Map<String, Value>) -> impl Iterator<Item = String>
 /// The word for an EAGLE checkpoint.
 pub(super) fn drafter(scenario: &Scenario, given: Option<&str>, notes: &mut Vec<String>) -> String {
     given.and_then(|given| weights(scenario, given)).unwrap_or_else(|| {
-        notes.push("Put the folder or the repository of the EAGLE checkpoint in place of DRAFT_MODEL.".into());
+        notes.push("Replace DRAFT_MODEL with the folder or repository of the EAGLE checkpoint.".into());
         "DRAFT_MODEL".into()
     })
 }
@@ -120,15 +120,15 @@ fn settle_nodes(flags: &mut Map<String, Value>, pool: &Pool, notes: &mut Vec<Str
     let first = [("nnodes", json!(nodes)), ("node_rank", json!(0)), ("master_addr", json!("HEAD_ADDRESS"))];
     flags.extend(first.map(|(name, value)| (name.to_owned(), value)));
     notes.push(format!(
-        "A replica takes {nodes} nodes of {}. Run this on the first, with its address in place of HEAD_ADDRESS, and on \
-         each other with its own `--node-rank` and `--headless`.",
+        "A replica takes {nodes} nodes of {}. Replace HEAD_ADDRESS with the first node's address, and run this command \
+         there. On each other node, add `--headless` and give that node's `--node-rank`.",
         counted((gpus / nodes).into(), "GPU")
     ));
 }
 
 /// The word that names the weights, or `MODEL` with a note where we know of none that vLLM could load.
 pub(super) fn model(scenario: &Scenario, plan: &Plan, notes: &mut Vec<String>) -> String {
-    let placeholder = |weights: &str| format!("Put the folder or the repository of {weights} in place of MODEL.");
+    let placeholder = |weights: &str| format!("Replace MODEL with the folder or repository of {weights}.");
     let known = scenario.spec.model.as_deref().and_then(|given| weights(scenario, given));
     match (plan.weight_source(), known) {
         (WeightSource::OtherCheckpoint, _) => {
@@ -136,7 +136,7 @@ pub(super) fn model(scenario: &Scenario, plan: &Plan, notes: &mut Vec<String>) -
             let checkpoint = placeholder(&format!("a checkpoint of {} in {format}", plan.model_name()));
             let engine = plan.engine_kind().name();
             notes.push(format!(
-                "{checkpoint} {engine} reads the format from it, and cannot make it from 16-bit weights."
+                "{checkpoint} {engine} cannot convert 16-bit weights to that format when it loads them."
             ));
         }
         (_, Some(known)) => return known,
@@ -161,14 +161,13 @@ fn settle_length(flags: &mut Map<String, Value>, scenario: &Scenario, pool: &Poo
     if flags.contains_key("max_model_len") {
         notes.extend(tight.then(|| {
             format!(
-                "The estimated KV pool only just holds {length} tokens. If vLLM refuses to start, give it \
+                "The estimated KV pool only just fits {length} tokens. If vLLM refuses to start, use \
                  `--max-model-len auto`."
             )
         }));
     } else if tight || pool.length_limited_by_pool {
         flags.insert("max_model_len".into(), "auto".into());
-        notes
-            .push(format!("vLLM takes the longest length that its KV pool holds. The simulation had {length} tokens."));
+        notes.push(format!("vLLM picks the longest length that fits its KV pool. The simulation had {length} tokens."));
     } else if scenario.spec.model.is_none() {
         // A saved plan may be for more than the model's default length.
         flags.insert("max_model_len".into(), length.into());
@@ -233,10 +232,8 @@ fn without_a_flag(scenario: &Scenario, pool: &Pool) -> Vec<String> {
     let admission = &spec.cluster.admission;
     let admits_all = admission.max_queue.is_none() && admission.shed.is_empty() && admission.rate_limits.is_empty();
     let is_front = pool.engine.role == Role::Prefill || scenario.prefill.is_none();
-    let routing =
-        format!("Routing by {} is the job of a gateway in front of these replicas.", scenario.routing_name(pool));
-    let both =
-        "vLLM's --kv-offloading-size takes the place of the KV connector; to have both, list them in a MultiConnector.";
+    let routing = format!("Routing by {} needs a gateway in front of these replicas.", scenario.routing_name(pool));
+    let both = "vLLM's `--kv-offloading-size` replaces the KV connector. To have both, list them in a MultiConnector.";
     let lacks = |setting: &str| format!("vLLM has no equivalent of `{setting}`, and will not behave as simulated.");
     let left_out = format!(
         "Not modelled, and so not in this command: {}. With them, the server may not behave as simulated.",
@@ -246,10 +243,10 @@ fn without_a_flag(scenario: &Scenario, pool: &Pool) -> Vec<String> {
         (!spec.not_modelled.is_empty(), left_out),
         (
             pool.memory().is_some_and(|memory| memory.is_overdrawn()),
-            "A KV pool of this size seems more than the GPU has, so vLLM may run out of memory.".into(),
+            "A KV pool of this size seems too large for the GPU, so vLLM may run out of memory.".into(),
         ),
         (pool.replicas > 1, routing),
-        (is_front && !admits_all, "`cluster.admission` is the gateway's job too.".into()),
+        (is_front && !admits_all, "The gateway must apply the limits of `cluster.admission`.".into()),
         (
             pool.engine.role == Role::Prefill,
             "A proxy must send each request here first, then to a decode replica.".into(),

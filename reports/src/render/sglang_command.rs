@@ -62,8 +62,8 @@ pub fn words(
             [("nnodes", json!(nodes)), ("node_rank", json!(0)), ("dist_init_addr", json!("HEAD_ADDRESS:20000"))];
         flags.extend(first.map(|(name, value)| (name.to_owned(), value)));
         notes.push(format!(
-            "A replica takes {nodes} nodes of {}. Run this on each with its own `--node-rank`, and with the first one's \
-             address in place of HEAD_ADDRESS.",
+            "A replica takes {nodes} nodes of {}. Replace HEAD_ADDRESS with the first node's address, and run this \
+             command on each node with its own `--node-rank`.",
             counted((pool.settings.gpus() / nodes).into(), "GPU")
         ));
     }

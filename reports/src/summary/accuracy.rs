@@ -78,11 +78,11 @@ impl Accuracy {
             Some(evidence) => {
                 caveats.extend(evidence.range.excursions(work).map(excursion));
                 if !caveats.is_empty() && !evidence.not_determined.is_empty() {
-                    caveats.push(format!("It did not determine {}.", evidence.not_determined.join(", ")));
+                    caveats.push(format!("The calibration did not determine {}.", evidence.not_determined.join(", ")));
                 }
             }
             None if plan.calibration().is_some() && caveats.is_empty() => {
-                caveats.push("The calibration does not say what traffic it holds for; calibrate again.".into());
+                caveats.push("The calibration does not say what traffic it was fitted to; calibrate again.".into());
             }
             None => {}
         }
@@ -99,19 +99,16 @@ impl Accuracy {
     }
 
     fn describe(&self) -> String {
-        let errors = format!("{:.0}% in TPOT and {:.0}% in TTFT", self.tpot_error * 100.0, self.ttft_error * 100.0);
+        let [tpot, ttft] = [self.tpot_error, self.ttft_error].map(|share| share * 100.0);
+        let errors = format!("expect mean TPOT within {tpot:.0}% and mean TTFT within {ttft:.0}%");
         let class = &self.class;
-        let verdict = match self.basis {
-            Basis::Calibrated => format!("Calibrated to traffic like this: expect errors within {errors}."),
-            Basis::Measured => format!("Measured for {class}: expect errors within {errors}."),
-            Basis::Estimated if self.untested.is_empty() => {
-                format!("Only estimated for {class}: expect errors within {errors}.")
-            }
-            Basis::Estimated => {
-                format!("Only estimated for {class}, with {}: expect errors within {errors}.", self.untested.join(", "))
-            }
+        let basis = match self.basis {
+            Basis::Calibrated => "calibrated on traffic like this".into(),
+            Basis::Measured => format!("checked against real runs of {class}"),
+            Basis::Estimated if self.untested.is_empty() => format!("only estimated for {class}"),
+            Basis::Estimated => format!("only estimated for {class}, with {}", self.untested.join(", ")),
         };
-        [&self.caveats[..], &[verdict]].concat().join(" ")
+        [&self.caveats[..], &[format!("Step times are {basis}: {errors}.")]].concat().join(" ")
     }
 }
 
@@ -121,7 +118,7 @@ fn excursion(Excursion { of: (things, unit), asked, measured }: Excursion) -> St
         false => format!("{} to {}", count(own.least.into()), count(own.most.into())),
     };
     let measured = measured.map_or(format!("no {things}"), |own| format!("{things} of {} {unit}", sizes(own)));
-    format!("The calibration measured {measured}, so {} {unit} are an extrapolation.", sizes(asked))
+    format!("The calibration measured {measured}, so the timing for {} {unit} is an extrapolation.", sizes(asked))
 }
 
 impl TimingSource {
@@ -138,7 +135,7 @@ impl TimingSource {
                 (Some(both), _) => both,
             };
         if accuracy.is_some() && !calibrated {
-            note += " `servesim calibrate` fits the timing to your own server.";
+            note += " `servesim calibrate` fits them to your own server.";
         }
         Self { linear: accuracy.is_none(), calibrated, note, accuracy, prefill_accuracy }
     }

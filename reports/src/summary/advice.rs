@@ -10,7 +10,7 @@ use servesim_sim::{BatchShape, ReachSums, Span};
 use super::prefixes::replays_hits;
 use super::remedies::{Remedies, either};
 use super::{SlowTail, Traffic, stage_key, stage_label};
-use crate::text::{count, percent};
+use crate::text::{count, counted, percent};
 
 /// The hit ratios at which the traffic evidently repeats itself, and most of it may yet miss.
 const SOME_HITS: Range<f64> = 0.02..0.6;
@@ -30,8 +30,8 @@ impl Adviser<'_> {
         let latency = missed.find(|check| check.is_latency());
         let (stage, mut sentence) = match latency.and_then(|check| check.name.split('_').next()) {
             Some("itl" | "tpot") => self.between_tokens(e2e),
-            Some("e2e") => self.in_tail(e2e, "to finish"),
-            _ => self.in_tail(ttft, "to their first token"),
+            Some("e2e") => self.in_tail(e2e, "E2E latency"),
+            _ => self.in_tail(ttft, "TTFT"),
         };
         if matches!(stage, Stage::Prefill | Stage::Budget) {
             sentence.extend(self.more_hits());
@@ -39,21 +39,25 @@ impl Adviser<'_> {
         let is_a_queue = Stage::SHORTAGES.contains(&stage) || matches!(stage, Stage::Gateway | Stage::Preemption);
         if self.run.outlook.overload().is_some() && !is_a_queue {
             sentence =
-                format!("fleet cannot keep up with this load: {}", Remedies::of_the_fullest(self.run).capacity());
+                format!("fleet cannot keep up with this load{}", fix([Remedies::of_the_fullest(self.run).capacity()]));
         }
         match failures {
             Some(check) => (
                 stage,
-                format!("{} of requests fail; see the warnings. Of the others, the {sentence}.", percent(check.value)),
+                format!("{} of requests fail; see the warnings. Among the rest, the {sentence}.", percent(check.value)),
             ),
             None => (stage, format!("The {sentence}.")),
         }
     }
 
-    fn in_tail(&self, tail: &SlowTail, until: &str) -> (Stage, String) {
+    fn in_tail(&self, tail: &SlowTail, latency: &str) -> (Stage, String) {
         let (stage, share) = tail.shares()[0];
-        let (share, label, advice) = (percent(share), stage_label(stage), self.advice(stage, tail));
-        (stage, format!("slowest requests spend {share} of the time {until} {label}{advice}"))
+        let (share, label, advice) = (percent(share), self.label(stage), self.advice(stage, tail));
+        (stage, format!("slowest requests spend {share} of their {latency} {label}{advice}"))
+    }
+
+    fn label(&self, stage: Stage) -> &'static str {
+        stage_label(stage, &self.run.scenario.serve.settings)
     }
 
     /// A long gap between tokens is a pause, a step that held somebody's prefill, or just a large batch.
@@ -62,7 +66,7 @@ impl Adviser<'_> {
         let is_pause =
             |(stage, share): &(Stage, f64)| matches!(stage, Stage::Preemption | Stage::Retry) && *share > 0.1;
         if let Some((stage, share)) = tail.shares().into_iter().find(is_pause) {
-            let (share, label, advice) = (percent(share), stage_label(stage), self.advice(stage, tail));
+            let (share, label, advice) = (percent(share), self.label(stage), self.advice(stage, tail));
             return (stage, format!("slowest requests spend {share} of their time {label}{advice}"));
         }
         let is_stalled = gaps.p99.max(gaps.mean) > 2.0 * gaps.p50 || gaps.max > 10.0 * gaps.p50;
@@ -70,27 +74,24 @@ impl Adviser<'_> {
             let mixing = scenario.serve.engine.drafts() == 0
                 && scenario.serve.sglang_pools.is_none_or(|own| own.states.is_none());
             let mixing = mixing.then(|| "set `engine.enable_mixed_chunk`".to_owned());
-            let remedies = either(mixing.into_iter().chain([Remedies::of(self.run, &scenario.serve).capacity()]));
-            return (
-                Stage::Prefill,
-                format!("long gaps between tokens are prefills, for which SGLang stops all decodes: {remedies}"),
-            );
+            let fix = fix(mixing.into_iter().chain([Remedies::of(self.run, &scenario.serve).capacity()]));
+            let cause = "long gaps between tokens come from prefills, during which SGLang pauses all decodes";
+            return (Stage::Prefill, format!("{cause}{fix}"));
         }
         if scenario.prefill.is_none() && gaps.p99.max(gaps.mean) > 2.0 * gaps.p50 {
             let (flag, budget) = scenario.serve.settings.budget_flag();
-            let apart = if scenario.serve.engine.sglang.is_none() { ", or add `cluster.prefill_replicas`" } else { "" };
-            let sentence = format!(
-                "long gaps between tokens are steps that also hold prefill: lower `engine.{flag}` from {}{apart}",
-                count(budget.into())
-            );
-            return (Stage::Prefill, sentence);
+            let smaller = format!("lower `engine.{flag}` from {}", count(budget.into()));
+            let apart = scenario.serve.engine.sglang.is_none().then(|| "set `cluster.prefill_replicas`".to_owned());
+            let fix = fix([smaller].into_iter().chain(apart));
+            return (Stage::Prefill, format!("long gaps between tokens come from steps that also run a prefill{fix}"));
         }
         (
             Stage::Decode,
-            format!("gaps between tokens are the decode steps themselves{}", self.advice(Stage::Decode, tail)),
+            format!("gaps between tokens come from the decode steps themselves{}", self.advice(Stage::Decode, tail)),
         )
     }
 
+    /// The rest of a sentence that ends with the stage's label, and a sentence with the remedies.
     fn advice(&self, stage: Stage, tail: &SlowTail) -> String {
         let scenario = &self.run.scenario;
         let remedies = match stage {
@@ -107,13 +108,13 @@ impl Adviser<'_> {
         match stage {
             // Both ends hold their blocks for as long as a transfer waits.
             Stage::Slot | Stage::Blocks if self.link_is_jammed(tail) => {
-                format!(", which transfers hold while they queue for the link: {faster_link}")
+                format!(", which KV transfers occupy while they wait for the link{}", fix([faster_link.into()]))
             }
-            Stage::Gateway => ": keep a spare replica up, or shorten its `startup`".into(),
-            Stage::FrontEnd => ", which takes a time for each prompt token that no fleet size changes".into(),
+            Stage::Gateway => fix(["keep a spare replica up".into(), "shorten `startup`".into()]),
+            Stage::FrontEnd => ". That time grows with the prompt, and more replicas do not shorten it".into(),
             Stage::Step => {
                 let (flag, budget) = pool.settings.budget_flag();
-                format!(": shorten the steps by lowering {} from {}", remedies.setting(flag), count(budget.into()))
+                fix([format!("lower {} from {}", remedies.setting(flag), count(budget.into()))])
             }
             Stage::Slot => {
                 let (flag, slots) = pool.settings.slots_flag();
@@ -122,47 +123,43 @@ impl Adviser<'_> {
                     own.slots / own.slots_per_request == pool.settings.max_num_seqs && own.slots_per_request > 1
                 }) {
                     Some(_) => format!(
-                        ", of which the states leave {}: raise {}, or {capacity}",
-                        count(slots.into()),
-                        remedies.setting("max_mamba_cache_size")
+                        ", as the pool of Mamba states has room for only {}{}",
+                        counted(slots.into(), "request"),
+                        fix([format!("raise {}", remedies.setting("max_mamba_cache_size")), capacity])
                     ),
-                    None => format!(": raise {} from {}, or {capacity}", remedies.setting(flag), count(slots.into())),
+                    None => fix([format!("raise {} from {}", remedies.setting(flag), count(slots.into())), capacity]),
                 }
             }
-            Stage::Budget => format!(", behind other requests' prefills: {capacity}"),
+            Stage::Budget => format!(", behind other requests' prefills{}", fix([capacity])),
             Stage::Blocks | Stage::Preemption => {
-                format!(", because the KV pool is full: {}", either([capacity].into_iter().chain(remedies.kv_room())))
+                format!(", because the KV pool is full{}", fix([capacity].into_iter().chain(remedies.kv_room())))
             }
             Stage::Transfer if scenario.prefill.is_some() => {
-                format!(": {}", either([faster_link.to_owned()].into_iter().chain(remedies.smaller_kv())))
+                fix([faster_link.to_owned()].into_iter().chain(remedies.smaller_kv()))
             }
             Stage::Transfer if self.traffic.tokens.cached_in_shared > Some(self.traffic.tokens.cached_on_host) => {
                 let faster = ["raise `cache.shared.bandwidth`".to_owned()].into_iter().chain(remedies.smaller_kv());
-                format!(" from the shared cache: {}", either(faster.chain([capacity])))
+                format!(" from the shared cache{}", fix(faster.chain([capacity])))
             }
             Stage::Transfer => {
                 let fewer_copies = remedies.wider().into_iter().chain(remedies.smaller_kv()).chain([capacity]);
-                format!(" from host memory: {}", either(fewer_copies))
+                format!(" from host memory{}", fix(fewer_copies))
             }
             Stage::Prefill if tail.stages_ms[stage_key(stage)] > CROWDED * prefill_alone(tail, pool).millis() => {
-                format!(", in steps that they share with other requests: {capacity}")
+                format!(", in steps that they share with other requests{}", fix([capacity]))
             }
             Stage::Prefill => {
-                let (tokens, faster) = (count(tail.uncached_tokens()), either(remedies.speed()));
-                let faster = if faster.is_empty() { faster } else { format!("; to shorten it, {faster}") };
-                format!(
-                    " of their own prompts, {tokens} uncached tokens on average: more replicas won't change that much{faster}"
-                )
+                let (tokens, fix) = (count(tail.uncached_tokens()), fix(remedies.speed()));
+                format!(" of their own prompts, {tokens} uncached tokens on average. More replicas help little{fix}")
             }
-            Stage::Decode if self.run.mean(pool, |gauges| gauges.running) < CROWDED => match either(remedies.speed()) {
-                faster if faster.is_empty() => ", nearly alone, so that more replicas won't change it".into(),
-                faster => format!(", nearly alone: {faster}"),
-            },
+            Stage::Decode if self.run.mean(pool, |gauges| gauges.running) < CROWDED => {
+                format!(", in batches of about one request. More replicas do not help{}", fix(remedies.speed()))
+            }
             Stage::Decode => {
                 let wider = remedies.wider().filter(|_| scenario.spec.timing.linear.is_none());
-                format!(": {}", either(wider.into_iter().chain([format!("for smaller batches {capacity}")])))
+                fix(wider.into_iter().chain([capacity]))
             }
-            Stage::Retry => ": shorten the workload's `retry_delay`".into(),
+            Stage::Retry => fix(["shorten the workload's `retry_delay`".into()]),
         }
     }
 
@@ -180,13 +177,13 @@ impl Adviser<'_> {
         let could_offload =
             pool.plan.is_some() && pool.engine.sglang.is_none() && pool.engine.host_blocks < pool.engine.blocks;
         let setting = match (blind && pool.replicas > 1, could_offload) {
-            (true, _) => "a router that follows the cache, such as `llm_d` or `vllm_cache_aware`,",
-            (_, true) => "a `cache.host_size` above the GPU's cache",
+            (true, _) => "A cache-aware router, such as `llm_d` or `vllm_cache_aware`,",
+            (_, true) => "A `cache.host_size` larger than the GPU's KV pool",
             _ => return None,
         };
-        SOME_HITS
-            .contains(&hits)
-            .then(|| format!("; {setting} may also save prefill, as {} of prompt tokens hit the cache", percent(hits)))
+        SOME_HITS.contains(&hits).then(|| {
+            format!(". {setting} may also save prefill, as only {} of prompt tokens hit the cache", percent(hits))
+        })
     }
 
     fn link_is_jammed(&self, tail: &SlowTail) -> bool {
@@ -194,6 +191,14 @@ impl Adviser<'_> {
         let blocks = scenario.serve.engine.kv.sequence_blocks(tail.prompt_tokens.ceil() as u32);
         let alone = link.time_for(blocks);
         scenario.prefill.is_some() && tail.stages_ms[stage_key(Stage::Transfer)] > 2.0 * CROWDED * alone.millis()
+    }
+}
+
+/// A new sentence that offers the `remedies`, without its full stop. Empty if there are none.
+fn fix(remedies: impl IntoIterator<Item = String>) -> String {
+    match either(remedies) {
+        none if none.is_empty() => none,
+        remedies => format!(". To improve this, {remedies}"),
     }
 }
 

@@ -70,5 +70,5 @@ fn long_prompts(run: &Run, windows: &Range<usize>) -> Option<String> {
     };
     let own = each(&run.readings[windows.start], &run.readings[windows.end]);
     let times = own / each(&run.readings[0], run.last_reading()).max(1.0);
-    (times > BURST).then(|| format!("with {} times the usual uncached tokens in each prompt", figure(times)))
+    (times > BURST).then(|| format!("with {} times the usual number of uncached tokens per prompt", figure(times)))
 }

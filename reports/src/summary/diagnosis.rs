@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use servesim_actors::protocol::Stage;
 use servesim_actors::trace_window::Tail;
 use servesim_scenarios::Run;
+use servesim_scenarios::spec::EngineSettings;
 
 use super::Traffic;
 use super::advice::Adviser;
@@ -35,17 +36,20 @@ pub fn stage_key(stage: Stage) -> &'static str {
     words(stage).0
 }
 
-/// What a request in this stage is doing.
-pub fn stage_label(stage: Stage) -> &'static str {
-    words(stage).1
+/// What a request in this stage is doing, in the words of its `engine`.
+pub fn stage_label(stage: Stage, engine: &EngineSettings) -> &'static str {
+    match stage {
+        Stage::Slot if engine.sglang.is_some() => "waiting for a `max_running_requests` slot",
+        _ => words(stage).1,
+    }
 }
 
 fn words(stage: Stage) -> (&'static str, &'static str) {
     match stage {
         Stage::Gateway => ("gateway", "waiting for a replica to come up"),
-        Stage::FrontEnd => ("front_end", "in the front end"),
-        Stage::Step => ("step", "waiting for the step under way"),
-        Stage::Slot => ("seat", "waiting for a seat"),
+        Stage::FrontEnd => ("front_end", "in the front end (tokenizing)"),
+        Stage::Step => ("step", "waiting for the current step to end"),
+        Stage::Slot => ("seat", "waiting for a `max_num_seqs` slot"),
         Stage::Budget => ("token_budget", "waiting for token budget"),
         Stage::Blocks => ("kv_blocks", "waiting for KV blocks"),
         Stage::Transfer => ("transfer", "transferring KV"),

@@ -227,8 +227,8 @@ impl Sensitivity {
         let (mean, p99) = run.sensitivity.map(|found| (found.mean_ttft_factor, found.p99_ttft_factor)).unzip();
         let note = mean.zip(p99).filter(|(mean, p99)| mean.max(*p99) >= Self::STEEP).map(|(mean, p99)| {
             format!(
-                "Near saturation: steps 5% slower make mean TTFT {mean:.1} times as long and its p99 {p99:.1} times. \
-                 Leave headroom, or calibrate, before relying on TTFT."
+                "The fleet is near saturation: if steps are 5% slower, mean TTFT is {mean:.1} times as long and TTFT \
+                 p99 {p99:.1} times. Add capacity, or run `servesim calibrate`, before you rely on TTFT."
             )
         });
         Self { near_saturation: note.is_some(), mean_ttft_factor: mean, p99_ttft_factor: p99, note }

@@ -20,11 +20,16 @@ pub(super) fn caveat(scenario: &Scenario, workload: &Workload, traces: &[TraceFa
         || scenario.pools().any(|pool| scenario.routing_of(pool).is_some_and(RoutingName::follows_prefixes));
     let cause = match prefixes {
         _ if !scenario.pools().any(|pool| pool.settings.enable_prefix_caching) => return None,
-        Prefixes::Logged => "replays the cache hits of a real server, whatever the fleet",
-        Prefixes::Sessions if seeks_hits => "has no ids, so only the turns of one session share a prefix",
-        Prefixes::Unknown if seeks_hits && !spec.increments => "has no ids, so no prompts share a prefix",
+        Prefixes::Logged => "replays the cache hits that a real server logged, on any fleet",
+        Prefixes::Sessions if seeks_hits => {
+            "has no hash ids or token ids, so only the turns of one session share a prefix"
+        }
+        Prefixes::Unknown if seeks_hits && !spec.increments => {
+            "has no hash ids or token ids, so no prompts share a prefix"
+        }
         _ => return None,
     };
-    let limit = if prefixes == Prefixes::Sessions { "may understate the gain from" } else { "cannot judge" };
-    Some(format!("`{name}` {cause}. It {limit} a router or a cache size."))
+    let limit =
+        if prefixes == Prefixes::Sessions { "may understate the gain from" } else { "cannot show the gain from" };
+    Some(format!("The workload `{name}` {cause}. This run {limit} another router or a larger cache."))
 }

@@ -53,15 +53,13 @@ impl<'a> Remedies<'a> {
         match self.run.scenario.autoscaler(self.pool.id) {
             Some((own, keys)) if largest >= own.max_replicas => format!("raise `{}`", keys.max_replicas),
             Some((_, keys)) => format!("raise `{}`, or lower the autoscaler's target or `startup`", keys.min_replicas),
-            None if self.suffers_from_a_failure() => {
-                "bring the failed replica back sooner, or keep a spare for it".into()
-            }
+            None if self.suffers_from_a_failure() => "bring the failed replica back sooner, or keep a spare".into(),
             None if self.has_idle_replicas() => {
                 let key = if self.only_prefills() { "cluster.prefill.routing" } else { "cluster.routing" };
-                format!("spread the load with another `{key}`, as some replicas stand idle")
+                format!("spread the load with another `{key}`, as some replicas are nearly idle")
             }
-            None if self.only_prefills() => "add `cluster.prefill_replicas`".into(),
-            None => "add `cluster.replicas`".into(),
+            None if self.only_prefills() => "raise `cluster.prefill_replicas`".into(),
+            None => "raise `cluster.replicas`".into(),
         }
     }
 
@@ -73,7 +71,7 @@ impl<'a> Remedies<'a> {
         let (spec, planned) = (&self.run.scenario.spec, Gpu::Named(plan.gpu_name().to_owned()));
         let own = spec.cluster.prefill.as_ref().filter(|_| self.only_prefills()).and_then(|own| own.gpu.as_ref());
         let has_faster = Catalog::builtin().has_faster_gpu_than(own.or(spec.gpu.as_ref()).unwrap_or(&planned));
-        self.wider().into_iter().chain(has_faster.then(|| "take a faster GPU".into())).collect()
+        self.wider().into_iter().chain(has_faster.then(|| "use a faster GPU".into())).collect()
     }
 
     pub fn wider(&self) -> Option<String> {

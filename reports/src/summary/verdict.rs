@@ -54,7 +54,11 @@ impl BoundCheck {
         self.name != Self::FAILED_SHARE
     }
 
-    /// The value over the limit: above 1 is a miss.
+    fn new(name: String, limit: f64, value: f64) -> Self {
+        Self { name, workload: None, limit, value, met: value <= limit, window: None }
+    }
+
+    /// The value divided by the limit: above 1 is a miss.
     pub fn strain(&self) -> f64 {
         match self.value {
             0.0 => 0.0,
@@ -76,7 +80,7 @@ impl BoundCheck {
 
     fn comparison(&self) -> String {
         let (name, show): (_, fn(f64) -> String) = match self.name.as_str() {
-            Self::FAILED_SHARE => ("failed", crate::text::percent),
+            Self::FAILED_SHARE => ("failed requests", crate::text::percent),
             name => (name, crate::text::duration),
         };
         let owner: String = self.workload.iter().map(|workload| format!("{workload}: ")).collect();
@@ -92,7 +96,7 @@ impl BoundCheck {
     }
 }
 
-/// A check, and the same in its worst window.
+/// A check, and the same check in its worst window.
 struct Judged {
     check: BoundCheck,
     worst: Option<(BoundCheck, Range<usize>)>,
@@ -146,29 +150,19 @@ impl Verdict {
 }
 
 impl Judged {
-    /// `whole` is the value over the whole run.
-    fn new(
-        run: &Run,
-        slo: Option<&Slo>,
-        (name, limit, whole): (String, f64, f64),
-        measure: Measure,
-        bands: &[usize],
-    ) -> Self {
-        let with = |value, window| BoundCheck {
-            name: name.clone(),
-            workload: None,
-            limit,
-            value,
-            met: value <= limit,
-            window,
-        };
+    /// Finds the worst window of `whole_run`. That window decides the check if the SLO sets a `window`.
+    fn new(run: &Run, slo: Option<&Slo>, whole_run: BoundCheck, measure: Measure, bands: &[usize]) -> Self {
         let worst =
             slo.and_then(|slo| worst_window::highest(run, &measure, bands, &worst_window::windows(run, slo.window)));
-        let binding = worst.as_ref().filter(|(value, _)| *value > whole && slo.is_some_and(|slo| slo.window.is_some()));
-        Self {
-            check: binding.map_or(with(whole, None), |(value, windows)| with(*value, Some(Period::of(run, windows)))),
-            worst: worst.map(|(value, windows)| (with(value, None), windows)),
-        }
+        let worst =
+            worst.map(|(value, windows)| (BoundCheck::new(whole_run.name.clone(), whole_run.limit, value), windows));
+        let check = match &worst {
+            Some((worst, windows)) if worst.value > whole_run.value && slo.is_some_and(|slo| slo.window.is_some()) => {
+                BoundCheck { window: Some(Period::of(run, windows)), ..worst.clone() }
+            }
+            _ => whole_run,
+        };
+        Self { check, worst }
     }
 }
 
@@ -180,21 +174,16 @@ fn own_checks(run: &Run, position: usize) -> Vec<Judged> {
 fn bounds(run: &Run, slo: Option<&Slo>, workload: Option<usize>) -> Vec<Judged> {
     let judge = |clause: Clause| {
         let bands = run.scenario.bands.within(workload, &clause.lengths);
-        let whole =
+        let value =
             bound::over_the_run(run, &clause.bound, &bands).unwrap_or_else(|| unmeasured(run, workload, &bands));
-        Judged::new(
-            run,
-            slo,
-            (clause.name(), clause.bound.limit.millis(), whole),
-            Measure::Latency(clause.bound),
-            &bands,
-        )
+        let whole_run = BoundCheck::new(clause.name(), clause.bound.limit.millis(), value);
+        Judged::new(run, slo, whole_run, Measure::Latency(clause.bound), &bands)
     };
     slo.into_iter().flat_map(Slo::clauses).map(judge).collect()
 }
 
-/// A bound with no sample is missed, unless it has nothing to say: no prompt has its lengths, or it is the scenario's and
-/// one workload's answers are single tokens.
+/// A bound with no sample is missed, unless it has nothing to say: no prompt has its lengths, or it is the scenario's
+/// and one workload's answers are single tokens.
 fn unmeasured(run: &Run, workload: Option<usize>, bands: &[usize]) -> f64 {
     let is_borrowed = workload.is_some_and(|position| run.scenario.workloads[position].spec.slo.is_none());
     let all_time = 0..run.windows.grid.windows();
@@ -208,5 +197,5 @@ fn failures(run: &Run, slo: Option<&Slo>, workloads: &[usize]) -> Judged {
     let failed = (tally.rejected() + tally.aborted + cut_by_pool) as f64 / tally.arrived().max(1) as f64;
     let bands: Vec<_> = workloads.iter().flat_map(|position| run.windows.bands(Some(*position))).collect();
     let limit = slo.map_or(0.0, |slo| slo.max_failed_share);
-    Judged::new(run, slo, (BoundCheck::FAILED_SHARE.into(), limit, failed), Measure::FailedShare, &bands)
+    Judged::new(run, slo, BoundCheck::new(BoundCheck::FAILED_SHARE.into(), limit, failed), Measure::FailedShare, &bands)
 }

@@ -21,7 +21,7 @@ pub(super) fn of(run: &Run) -> Vec<Warning> {
     let pool = scenario.tightest_pool();
     let longest = count(pool.settings.max_model_len.into());
     let length_limit = match pool.length_limited_by_pool {
-        true => format!("the {longest} tokens that the KV pool holds; make room for more KV"),
+        true => format!("the {longest} tokens that fit in the KV pool; make the pool larger"),
         false if pool.engine.sglang.is_some() => {
             format!("the `context_length` of {longest} tokens, or the KV pool's size")
         }
@@ -38,16 +38,20 @@ pub(super) fn of(run: &Run) -> Vec<Warning> {
         (false, _) => "`cluster.admission`",
     };
     let fates = [
-        ("rejected", tally.too_long, format!("rejected, for a prompt that reaches {length_limit}")),
-        ("rejected", tally.asked_too_much, format!("rejected, for a `max_tokens` above {length_limit}")),
+        ("rejected", tally.too_long, format!("rejected, because the prompt reaches {length_limit}")),
+        ("rejected", tally.asked_too_much, format!("rejected, because `max_tokens` exceeds {length_limit}")),
         ("rejected", tally.not_admitted, format!("rejected by {gatekeeper}; the latencies leave them out")),
-        ("rejected", tally.without_replica, "rejected, because no replica was up or would ever be".into()),
+        ("rejected", tally.without_replica, "rejected, because no replica was up or due to start".into()),
         (
             "rejected",
             tally.too_large_for_pool,
             "rejected as too large for the KV pool, where SGLang itself would hang".into(),
         ),
-        ("aborted", tally.out_of_memory, "aborted by SGLang, for lack of KV with nobody else to retract".into()),
+        (
+            "aborted",
+            tally.out_of_memory,
+            "aborted by SGLang, because the KV pool was full and no other request could be retracted".into(),
+        ),
         (
             "aborted",
             tally.aborted - tally.out_of_memory,
@@ -64,7 +68,10 @@ pub(super) fn of(run: &Run) -> Vec<Warning> {
                 let rows = counted(trace.skipped, "row");
                 warn(
                     "skipped",
-                    format!("{rows} in the trace of `{}` skipped: no prompt, no output, or a failure.", workload.name),
+                    format!(
+                        "Skipped {rows} in the trace of `{}`, with no prompt, no output or a failure.",
+                        workload.name
+                    ),
                 );
             }
             trace
@@ -81,9 +88,7 @@ pub(super) fn of(run: &Run) -> Vec<Warning> {
         let looked = duration(settling.shown_by.millis());
         warn(
             "unsettled",
-            format!(
-                "The load is still building up after {looked}, so it is not known whether the fleet keeps up with it."
-            ),
+            format!("The load is still rising after {looked}, so it is not known whether the fleet can keep up."),
         );
     }
     for history in &run.scaling {
@@ -103,13 +108,13 @@ pub(super) fn of(run: &Run) -> Vec<Warning> {
         let events = counted(run.ignored_events.into(), "event");
         warn(
             "event_ignored",
-            format!("{events} did nothing: the run had ended, or the replica was not in a state to fail or recover."),
+            format!("{events} had no effect: the run had ended, or the replica could not fail or recover then."),
         );
     }
     if let Some(asked) = scenario.spec.window.filter(|asked| *asked != run.windows.grid.width) {
         warn(
             "window_widened",
-            format!("Windows of {asked} would be too many, so they are {} wide.", run.windows.grid.width),
+            format!("A `window` of {asked} would give too many windows, so they are {} wide.", run.windows.grid.width),
         );
     }
     warnings
@@ -117,10 +122,13 @@ pub(super) fn of(run: &Run) -> Vec<Warning> {
 
 fn describe(overload: &Overload) -> String {
     let Overload { from, to, growth, lasts, is_shed } = *overload;
-    let gain = format!("the backlog gains {} requests for every 100 conversations that start", figure(100.0 * growth));
+    let growth = figure(100.0 * growth);
+    let gain = format!("the queue grows by {growth} requests for every 100 arrivals (a conversation counts once)");
     match (lasts, is_shed) {
-        (_, true) => format!("The fleet keeps up with this load only by dropping requests: if they waited, {gain}."),
-        (true, _) => format!("The fleet cannot keep up if this load lasts: {gain}, so a longer run is slower still."),
+        (_, true) => {
+            format!("The fleet keeps up with this load only by dropping requests. If none is dropped, {gain}.")
+        }
+        (true, _) => format!("The fleet cannot keep up if this load continues: {gain}, so latencies keep rising."),
         (false, _) => {
             format!("The fleet falls behind from {} to {}: {gain}.", duration(from.millis()), duration(to.millis()))
         }

@@ -39,10 +39,13 @@ pub fn configs(scenario: &Scenario, pool: &Pool, drain: Span) -> Vec<Config> {
         (Role::Serve, None) => (only, "the replicas"),
     };
     let Controller::Kubernetes(own) = &outer.controller else {
-        let config =
-            Config::new(Kind::Autoscaler, format!("The autoscaler of {replicas} cannot be installed"), String::new());
-        let note = "`queue_depth` and `kv_use` are servesim's own, and their targets mean something else to \
-                    Kubernetes. Try `hpa` or `keda` in their place before you buy.";
+        let config = Config::new(
+            Kind::Autoscaler,
+            format!("The autoscaler of {replicas} has no real equivalent"),
+            String::new(),
+        );
+        let note = "`queue_depth` and `kv_use` exist only in servesim, and Kubernetes would read their targets \
+                    differently. Simulate `hpa` or `keda` instead before you deploy.";
         return vec![config.noting(true, note)];
     };
     let scaled = Scaled { scenario, pool, engine, outer, own, name };
@@ -77,17 +80,18 @@ impl Scaled<'_> {
         }
         spec["triggers"] = self.own.targets.iter().map(trigger).collect();
         let object = self.object("keda.sh/v1alpha1", "ScaledObject", spec);
-        let holds_requests = self.own.targets.iter().any(|target| target.gauges.contains(&Gauge::GatewayQueue));
+        let queues_requests = self.own.targets.iter().any(|target| target.gauges.contains(&Gauge::GatewayQueue));
         Config::new(Kind::Autoscaler, format!("Scale {replicas} with KEDA"), object)
             .noting(
                 true,
-                "Put Prometheus's address in place of PROMETHEUS_URL. `model_name` is the name that the engine serves.",
+                "Replace PROMETHEUS_URL with Prometheus's address. `model_name` must be the engine's served model \
+                 name.",
             )
             .noting(
-                holds_requests,
-                "The gateway must hold requests while no replica is up. llm-d does with its `flowControl` feature \
-                 gate, by default for 60 s, and then also holds them while the replicas are saturated, which was not \
-                 simulated.",
+                queues_requests,
+                "The gateway must queue requests while no replica is up. llm-d does so with its `flowControl` feature \
+                 gate, by default for 60 s. That gate also queues requests while the replicas are saturated, which was \
+                 not simulated.",
             )
     }
 
@@ -133,7 +137,7 @@ impl Scaled<'_> {
             })
         };
         let rules = json!({"rules": self.own.targets.iter().map(rule).collect::<Value>()});
-        Config::new(Kind::Autoscaler, "Serve its metrics with prometheus-adapter", yaml(&rules))
+        Config::new(Kind::Autoscaler, "Serve the HPA's metrics with prometheus-adapter", yaml(&rules))
     }
 
     /// Each rank has a series of its own, and a replica's KV use is their mean.
@@ -163,13 +167,13 @@ impl Scaled<'_> {
     fn with_notes(&self, config: Config, drain: Span) -> Config {
         let (name, scrape, startup) = (self.name, interval(self.own.scrape_interval), interval(self.outer.startup));
         let assumed = format!(
-            "It scales the Deployment `{name}`. Its PodMonitor must have `interval: {scrape}`, and a new pod must serve \
-             within {startup}."
+            "This scales the Deployment `{name}`. To match the simulation, its PodMonitor needs `interval: {scrape}`, \
+             and a new pod must be ready within {startup}."
         );
         let (drain, usual) = (seconds(drain), Behavior::default().up.tolerance);
         let flag = self.engine.drain_flag.map(|flag| format!("{} `{flag} {drain}` and ", self.engine.product));
         let draining = format!(
-            "For a removed replica to finish its requests, as it did here, give {}the pod \
+            "For a removed replica to finish its requests, as it did in the simulation, give {}the pod \
              `terminationGracePeriodSeconds: {}`.",
             flag.unwrap_or_default(),
             drain + EXIT_S

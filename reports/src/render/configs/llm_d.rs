@@ -60,13 +60,18 @@ pub fn config(scenario: &Scenario, pools: &[&Pool]) -> Option<Config> {
         .with(engine.metrics_note())
         .noting(
             !sheddable.is_empty(),
-            format!("To be shed, {} must have an InferenceObjective with a negative `priority`.", sheddable.join(", ")),
+            format!(
+                "llm-d sheds requests of {} only under an InferenceObjective with a negative \
+                     `priority`.",
+                sheddable.join(", ")
+            ),
         )
         .noting(pools.len() > 1, "Label each pod with its `llm-d.ai/role`, and give decode pods the routing sidecar.")
         .noting(differ(&given), ONE_SET)
         .noting(
             has(RoutingName::LeastKv),
-            "llm-d polls KV use, where `least_kv` sees it at once. Simulate `llm_d` with this scorer alone to be sure.",
+            "llm-d polls KV use, but `least_kv` sees it with no delay. To be sure, simulate `llm_d` with only this \
+             scorer.",
         );
     Some(config)
 }

@@ -73,15 +73,15 @@ fn interval(span: Span) -> String {
 fn cache(scenario: &Scenario) -> Option<Config> {
     let store = scenario.spec.cache.shared().map(|shared| {
         format!(
-            "The engine's command lacks the shared cache. Give it a KV connector to a store such as LMCache's or \
-             Mooncake's, of {}, that each replica reaches at {} GB/s.",
+            "The engine's command does not set up the shared cache. Add a KV connector to a store such as LMCache or \
+             Mooncake, with {} of space and {} GB/s to each replica.",
             text::bytes(shared.size.0),
             text::figure(shared.bandwidth.0 / 1e9),
         )
     });
     let free = scenario.missing_memory_prices().into_iter().filter(|_| scenario.spec.price_per_gpu_hour.is_some());
     let notes: Vec<_> =
-        store.into_iter().chain(free.map(|key| format!("Without `{key}`, it counts as free."))).collect();
+        store.into_iter().chain(free.map(|key| format!("Without `{key}`, this memory counts as free."))).collect();
     (!notes.is_empty())
-        .then(|| Config { notes, ..Config::new(Kind::Cache, "For its memory outside the GPUs", String::new()) })
+        .then(|| Config { notes, ..Config::new(Kind::Cache, "Cache memory outside the GPUs", String::new()) })
 }

@@ -32,22 +32,22 @@ pub(super) fn differ<T: PartialEq>(settings: &[T]) -> bool {
     settings.iter().any(|own| *own != settings[0])
 }
 
-pub(super) const ONE_SET: &str = "The gateway has one set of these settings, and they are the prefill pool's. The \
-                                  simulation gave the decode pool others.";
+pub(super) const ONE_SET: &str = "The gateway takes one set of these settings, so this config has the prefill pool's. \
+                                  The simulation used different ones for the decode pool.";
 
 fn none_fits(pools: &[&Pool]) -> Config {
     let names: Vec<_> = pools.iter().map(|pool| pool.routing.name()).collect();
     let note = match names[..] {
         [prefill, decode] if !names.contains(&RoutingName::PrefixAware) => format!(
-            "None of the gateways routes prefill by `{}` and decode by `{}`. Give both pools one product's policies.",
+            "None of the gateways routes prefill by `{}` and decode by `{}`. Choose both policies from one product.",
             prefill.key(),
             decode.key()
         ),
-        _ => "`prefix_aware` is servesim's own model of a router that sees every cache at once. Try `dynamo_kv`, \
-              `llm_d` or `vllm_cache_aware` in its place before you buy."
+        _ => "`prefix_aware` exists only in servesim: it is an ideal router that sees every cache with no delay. \
+              Simulate `dynamo_kv`, `llm_d` or `vllm_cache_aware` instead before you deploy."
             .into(),
     };
-    Config::new(Kind::Router, "Its router cannot be installed", String::new()).noting(true, note)
+    Config::new(Kind::Router, "This routing has no real equivalent", String::new()).noting(true, note)
 }
 
 fn envoy(pools: &[&Pool]) -> Option<Config> {
@@ -57,7 +57,7 @@ fn envoy(pools: &[&Pool]) -> Option<Config> {
             "typed_config": {"@type": format!("type.googleapis.com/{LEAST_REQUEST}"), "selection_method": "FULL_SCAN"},
         });
         let cluster = json!({"load_balancing_policy": {"policies": [{"typed_extension_config": policy}]}});
-        Config::new(Kind::Router, "Route with Envoy, with this in the replicas' cluster", yaml(&cluster))
+        Config::new(Kind::Router, "Route with Envoy: add this to the replicas' cluster", yaml(&cluster))
             .noting(true, "Envoy breaks ties at random. The simulation took the replica with the lowest number.")
     })
 }
@@ -105,7 +105,7 @@ fn launcher(launcher: &Launcher, scenario: &Scenario, pools: &[&Pool]) -> Option
             ),
             "Repeat `--prefill` and `--decode` with the address of each replica.",
         ),
-        ref own => (format!("--worker-urls URLS --policy {}", own[0]), "Put the replicas' addresses in place of URLS."),
+        ref own => (format!("--worker-urls URLS --policy {}", own[0]), "Replace URLS with the replicas' addresses."),
     };
     let trees: Vec<_> = pools.iter().filter_map(|pool| tree_flags(pool)).collect();
     let command =
@@ -120,12 +120,12 @@ fn launcher(launcher: &Launcher, scenario: &Scenario, pools: &[&Pool]) -> Option
         .noting(differ(&trees), ONE_SET)
         .noting(
             has(RoutingName::SessionAffinity),
-            "Clients must send an `X-Session-ID` header. Its hash is not the simulation's, and it does not send \
-             requests without a session to the least loaded replica.",
+            "Clients must send an `X-Session-ID` header. The real router uses another hash than the simulation, and \
+             does not send requests without a session to the least loaded replica.",
         )
         .noting(
             has(RoutingName::SglangCacheAware) && pools.len() > 1,
-            "It hands KV over only between SGLang's own servers.",
+            "This gateway transfers KV only between SGLang servers.",
         );
     Some(config)
 }
@@ -166,7 +166,7 @@ fn dynamo(pools: &[&Pool]) -> Option<Config> {
 /// They publish no KV events unless they are told to.
 fn dynamo_workers(pools: &[&Pool]) -> Config {
     let Dialect { serve, dynamo_worker, kv_events, .. } = Dialect::of(pools[0]);
-    let heading = format!("For Dynamo, put `{dynamo_worker}` in place of `{serve}`, and add");
+    let heading = format!("For Dynamo, replace `{serve}` with `{dynamo_worker}`, and add");
     Config::new(Kind::Router, heading, format!("--kv-events-config '{kv_events}'"))
         .noting(pools.len() > 1, "Give each replica its `--disaggregation-mode`: prefill or decode.")
         .noting(

@@ -42,7 +42,7 @@ pub fn remarks(comparison: &Comparison) -> Vec<(&'static str, String)> {
         comparison.variants.iter().filter(|own| own.changes.keys().any(|key| !own.name.contains(&format!("{key}="))));
     let mut remarks: Vec<_> = changed.map(|own| ("Changes", format!("`{}`: {}", own.name, changes(own)))).collect();
     remarks.push(("Verdict", comparison.verdict.sentence.clone()));
-    remarks.extend(comparison.verdict.set_aside.iter().map(|reason| ("Set aside", reason.clone())));
+    remarks.extend(comparison.verdict.set_aside.iter().map(|reason| ("Ruled out", reason.clone())));
     remarks.extend(comparison.notes.iter().map(|note| ("Note", note.clone())));
     if comparison.workloads().len() > MOST_WORKLOADS {
         remarks.push(("Note", format!("Only the first {MOST_WORKLOADS} workloads are shown; the JSON has all.")));
@@ -76,7 +76,7 @@ pub fn rows(comparison: &Comparison, variants: &[&Variant]) -> Vec<(String, Vec<
     }
     if comparison.variants.iter().any(|variant| !variant.unlike_baseline.is_empty()) {
         let alike = |variant: &Variant| if variant.unlike_baseline.is_empty() { "yes" } else { "NO" };
-        lines.push(Line::new("Like for like", move |variant| Some((alike(variant).into(), String::new()))));
+        lines.push(Line::new("Same conditions", move |variant| Some((alike(variant).into(), String::new()))));
     }
     for (name, own) in workloads(comparison) {
         let name = text::shortened(name, LONGEST_NAME);

@@ -2,10 +2,30 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::run::list_checks;
 use crate::study::Settings;
-use crate::study::size::{CloseCall, Goal, Sizing, Skipped, TimingError, Trial, TrialResult, assignments, price};
+use crate::study::size::{
+    CloseCall, Goal, REPLICAS, Sizing, Skipped, TimingError, Trial, TrialResult, assignments, price,
+};
 use crate::summary::BoundCheck;
-use crate::text::{counted, duration, figure};
+use crate::text::{CURRENCY, counted, duration, figure};
+
+/// The labels of the facts that the page shows outside its list.
+pub mod label {
+    pub const CLOSEST: &str = "Closest";
+    pub const OBSTACLE: &str = "Obstacle";
+    pub const COST: &str = "Cost";
+    pub const CAUTION: &str = "Caution";
+    pub const HEADROOM: &str = "Headroom";
+    pub const SLOWER_STEPS: &str = "Slower steps";
+    pub const CLOSE_CALL: &str = "Close call";
+    pub const TIMING: &str = "Timing";
+    pub const WARNING: &str = "Warning";
+}
+
+/// What the runners-up are.
+pub const RUNNERS_UP: &str =
+    "The cheapest fleet of each combination of settings, up to 50% more expensive than the best";
 
 const MOST_REASONS: usize = 8;
 const MONTH_HOURS: f64 = 730.0;
@@ -27,7 +47,7 @@ pub fn headline(sizing: &Sizing) -> String {
                 sizing.closest.as_ref().and_then(reachable).unwrap_or_default()
             )
         }
-        (Goal::MaxLoad, None) => "The deployment holds none of the loads tried".into(),
+        (Goal::MaxLoad, None) => "The deployment misses the SLO at every load tried".into(),
     }
 }
 
@@ -40,7 +60,7 @@ fn reachable(miss: &Trial) -> Option<String> {
     };
     let reached: Vec<_> = miss.checks.iter().filter(|check| !check.met).map(reached).collect::<Option<_>>()?;
     (!reached.is_empty() && miss.outcome != TrialResult::Overloaded)
-        .then(|| format!(": the best within reach is {}, on {}", reached.join(" and "), price(miss)))
+        .then(|| format!(": the best result is {}, on {}", reached.join(" and "), price(miss)))
 }
 
 /// The evidence for the verdict, as labelled sentences.
@@ -50,9 +70,9 @@ pub fn facts(sizing: &Sizing) -> Vec<(&'static str, String)> {
         Some(best) => facts.extend(support(sizing, best)),
         None => {
             let place = |miss: &Trial| if sizing.goal == Goal::MaxLoad { load(miss) } else { price(miss) };
-            let closest = |miss: &Trial| format!("{}, {}: it {}", place(miss), miss.description, fate(miss));
-            facts.extend(sizing.closest.iter().map(|miss| ("Closest", closest(miss))));
-            facts.extend(sizing.obstacles.iter().map(|sentence| ("In the way", sentence.clone())));
+            let closest = |miss: &Trial| format!("{}, {}: the fleet {}", place(miss), miss.description, fate(miss));
+            facts.extend(sizing.closest.iter().map(|miss| (label::CLOSEST, closest(miss))));
+            facts.extend(sizing.obstacles.iter().map(|sentence| (label::OBSTACLE, sentence.clone())));
         }
     }
     facts.extend(cannot_run(&sizing.skipped).into_iter().map(|sentence| ("Cannot run", sentence)));
@@ -61,54 +81,58 @@ pub fn facts(sizing: &Sizing) -> Vec<(&'static str, String)> {
 }
 
 fn support(sizing: &Sizing, best: &Trial) -> Vec<(&'static str, String)> {
-    let checks: Vec<_> = best.checks.iter().filter(|check| check.is_notable()).map(margin).collect();
+    let checks = list_checks(best.checks.iter().filter(|check| check.is_notable()).map(margin));
     let seeds = if sizing.seeds > 1 { format!("; met on each of {} seeds", sizing.seeds) } else { String::new() };
-    let checks = if checks.is_empty() { "no request fails".into() } else { checks.join(", ") };
     let mut facts = vec![("SLO", checks + &seeds)];
-    facts.extend(
-        best.cost_per_hour.map(|cost| ("A month", format!("{} for {MONTH_HOURS} hours", figure(cost * MONTH_HOURS)))),
-    );
+    let monthly =
+        |hourly: f64| format!("{} per month of {MONTH_HOURS} hours, {CURRENCY}", figure(hourly * MONTH_HOURS));
+    facts.extend(best.cost_per_hour.map(|hourly| (label::COST, monthly(hourly))));
     let as_written = best.checks_as_written.iter().flatten().filter(|check| check.strain() > NOTABLY * best.strain());
     let as_written: Vec<_> = as_written.map(margin).collect();
     if !as_written.is_empty() {
-        facts.push(("As written", format!("at the scenario's own length, {}", as_written.join(", "))));
+        facts.push(("Shorter run", format!("in a run of the scenario's own length, {}", as_written.join(", "))));
     }
+    let is_disaggregated = sizing.summary.as_ref().is_some_and(|summary| summary.deployment.prefill.is_some());
+    let resized = |miss: &Trial| {
+        let replicas = counted(miss.replicas.into(), if is_disaggregated { "decode replica" } else { "replica" });
+        format!("with {replicas}, the fleet {}", fate(miss))
+    };
     facts.extend(sizing.closest.iter().map(|miss| match sizing.goal {
-        Goal::Cheapest { .. } => {
-            ("Next smaller", format!("with {} it {}", counted(miss.replicas.into(), "replica"), fate(miss)))
-        }
-        Goal::MaxLoad => ("Next heavier", heavier(miss)),
+        Goal::Cheapest { .. } => ("Next smaller", resized(miss)),
+        Goal::MaxLoad => ("More traffic", heavier(miss)),
     }));
     let larger = |trial: &&Trial| trial.replicas > best.replicas && trial.combination() == best.combination();
-    facts.extend(sizing.tried.iter().filter(larger).find(|trial| !trial.holds()).map(|miss| {
-        ("Caution", format!("more is not always better here: with {} replicas it {}", miss.replicas, fate(miss)))
-    }));
+    facts.extend(
+        sizing
+            .tried
+            .iter()
+            .filter(larger)
+            .find(|trial| !trial.holds())
+            .map(|miss| (label::CAUTION, format!("more replicas can do worse here: {}", resized(miss)))),
+    );
     facts.extend(sizing.headroom.iter().map(|most| {
-        let held = if most.load.factor > 1.0 { format!("it holds {}", load(most)) } else { "none".into() };
+        let met = if most.load.factor > 1.0 { format!("up to {}", load(most)) } else { "none".into() };
         let beyond = sizing.beyond_headroom.as_ref().map(|miss| format!("; {}", heavier(miss)));
-        ("Headroom", held + &beyond.unwrap_or_default())
+        (label::HEADROOM, met + &beyond.unwrap_or_default())
     }));
-    facts.extend(sizing.timing_error.iter().map(|error| ("Timing error", if_slower(sizing, error))));
-    facts.extend(sizing.too_close_to_call.iter().map(|call| ("Close call", too_close(call))));
+    facts.extend(sizing.timing_error.iter().map(|error| (label::SLOWER_STEPS, if_slower(sizing, error))));
+    facts.extend(sizing.too_close_to_call.iter().map(|call| (label::CLOSE_CALL, too_close(call))));
     if let Some(summary) = &sizing.summary {
-        facts.push(("Timing", summary.timing.note.clone()));
-        facts.extend(summary.warnings.iter().map(|warning| ("Warning", warning.message.clone())));
+        facts.push((label::TIMING, summary.timing.note.clone()));
+        facts.extend(summary.warnings.iter().map(|warning| (label::WARNING, warning.message.clone())));
     }
     facts
 }
 
 fn if_slower(sizing: &Sizing, error: &TimingError) -> String {
     let verdict = match (&error.best, sizing.goal) {
-        _ if error.survives => "it still holds".into(),
-        (None, Goal::Cheapest { .. }) => "it does NOT hold, and nothing else in the search does".into(),
-        (None, Goal::MaxLoad) => "it holds none of the loads tried".into(),
+        _ if error.survives => "the fleet still meets the SLO".into(),
+        (None, Goal::Cheapest { .. }) => "the fleet MISSES the SLO, as does every other in the search".into(),
+        (None, Goal::MaxLoad) => "the fleet misses the SLO at every load tried".into(),
         (Some(safe), Goal::Cheapest { .. }) => {
-            let same = sizing.best.as_ref().is_some_and(|best| best.combination() == safe.combination());
-            let settings = if same { String::new() } else { format!(" with {}", safe.combination()) };
-            let replicas = counted(safe.replicas.into(), "replica");
-            format!("it does NOT hold; the cheapest that does is {replicas}{settings} ({})", price(safe))
+            format!("the fleet MISSES the SLO; the cheapest that still meets it is {}", fleet(safe))
         }
-        (Some(safe), Goal::MaxLoad) => format!("it holds only {}", load(safe)),
+        (Some(safe), Goal::MaxLoad) => format!("the fleet meets the SLO only up to {}", load(safe)),
     };
     format!("if real steps are {:.0}% slower, {verdict}", (error.slowdown - 1.0) * 100.0)
 }
@@ -116,27 +140,34 @@ fn if_slower(sizing: &Sizing, error: &TimingError) -> String {
 fn too_close(CloseCall { rival, cost_gap, errors }: &CloseCall) -> String {
     let [gap, own, other] = [*cost_gap, errors[0], errors[1]].map(|share| share * 100.0);
     format!(
-        "too close to call against {} with {} ({}): that costs {gap:.0}% more, and the two timings may be off by \
+        "too close to call against {}. That fleet costs {gap:.0}% more, but the step times of the two may be off by \
          {own:.0}% and {other:.0}%; benchmark both",
-        counted(rival.replicas.into(), "replica"),
-        rival.combination(),
-        price(rival)
+        fleet(rival)
     )
+}
+
+/// Its price and its description, with the settings of the search that a description does not show.
+fn fleet(trial: &Trial) -> String {
+    let described = [REPLICAS, "cluster.prefill_replicas", "cluster.routing", "gpu", "engine.tensor_parallel_size"];
+    let mut others = trial.choice.clone();
+    others.retain(|key, value| value.is_object() || !described.contains(&key.as_str()));
+    let others: String = assignments(&others).map(|setting| format!(", {setting}")).collect();
+    format!("{} ({}{others})", price(trial), trial.description)
 }
 
 fn effort(sizing: &Sizing) -> String {
     let tried = sizing.tried.len() as u64;
-    let stopped = sizing.tried.iter().filter(|trial| trial.checks.is_empty()).count();
+    let stopped = sizing.tried.iter().filter(|trial| trial.checks.is_empty()).count() as u64;
     let scope = match sizing.goal {
         Goal::MaxLoad => counted(tried, "load"),
         Goal::Cheapest { max_replicas } => {
             let combinations = sizing.tried.iter().map(Trial::combination).collect::<BTreeSet<_>>().len() as u64;
             let (fleets, combinations) = (counted(tried, "fleet"), counted(combinations, "combination"));
             let most = counted(sizing.tried.iter().map(|trial| trial.replicas).max().unwrap_or(0).into(), "replica");
-            format!("{fleets} of {combinations}, with at most {most} (--max-replicas is {max_replicas})")
+            format!("{fleets} from {combinations} of settings, with at most {most} (--max-replicas is {max_replicas})")
         }
     };
-    format!("{scope}; {stopped} stopped early")
+    if stopped == 0 { scope } else { format!("{scope}; {} stopped early, far from the SLO", counted(stopped, "run")) }
 }
 
 /// One sentence for each reason, with the settings that all its combinations share.
@@ -155,7 +186,7 @@ fn cannot_run(skipped: &[Skipped]) -> Vec<String> {
 }
 
 fn heavier(miss: &Trial) -> String {
-    format!("at {} times it {}", figure(miss.load.factor), fate(miss))
+    format!("at {} times the traffic, the fleet {}", figure(miss.load.factor), fate(miss))
 }
 
 fn margin(check: &BoundCheck) -> String {
@@ -171,6 +202,7 @@ fn load(trial: &Trial) -> String {
 /// What a trial that doesn't hold does instead.
 fn fate(miss: &Trial) -> String {
     let missed: Vec<_> = miss.checks.iter().filter(|check| !check.met).map(BoundCheck::describe).collect();
-    let outcome = if miss.outcome == TrialResult::StoppedEarly { "misses by far" } else { miss.outcome.describe() };
+    let outcome =
+        if miss.outcome == TrialResult::StoppedEarly { "misses the SLO by far" } else { miss.outcome.describe() };
     if missed.is_empty() { outcome.into() } else { format!("{outcome} ({})", missed.join(", ")) }
 }

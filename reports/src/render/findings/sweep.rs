@@ -1,5 +1,6 @@
 //! The words that a sweep's tables share.
 
+use super::run::coded_warnings;
 use crate::Summary;
 
 /// Blank if there is none.
@@ -9,8 +10,7 @@ pub fn optional(value: Option<impl ToString>) -> String {
 
 /// The codes of a run's warnings, and whether it is near saturation.
 pub fn cautions(run: &Summary) -> String {
-    let mut codes: Vec<_> = run.warnings.iter().map(|warning| warning.code.as_str()).collect();
-    codes.extend(run.sensitivity.near_saturation.then_some("near_saturation"));
+    let mut codes: Vec<_> = coded_warnings(run).map(|(code, _)| code).collect();
     codes.dedup();
     codes.join(" ")
 }

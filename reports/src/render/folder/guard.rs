@@ -68,7 +68,7 @@ impl Destinations {
         for output in self.outputs.iter().filter(|output| !output.is_stream) {
             let (path, real) = (&output.path, files::real_path(&output.path)?);
             if self.makes(&real) && !real.exists() || !taken.insert(real.clone()) {
-                let error = Error::new("another output goes here too").file(path);
+                let error = Error::new("another output has the same path").file(path);
                 return Err(error.remedy("give each output a name of its own"));
             }
             self.check_writable(output, &real)?;

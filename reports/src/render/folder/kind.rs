@@ -80,7 +80,8 @@ impl Kind {
         if path.metadata().ok().is_none_or(may_replace) {
             return Ok(());
         }
-        let error = Error::new("it would be replaced, and it is not an earlier output of this kind").file(path);
+        let error =
+            Error::new("this file would be replaced, and it is not an earlier servesim output of this kind").file(path);
         Err(error.remedy("move it away, or write somewhere else"))
     }
 

@@ -21,7 +21,7 @@ pub(super) fn lock(folder: &Path) -> Result<Option<File>> {
     while let Err(TryLockError::WouldBlock) = handle.try_lock() {
         if start.elapsed() > LONGEST_WAIT {
             let error = Error::new("another program keeps this folder locked").file(folder);
-            return Err(error.remedy("let it end, or choose another --out"));
+            return Err(error.remedy("wait for that program to end, or choose another --out"));
         }
         std::thread::sleep(Duration::from_millis(10));
     }

@@ -174,7 +174,7 @@ mod tests {
     }
 
     #[test]
-    fn every_range_gets_a_few_distinct_ticks_that_hold_it() {
+    fn every_range_gets_a_few_distinct_ticks_that_cover_it() {
         let values = (-12..26).map(|step| libm::pow(3.1, step.into())).chain([0.0, 1.0, 1e3]);
         for (low, high) in values.clone().flat_map(|low| values.clone().map(move |high| (low.min(high), high))) {
             for axis in
@@ -182,7 +182,7 @@ mod tests {
             {
                 assert!((2..=9).contains(&axis.ticks.len()), "{low} to {high}: {}", labels(axis));
                 assert!(axis.ticks.windows(2).all(|pair| pair[0].0 < pair[1].0) && axis.high >= high * (1.0 - 1e-6));
-                assert!(0.0 <= axis.place(low) && axis.place(low) <= axis.place(high) && axis.place(high) <= 1.0);
+                assert!(axis.place(low) <= axis.place(high) && (low == 0.0 || axis.low <= low.max(high / 1e6)));
             }
         }
     }

@@ -48,10 +48,10 @@ fn banner(comparison: &Comparison, winner: Option<&Variant>) -> Banner {
     let all_miss = comparison.variants.iter().all(|own| own.judgement() == Judgement::Missed);
     let none_keeps_up = comparison.variants.iter().all(Variant::is_overloaded);
     let (tone, headline) = match winner {
-        Some(winner) => (Tone::Good, format!("“{}” comes out best", page::shortened(&winner.name, 60))),
+        Some(winner) => (Tone::Good, format!("“{}” is the best variant", page::shortened(&winner.name, 60))),
         None if all_miss => (Tone::Bad, "No variant meets the SLO".into()),
         None if none_keeps_up => (Tone::Bad, "No variant keeps up with the traffic".into()),
-        None => (Tone::Plain, "No variant comes out best".into()),
+        None => (Tone::Plain, "No variant is clearly best".into()),
     };
     // The first note says how far chance is accounted for.
     let sentences = [&comparison.verdict.sentence].into_iter().chain(comparison.notes.first()).cloned().collect();
@@ -113,7 +113,8 @@ fn what_changes(comparison: &Comparison) -> Option<Section> {
     let changed = comparison.variants.iter().filter(|variant| !variant.changes.is_empty());
     let facts: Vec<_> =
         changed.map(|own| ("Variant", format!("`{}`: {}", page::name(&own.label), changes(own)))).collect();
-    (!facts.is_empty()).then(|| Section::new("What each changes", "Against the baseline.", vec![Block::Facts(facts)]))
+    (!facts.is_empty())
+        .then(|| Section::new("What each variant changes", "Compared with the baseline.", vec![Block::Facts(facts)]))
 }
 
 fn cost(comparison: &Comparison, winner: Option<usize>) -> Option<Section> {
@@ -155,7 +156,7 @@ fn overlays(comparison: &Comparison, runs: &[Run], shown: &[usize]) -> Vec<Secti
     let variants: Vec<_> = shown.iter().map(|position| &comparison.variants[*position]).collect();
     let runs: Vec<_> = shown.iter().map(|position| &runs[*position]).collect();
     let Some(baseline) = runs.first() else { return Vec::new() };
-    let mut scope = String::from(if comparison.seeds > 1 { " Of the first seed." } else { "" });
+    let mut scope = String::from(if comparison.seeds > 1 { " The charts show the first seed." } else { "" });
     if shown.len() < comparison.variants.len() {
         scope += &format!(" {} of the {} variants are shown.", shown.len(), comparison.variants.len());
     }
@@ -170,9 +171,9 @@ fn overlays(comparison: &Comparison, runs: &[Run], shown: &[usize]) -> Vec<Secti
         tails::chart(metric, &latencies, slo.as_ref())
     };
     let tails: Vec<_> = tails::metrics(&tails::USUAL, slo.as_ref()).into_iter().filter_map(tail).collect();
-    let stages = variants
-        .iter()
-        .filter_map(|own| Some(digest::stages(&page::name(&own.label), &own.summary.diagnosis.as_ref()?.ttft)));
+    let stages = variants.iter().filter_map(|own| {
+        Some(digest::stages(&page::name(&own.label), &own.summary.diagnosis.as_ref()?.ttft, &own.summary))
+    });
     let stages: Vec<_> = stages.collect();
 
     let mut sections = Vec::from_iter((!tails.is_empty()).then(|| section("Latency", tails::INTRODUCTION, tails)));
@@ -182,7 +183,7 @@ fn overlays(comparison: &Comparison, runs: &[Run], shown: &[usize]) -> Vec<Secti
         history::overlaid(&runs, &Vec::from_iter(variants.iter().map(|variant| variant.label.as_str()))),
     ));
     if !stages.is_empty() {
-        let introduction = format!("The time to the first token of the slowest hundredth.{scope}");
+        let introduction = format!("The TTFT of the slowest 1% of requests.{scope}");
         sections.push(Section::new(digest::STAGES_TITLE, introduction, vec![Block::Bars(stages)]));
     }
     sections

@@ -2,7 +2,8 @@
 
 use servesim_actors::protocol::Metric;
 
-use super::page::{self, Bars, TableCell, Tile, Tone};
+use super::page::{Bars, TableCell, Tile, Tone};
+use crate::render::findings::run::{coded_warnings, measured, p99};
 use crate::summary::{Judgement, SlowTail, Summary, Traffic, stage_label};
 use crate::text::{count, counted, duration, figure, percent};
 
@@ -18,27 +19,13 @@ pub fn checks(traffic: &Traffic, is_overloaded: bool) -> Vec<TableCell> {
     checks.into_iter().map(|check| TableCell::toned(&check.describe(), tone(check.met))).collect()
 }
 
-/// Each one's code and message.
-pub fn coded_warnings(summary: &Summary) -> impl Iterator<Item = (&str, &String)> {
-    let saturation = summary.sensitivity.note.iter().map(|note| ("near_saturation", note));
-    summary.warnings.iter().map(|warning| (warning.code.as_str(), &warning.message)).chain(saturation)
-}
-
 pub fn warnings(summary: &Summary) -> impl Iterator<Item = String> {
     coded_warnings(summary).map(|(_, message)| message.clone())
-}
-
-pub fn measured(traffic: &Traffic, metric: Metric, millis: f64) -> String {
-    if traffic.latency(metric).count > 0 { duration(millis) } else { page::NOTHING.into() }
 }
 
 /// A mean of GPUs, or a cost. One that is whole needs no decimals.
 pub fn amount(value: f64) -> String {
     if value >= 1.0 && (value - value.round()).abs() < 1e-6 { count(value.round() as u64) } else { figure(value) }
-}
-
-pub fn p99(traffic: &Traffic, metric: Metric) -> String {
-    measured(traffic, metric, traffic.latency(metric).p99)
 }
 
 pub fn slo_cell(judgement: Judgement) -> TableCell {
@@ -66,19 +53,20 @@ pub fn tiles(summary: &Summary) -> Vec<Tile> {
         tile("Cache hits", percent(traffic.hit_ratio), format!("peak KV use {}", percent(summary.kv.serve.peak_use))),
         match cost.per_hour.zip(cost.per_million_tokens) {
             Some((hourly, by_token)) => {
-                tile("Cost an hour", figure(hourly), format!("{} per M tokens", figure(by_token)))
+                tile("Cost per hour", figure(hourly), format!("{} per million tokens", figure(by_token)))
             }
             None => tile("GPUs on average", amount(cost.mean_gpus), format!("{} GPU-hours", figure(cost.gpu_hours))),
         },
     ]
 }
 
-pub fn stages(title: &str, tail: &SlowTail) -> Bars {
+pub fn stages(title: &str, tail: &SlowTail, summary: &Summary) -> Bars {
+    let label = |stage| stage_label(stage, &summary.deployment.serve.engine);
     let parts = tail.shares().into_iter().filter(|(_, share)| *share >= LEAST_SHARE);
     let (requests, prompt) = (counted(tail.requests, "request"), counted(tail.prompt_tokens.round() as u64, "token"));
     Bars {
         title: format!("{title}: {}", duration(tail.total_ms)),
         caption: format!("mean of {requests}, with prompts of {prompt}"),
-        parts: parts.map(|(stage, share)| (stage_label(stage), share, duration(share * tail.total_ms))).collect(),
+        parts: parts.map(|(stage, share)| (label(stage), share, duration(share * tail.total_ms))).collect(),
     }
 }

@@ -61,7 +61,7 @@ impl Standing {
             ("fit", "meets the SLO"),
             ("fit", "has no SLO"),
             ("misses", "misses the SLO, or falls behind"),
-            ("apart", "serves less, or other traffic: kept off the frontier"),
+            ("apart", "not comparable: drops requests, or has other traffic"),
         ][self as usize]
     }
 }

@@ -46,8 +46,7 @@ pub struct HeatMap {
 /// None for a fleet of one replica, of which the timelines say it all.
 pub fn section(run: &Run) -> Option<Section> {
     let maps = (run.pools.len() > 1).then(|| run.scenario.pools().flat_map(|pool| of_pool(run, pool)))?;
-    let introduction =
-        "Replicas run from top to bottom. Rows that look alike share the load evenly; blank is idle, and red is down.";
+    let introduction = "Each row is a replica. Similar rows mean an even load. Blank means idle, and red means down.";
     Some(Section::new("By replica", introduction, vec![Block::HeatMaps(maps.collect())]))
 }
 
@@ -59,7 +58,7 @@ fn of_pool(run: &Run, pool: &Pool) -> impl Iterator<Item = HeatMap> {
     };
     let blocks = f64::from(pool.engine.usable_blocks());
     let maps = [
-        HeatMap::new(run, pool, "Requests held", Unit::Number, |replica, windows| {
+        HeatMap::new(run, pool, "Requests running or waiting", Unit::Number, |replica, windows| {
             mean(replica, windows, |gauges| gauges.running + gauges.waiting)
         }),
         HeatMap::new(run, pool, "KV use", Unit::Share, |replica, windows| {
@@ -97,7 +96,7 @@ impl HeatMap {
             caption.push(if pool.engine.role == Role::Prefill { "prefill" } else { "decode" }.to_owned());
         }
         if per_row > 1 {
-            caption.push(format!("highest of each {per_row}"));
+            caption.push(format!("each row is the highest of {per_row} replicas"));
         }
         let (rows, x) = (cells.len(), ChartAxis::time(history::end(run)));
         let edges = columns.iter().map(|windows| windows.start).chain([run.windows.grid.windows()]);

@@ -70,14 +70,14 @@ impl<'a> History<'a> {
         load.extend(self.busiest_minutes());
         let held = [highest("running", |own| Some(own.row.running)), highest("waiting", |own| Some(own.row.waiting))];
 
-        let mut charts = vec![self.chart("Load", "requests a second", Unit::Number, &load)];
+        let mut charts = vec![self.chart("Load", "requests/s", Unit::Number, &load)];
         let metrics = tails::metrics(&tails::USUAL, slo.as_ref());
         charts.extend(metrics.into_iter().map(|metric| self.latency_chart(None, metric, slo.as_ref())));
         charts.extend([
             self.chart("Queue", "requests in the fleet", Unit::Number, &held),
             single("KV use", "of the serving replicas", Unit::Share, Worst::Highest, |own| Some(own.row.kv_use)),
             single("Cache hits", "of prompt tokens", Unit::Share, Worst::Lowest, |own| own.row.hit_ratio),
-            single("Output", "tokens a second", Unit::Number, Worst::Highest, |own| {
+            single("Output", "tokens/s", Unit::Number, Worst::Highest, |own| {
                 Some(own.row.output_tokens_per_s * own.cut_short)
             }),
             single("Replicas", "that are up", Unit::Number, Worst::Lowest, |own| Some(own.row.replicas_up)),
@@ -117,17 +117,17 @@ impl<'a> History<'a> {
     fn introduction(&self) -> String {
         let (scenario, width) =
             (&self.run.scenario, self.run.windows.grid.width * self.stretches[0].windows.len() as u64);
-        let mut words = format!("Windows are {width} wide, and a latency counts in the one in which it ends.");
+        let mut words = format!("Windows are {width} wide, and a latency counts in the window in which it ends.");
         if let each @ 2.. = self.stretches.len().div_ceil(MOST_POINTS) {
-            words += &format!(" A point is the worst of {each}.");
+            words += &format!(" Each point shows the worst of {each} windows.");
         }
         if scenario.spec.warmup.0 > 0 {
-            words += " The warm-up is shaded, and its requests have no part in the latencies.";
+            words += " The warm-up is shaded, and the latencies leave out its requests.";
         }
         let events = events(self.run).into_iter().map(|(at, what)| format!("{what} at {}", text::clock(at)));
         let events = page::abridged(events.collect(), |more| format!("and {more} more"));
         if !events.is_empty() {
-            words += &format!(" Upright lines are events: {}.", events.join(", "));
+            words += &format!(" Vertical lines are events: {}.", events.join(", "));
         }
         words
     }
@@ -235,7 +235,7 @@ pub fn overlaid(runs: &[&Run], names: &[&str]) -> Vec<Chart> {
         let limit = limits(metric, slo.as_ref()).into_iter().take(1).collect();
         chart(&title, "", Unit::Millis, limit, &|history| history.latencies(None, metric, statistic))
     };
-    let mut charts = vec![gauge("Completed", "requests a second", Unit::Number, Worst::Highest, completed)];
+    let mut charts = vec![gauge("Completed", "requests/s", Unit::Number, Worst::Highest, completed)];
     charts.extend(tails::metrics(&[Metric::Ttft, Metric::Itl], slo.as_ref()).into_iter().map(latency));
     charts.extend([
         gauge("Queue", "requests waiting", Unit::Number, Worst::Highest, |own| Some(own.row.waiting)),

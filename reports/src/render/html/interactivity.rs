@@ -36,8 +36,8 @@ pub fn section(cells: &[Candidate]) -> Option<Section> {
     }
     let shown: Vec<_> = by_gpu.into_iter().take(MOST_LINES).collect();
     let charts = CHARTS.map(|(title, tokens)| chart(title, tokens, shown.iter().map(|(_, cells)| &cells[..])));
-    let introduction = "Higher and further right is better. A user's speed is one over the median TPOT. Each line joins \
-                        the cells of one GPU that no other beats in both; an open dot misses the SLO.";
+    let introduction = "Higher and further right is better. Tokens/s per user is 1 / median TPOT. Each line joins the \
+                        best cells of one GPU type. An open dot misses the SLO.";
     let legend = Legend::of_lines(shown.iter().map(|(gpu, _)| *gpu));
     Some(Section::new(
         "Throughput against speed",

@@ -5,10 +5,8 @@ use askama::Template;
 use super::chart::{Chart, Legend};
 use super::heat_map::HeatMap;
 use crate::text;
-pub use crate::text::shortened;
+pub use crate::text::{NOTHING, shortened};
 
-/// In place of a figure that was not measured, since zero would read as fast or as free.
-pub const NOTHING: &str = "–";
 /// The most items of a list whose length the user decides, such as the warnings.
 const LONGEST_LIST: usize = 12;
 const LONGEST_NAME: usize = 120;

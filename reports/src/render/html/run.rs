@@ -3,13 +3,14 @@
 use servesim_actors::protocol::Metric;
 use servesim_scenarios::Run;
 
-use super::digest::{STAGES_TITLE, checks, measured, p99, slo_cell, stages, tiles, warnings};
+use super::digest::{STAGES_TITLE, checks, slo_cell, stages, tiles, warnings};
 use super::history::History;
 use super::page::{self, Banner, Block, Page, Section, Table, TableCell, Tone};
 use super::{heat_map, tails};
 use crate::render::findings;
+use crate::render::findings::run::{WORKLOAD_COLUMNS, workload_cells};
 use crate::summary::{Judgement, Summary, Traffic};
-use crate::text::{self, count, counted, duration, percent};
+use crate::text::{self, count, counted, duration};
 
 /// The most workloads that get charts of their own.
 const MOST_WORKLOADS: usize = 12;
@@ -51,8 +52,8 @@ pub fn sections(run: &Run, summary: &Summary) -> Vec<Section> {
     let history = History::of(run);
     let mut sections = Vec::from_iter(latency(run, &summary.traffic));
     sections.extend(summary.diagnosis.iter().map(|diagnosis| {
-        let bars = vec![stages("To the first token", &diagnosis.ttft), stages("To the last token", &diagnosis.e2e)];
-        let introduction = "The slowest hundredth of the requests, by TTFT and by E2E.";
+        let bars = vec![stages("TTFT", &diagnosis.ttft, summary), stages("E2E", &diagnosis.e2e, summary)];
+        let introduction = "The slowest 1% of requests, by TTFT and by E2E.";
         Section::new(STAGES_TITLE, introduction, vec![Block::Bars(bars)])
     }));
     sections.push(history.section());
@@ -86,24 +87,15 @@ fn workloads(run: &Run, summary: &Summary, history: &History) -> Vec<Section> {
         workloads.map(|(position, workload)| (position, workload, &summary.workloads[&workload.name])).collect();
     workloads.sort_by_key(|(.., traffic)| traffic.slo.met);
     let rows = workloads.iter().map(|(_, workload, traffic)| {
-        let figures = [
-            count(traffic.requests.arrived),
-            percent(traffic.requests.dropped_share()),
-            measured(traffic, Metric::Ttft, traffic.ttft_ms.p50),
-            p99(traffic, Metric::Ttft),
-            p99(traffic, Metric::Itl),
-            p99(traffic, Metric::E2e),
-            percent(traffic.hit_ratio),
-        ];
         let slo = slo_cell(Judgement::of(&traffic.slo, summary.is_overloaded()));
-        [workload.name.clone().into(), slo].into_iter().chain(figures.map(TableCell::from)).collect()
+        [workload.name.clone().into(), slo].into_iter().chain(workload_cells(traffic).map(TableCell::from)).collect()
     });
-    let header = ["Workload", "SLO", "requests", "dropped", "TTFT p50", "TTFT p99", "ITL p99", "E2E p99", "cache hits"];
+    let header = [&["Workload", "SLO"], &WORKLOAD_COLUMNS[..]].concat();
     let mut blocks = vec![Block::Table(Table::new(&header, 2, rows))];
     if workloads.len() > MOST_WORKLOADS {
         blocks.push(Block::Note(format!("Charts follow for the first {MOST_WORKLOADS}.")));
     }
-    let introduction = "Each is judged here on its requests alone: by its own SLO, or else by the scenario's.";
+    let introduction = "Each workload is judged on its own requests, by its own SLO or else by the scenario's.";
     let each = workloads.iter().take(MOST_WORKLOADS).map(|(position, workload, traffic)| {
         let slo = run.scenario.slo_of(workload);
         let tail = |metric| tails::chart(metric, &[run.windows.latency(metric, Some(*position))], slo);

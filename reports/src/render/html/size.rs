@@ -5,6 +5,7 @@ use super::chart::{Dot, Legend, Limit, Series};
 use super::frontier::{self, Contender, Measure, Standing};
 use super::page::{self, Banner, Block, Page, Section, Table, TableCell, Tone};
 use super::{digest, run};
+use crate::render::findings::size::{RUNNERS_UP, label};
 use crate::render::{Recommendation, findings};
 use crate::study::size::{Goal, Sizing, Trial};
 use crate::summary::BoundCheck;
@@ -25,11 +26,11 @@ pub fn size(recommendation: &Recommendation) -> String {
     for (label, fact) in findings::size::facts(sizing) {
         match label {
             // These come from the summary below, also when nothing holds.
-            "Warning" | "Timing" => {}
-            "Caution" | "Close call" => warnings.push(format!("{label}: {fact}.")),
-            "Timing error" if is_fragile => warnings.push(format!("{label}: {fact}.")),
-            "Closest" | "Headroom" | "A month" => sentences.push(format!("{label}: {fact}.")),
-            "In the way" => sentences.push(fact),
+            label::WARNING | label::TIMING => {}
+            label::CAUTION | label::CLOSE_CALL => warnings.push(format!("{label}: {fact}.")),
+            label::SLOWER_STEPS if is_fragile => warnings.push(format!("{label}: {fact}.")),
+            label::CLOSEST | label::HEADROOM | label::COST => sentences.push(format!("{label}: {fact}.")),
+            label::OBSTACLE => sentences.push(fact),
             _ => facts.push((label, fact)),
         }
     }
@@ -39,7 +40,7 @@ pub fn size(recommendation: &Recommendation) -> String {
     sections.extend(super::rollout::section(&recommendation.rollout));
     sections.extend(search(sizing));
     if let Some((run, summary)) = run.zip(sizing.summary.as_ref()) {
-        let whose = if sizing.best.is_some() { "The answer" } else { "The closest" };
+        let whose = if sizing.best.is_some() { "Chosen fleet" } else { "Closest fleet" };
         let own = run::sections(run, summary).into_iter();
         sections.extend(own.map(|section| Section { title: format!("{whose} · {}", section.title), ..section }));
     }
@@ -49,7 +50,7 @@ pub fn size(recommendation: &Recommendation) -> String {
         command: "size",
         subject: match sizing.goal {
             Goal::Cheapest { .. } => "The cheapest deployment that meets the SLO".into(),
-            Goal::MaxLoad => "The most traffic that the deployment holds within the SLO".into(),
+            Goal::MaxLoad => "The most traffic that the deployment can serve within the SLO".into(),
         },
         verdict: Banner { tone: Tone::of(sizing.best.is_some()), headline, checks: checks.collect(), sentences },
         warnings,
@@ -74,13 +75,12 @@ fn search(sizing: &Sizing) -> Vec<Section> {
         Goal::MaxLoad => against_load(sizing, &bounds),
     });
     if !sizing.runners_up.is_empty() {
-        let introduction = "The cheapest that holds of each combination, up to half as dear again as the answer.";
         let trials: Vec<_> = sizing.best.iter().chain(&sizing.runners_up).collect();
-        sections.push(Section::new("Runners-up", introduction, table(sizing, &trials)));
+        sections.push(Section::new("Runners-up", format!("{RUNNERS_UP}."), table(sizing, &trials)));
     }
     if !sizing.tried.is_empty() {
         let introduction = "A run is stopped early once it can no longer meet the SLO, so it has no figures.";
-        sections.push(Section::new("All that was tried", introduction, table(sizing, &Vec::from_iter(&sizing.tried))));
+        sections.push(Section::new("Everything tried", introduction, table(sizing, &Vec::from_iter(&sizing.tried))));
     }
     sections
 }
@@ -108,18 +108,14 @@ fn standing(trial: &Trial) -> Standing {
 fn against_cost(sizing: &Sizing, bounds: &[&BoundCheck]) -> Option<Section> {
     let others = sizing.tried.iter().filter(|trial| Some(*trial) != sizing.best.as_ref() && !trial.checks.is_empty());
     let point = |trial: &Trial| Contender {
-        label: if Some(trial) == sizing.best.as_ref() {
-            "the answer".into()
-        } else {
-            counted(trial.gpus.into(), "GPU")
-        },
+        label: if Some(trial) == sizing.best.as_ref() { "chosen".into() } else { counted(trial.gpus.into(), "GPU") },
         name: format!("{} {}", counted(trial.replicas.into(), "replica"), trial.combination()),
         cost: trial.cost(),
         latencies: bounds.iter().map(|bound| value(trial, bound)).collect(),
         standing: standing(trial),
     };
     let points: Vec<_> = sizing.best.iter().chain(others).map(point).collect();
-    let cost_name = if sizing.tried.first()?.cost_per_hour.is_some() { "cost an hour" } else { "GPUs" };
+    let cost_name = if sizing.tried.first()?.cost_per_hour.is_some() { "cost per hour" } else { "GPUs" };
     frontier::section(&points, cost_name, &bounds.iter().map(measure).collect::<Vec<_>>())
 }
 
@@ -129,11 +125,15 @@ fn against_load(sizing: &Sizing, bounds: &[&BoundCheck]) -> Option<Section> {
     let chart = |bound: &&BoundCheck| {
         let points = finished.iter().map(|trial| (trial.load.factor, value(trial, bound)));
         let line = [Series { name: String::new(), points: points.collect() }];
-        let mut chart =
-            measure(bound).chart("against the load, where 1 is the scenario's", &x, Series::values(&line), &line);
+        let mut chart = measure(bound).chart(
+            "against load, as a multiple of the scenario's traffic",
+            &x,
+            Series::values(&line),
+            &line,
+        );
         // The lighter loads are drawn last, so that the near misses don't hide the answer.
         chart.dots.extend(finished.iter().rev().filter_map(|trial| {
-            let tooltip = format!("{} times: {}", figure(trial.load.factor), trial.outcome.describe());
+            let tooltip = format!("{} times the traffic: {}", figure(trial.load.factor), trial.outcome.describe());
             let class = standing(trial).look().0;
             Some(Dot { x: trial.load.factor, y: value(trial, bound)?, class, label: String::new(), tooltip })
         }));
@@ -161,8 +161,8 @@ fn table(sizing: &Sizing, trials: &[&Trial]) -> Vec<Block> {
         [amount.into(), outcome, tightest.into()].into_iter().chain(rest.into_iter().map(TableCell::from)).collect()
     };
     let (header, words): (&[_], _) = match is_load {
-        true => (&["Times the traffic", "Outcome", "Tightest bound", "requests/s"], 3),
-        false => (&["Replicas", "Outcome", "Tightest bound", "Settings", "GPUs", "cost an hour"], 4),
+        true => (&["Times the traffic", "Outcome", "Closest to its limit", "requests/s"], 3),
+        false => (&["Replicas", "Outcome", "Closest to its limit", "Settings", "GPUs", "cost per hour"], 4),
     };
     let mut blocks = vec![Block::Table(Table::new(header, words, trials.iter().take(MOST_ROWS).map(row)))];
     if trials.len() > MOST_ROWS {

@@ -11,6 +11,7 @@ use super::frontier::{self, Contender, Measure, Standing};
 use super::interactivity::{self, Candidate};
 use super::page::{self, Banner, Block, Page, Section, Table, TableCell, Tone};
 use crate::Summary;
+use crate::render::findings::run::{coded_warnings, p99};
 use crate::study::sweep::{self, Sweep};
 use crate::summary::Judgement;
 use crate::text::{self, count, counted, figure, percent};
@@ -66,7 +67,7 @@ impl Expense {
         let is_priced = sweep.cells.iter().filter_map(sweep::SweepCell::summary).all(|run| run.cost.total.is_some());
         let varies_traffic = sweep.axes.iter().any(|axis| axis.key.split('.').next() == Some("workloads"));
         match (is_priced, varies_traffic) {
-            (true, false) => Self { name: "cost an hour", of: |run| run.cost.per_hour },
+            (true, false) => Self { name: "cost per hour", of: |run| run.cost.per_hour },
             (true, true) => Self { name: "cost per million tokens", of: |run| run.cost.per_million_tokens },
             (false, false) => Self { name: "GPUs on average", of: |run| Some(run.cost.mean_gpus) },
             (false, true) => {
@@ -145,18 +146,22 @@ fn banner(sweep: &Sweep, ranked: &[Entry], best: Option<&Entry>, expense: Expens
         };
     };
     let named = format!("cell {}: {}", first.cell.number, first.settings());
-    let fastest =
-        format!("The lowest TTFT p99, {}, is that of {named}", digest::p99(&first.summary.traffic, Metric::Ttft));
+    let fastest = format!("The lowest TTFT p99 is {}, in {named}", p99(&first.summary.traffic, Metric::Ttft));
     let (tone, headline, sentence) = match best {
         Some(best) => {
-            let sentence =
-                format!("The figures here are those of the cheapest ({}: {}), {named}", expense.name, best.cost_text());
-            (Tone::Good, format!("The SLO holds in {} of {cells}", count(sweep.holding() as u64)), sentence)
+            let sentence = format!(
+                "The figures below are for the cheapest of them ({}: {}), {named}",
+                expense.name,
+                best.cost_text()
+            );
+            (Tone::Good, format!("The SLO is met in {} of {cells}", count(sweep.holding() as u64)), sentence)
         }
         None if first.summary.traffic.requests.completed == 0 => {
             (Tone::Bad, "No request completed".into(), String::new())
         }
-        None if first.summary.traffic.slo.declared => (Tone::Bad, format!("The SLO holds in none of {cells}"), fastest),
+        None if first.summary.traffic.slo.declared => {
+            (Tone::Bad, format!("The SLO is met in none of {cells}"), fastest)
+        }
         None if first.judgement == Judgement::Overloaded => (Tone::Bad, format!("None of {cells} keeps up"), fastest),
         None => (Tone::Plain, format!("{cells}, with no SLO to meet"), fastest),
     };
@@ -173,7 +178,7 @@ fn warnings(sweep: &Sweep, best: Option<&Entry>) -> Vec<String> {
     let mut kinds: BTreeMap<(bool, &str), (&str, Vec<usize>)> = BTreeMap::new();
     for cell in sweep.cells.iter().filter(|cell| best.is_none_or(|best| best.cell.number != cell.number)) {
         let error = cell.error().map(|error| ((false, error), error));
-        let warnings = cell.summary().into_iter().flat_map(digest::coded_warnings);
+        let warnings = cell.summary().into_iter().flat_map(coded_warnings);
         for (kind, message) in error.into_iter().chain(warnings.map(|(code, message)| ((true, code), message.as_str())))
         {
             kinds.entry(kind).or_insert((message, Vec::new())).1.push(cell.number);
@@ -185,7 +190,7 @@ fn warnings(sweep: &Sweep, best: Option<&Entry>) -> Vec<String> {
     let others = kinds.into_iter().map(|((ran, _), (message, mut numbers))| {
         numbers.dedup();
         let others = page::abridged(numbers[1..].iter().map(usize::to_string).collect(), |more| format!("{more} more"));
-        let likewise = if others.is_empty() { String::new() } else { format!(" (and likewise {})", others.join(", ")) };
+        let likewise = if others.is_empty() { String::new() } else { format!(" (also {})", others.join(", ")) };
         format!("Cell {}{likewise}{}: {}", numbers[0], if ran { "" } else { " failed" }, message.replace('\n', " "))
     });
     own.chain(others).collect()
@@ -226,7 +231,7 @@ fn curves(sweep: &Sweep, best: &Summary) -> Option<Section> {
         &goodput,
     ));
     let legend = Legend::of_lines(lines.iter().map(|(name, _)| name.as_str()));
-    Some(Section::new("Along the sweep", "", vec![Block::Legend(legend), Block::Charts(charts)]))
+    Some(Section::new("Latency and goodput by setting", "", vec![Block::Legend(legend), Block::Charts(charts)]))
 }
 
 /// What each value can achieve, whatever the other settings.
@@ -246,28 +251,28 @@ fn by_setting(sweep: &Sweep, ranked: &[Entry], expense: Expense) -> Option<Secti
         Some(
             texts
                 .into_iter()
-                .chain(frontier::METRICS.map(|metric| digest::p99(traffic, metric)))
+                .chain(frontier::METRICS.map(|metric| p99(traffic, metric)))
                 .map(TableCell::from)
                 .collect(),
         )
     });
-    let header = ["Setting", "Value", "meet the SLO", "best cell", expense.name, "TTFT p99", "ITL p99"];
-    let mut introduction = "The best cell that has each value, ranked as below.".to_owned();
+    let header = ["Setting", "Value", "cells that meet the SLO", "best cell", expense.name, "TTFT p99", "ITL p99"];
+    let mut introduction = "Cells are ranked as in the next table.".to_owned();
     if sweep.axes.iter().any(|axis| axis.values.len() > most) {
         introduction += &format!(" Only the first {most} values of a setting are listed.");
     }
-    Some(Section::new("By setting", introduction, vec![Block::Table(Table::new(&header, 2, rows))]))
+    Some(Section::new("Best cell for each value", introduction, vec![Block::Table(Table::new(&header, 2, rows))]))
 }
 
 fn cells(sweep: &Sweep, ranked: &[Entry], expense: Expense) -> Section {
     let row = |entry: &Entry| {
         let traffic = &entry.summary.traffic;
-        let codes: BTreeSet<_> = digest::coded_warnings(entry.summary).map(|(code, _)| code).collect();
+        let codes: BTreeSet<_> = coded_warnings(entry.summary).map(|(code, _)| code).collect();
         let slo = TableCell { detail: Vec::from_iter(codes).join(" "), ..digest::slo_cell(entry.judgement) };
         let figures = [
             entry.cost_text(),
-            digest::p99(traffic, Metric::Ttft),
-            digest::p99(traffic, Metric::Itl),
+            p99(traffic, Metric::Ttft),
+            p99(traffic, Metric::Itl),
             figure(traffic.throughput.goodput_per_s),
             percent(traffic.hit_ratio),
         ];
@@ -279,7 +284,9 @@ fn cells(sweep: &Sweep, ranked: &[Entry], expense: Expense) -> Section {
     let outcomes = ["Cell", "SLO", expense.name, "TTFT p99", "ITL p99", "goodput/s", "cache hits"];
     let header: Vec<_> = outcomes.into_iter().chain(keys).collect();
     let mut introduction =
-        "Those that meet the SLO by cost, then the others by TTFT p99, and last those that serve less.".to_owned();
+        "A cell is one combination of settings. First come the cells that meet the SLO, cheapest first; then the \
+         others, by TTFT p99; and last the cells that drop requests or cut answers short."
+            .to_owned();
     if ranked.len() > MOST_ROWS {
         introduction += &format!(" These are the first {MOST_ROWS}; `results.csv` has all.");
     }

@@ -9,8 +9,8 @@ use super::axis::{ChartAxis, Unit};
 use super::chart::{Chart, Limit, Series};
 use crate::text;
 
-pub const INTRODUCTION: &str = "Each step to the right is ten times as rare. A diamond is a bound of the SLO, which \
-                                holds if the curve passes below it.";
+pub const INTRODUCTION: &str = "Latency by percentile, on log scales. A diamond marks a limit of the SLO, which is \
+                                met if the curve passes below the diamond.";
 
 pub const USUAL: [Metric; 3] = [Metric::Ttft, Metric::Itl, Metric::E2e];
 const MOST_NINES: u32 = 4;
@@ -19,9 +19,9 @@ const POINTS_PER_NINE: u32 = 30;
 fn title(metric: Metric) -> &'static str {
     [
         "Time to first token (TTFT)",
-        "Time between tokens (ITL)",
+        "Inter-token latency (ITL)",
         "Time per output token (TPOT)",
-        "End to end (E2E)",
+        "End-to-end latency (E2E)",
         "Time in queues",
     ][metric as usize]
 }

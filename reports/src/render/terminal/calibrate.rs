@@ -24,7 +24,10 @@ pub fn render(report: &Report) -> String {
     };
     facts.extend(entries.iter().filter_map(range).map(|range| labelled("Measured", &range)));
     if !report.settings_left_out.is_empty() {
-        facts += &labelled("Left out", &format!("The scenario's {}.", report.settings_left_out.join(", ")));
+        facts += &labelled(
+            "Left out",
+            &format!("The replay ignores the scenario's {}.", report.settings_left_out.join(", ")),
+        );
     }
     let warnings: String = report.warnings.iter().map(|warning| labelled("Warning", &warning.message)).collect();
     let sections = [heading + &facts, errors(report), multipliers(report), warnings];
@@ -60,10 +63,17 @@ fn errors(report: &Report) -> String {
     });
     let (which, typical) = if report.from_table { ("", "benchmark") } else { ("the last ", "request") };
     format!(
-        "Error on {which}{}, held out of the fit\n{}",
+        "Error on {which}{}, which the first fit did not see, before and after calibration\n{}",
         counted(report.requests.held_out, report.sample()),
         table(
-            &["", "measured mean", "mean before", "after", &format!("typical {typical} before"), "after"],
+            &[
+                "",
+                "measured mean",
+                "error of mean: before",
+                "after",
+                &format!("of a typical {typical}: before"),
+                "after"
+            ],
             &[0],
             rows
         )
@@ -82,12 +92,11 @@ fn multipliers(report: &Report) -> String {
         listed(&report.terms)
     );
     if !report.prefill_terms.is_empty() {
-        text += &format!("\nThose of the prefill replicas\n{}", listed(&report.prefill_terms));
+        text += &format!("\nMultipliers of the prefill replicas\n{}", listed(&report.prefill_terms));
     }
     if report.terms.iter().chain(&report.prefill_terms).any(|term| term.standing == Standing::Undetermined) {
-        text += "  This run says little about a term that is not determined, or cannot tell it from another. The \
-                 fit\n  holds for traffic like it; for other traffic, measure a wider range of lengths and \
-                 loads.\n";
+        text += "  \"Not determined\" means that the measurements say little about that term. The fit is valid for\n  \
+                 similar traffic. For other traffic, measure a wider range of lengths and loads.\n";
     }
     text
 }

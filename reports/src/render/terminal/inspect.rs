@@ -17,9 +17,9 @@ pub fn render(trace: &Inspection) -> String {
 
 fn headline(trace: &Inspection) -> String {
     let when = match (&trace.load, trace.span_s) {
-        (Some(load), Some(span)) => format!(" in {}, {} a second", duration(span * 1e3), figure(load.requests_per_s)),
+        (Some(load), Some(span)) => format!(" in {}, {} requests/s", duration(span * 1e3), figure(load.requests_per_s)),
         (_, Some(_)) => ", with one arrival time".into(),
-        (_, None) => ", with lengths only".into(),
+        (_, None) => ", with lengths but no arrival times".into(),
     };
     let mut text = format!("{} trace: {}{when}\n", trace.trace_format, counted(trace.requests, "request"));
     if trace.sessions > 0 {
@@ -59,7 +59,7 @@ fn over_time(load: &Load) -> String {
         row("prompt tokens", |window| window.input_tokens),
         row("output tokens", |window| window.output_tokens),
     ];
-    let title = format!("Load a second, in windows of {}", duration(load.window_s * 1e3));
+    let title = format!("Load per second, in windows of {}", duration(load.window_s * 1e3));
     format!("{title}\n{}", table(&["", "", "mean", "peak"], &[0, 1], rows))
 }
 
@@ -74,8 +74,8 @@ fn burstiness(load: &Load) -> String {
         vec![interval, figure(peak), format!("{}x", figure(peak / load.requests_per_s)), figure(scale.dispersion)]
     });
     format!(
-        "Burstiness\n{}  Dispersion is the variance of the requests in an interval over their mean: \
-         0 if even, 1 if Poisson.\n",
+        "Burstiness\n{}  Dispersion is variance / mean of the requests per interval: 0 if evenly spaced, 1 if \
+         Poisson.\n",
         table(&["interval", "peak requests/s", "peak/mean", "dispersion"], &[], rows)
     )
 }
@@ -85,7 +85,10 @@ fn cache(trace: &Inspection) -> String {
     let Some(block_size) = trace.block_size else {
         let hits = match (trace.logged_hit_ratio, trace.sessions) {
             (Some(ratio), _) => {
-                format!(".\n  Its server found {} of the prompt tokens cached, and a run replays that", percent(ratio))
+                format!(
+                    ".\n  The server logged {} of prompt tokens as cached, and a run replays those hits",
+                    percent(ratio)
+                )
             }
             (None, 1..) => ".\n  In a run, each turn of a session continues the turn before".into(),
             (None, 0) => ", so no prompt is known to share a prefix".into(),
@@ -97,10 +100,10 @@ fn cache(trace: &Inspection) -> String {
         vec![size, percent(ratio), "█".repeat(bar)]
     };
     let sizes = trace.lru.iter().map(|point| row(count(point.cache_tokens), point.hit_ratio));
-    let rows = sizes.chain([row("endless".into(), trace.ideal_hit_ratio)]);
+    let rows = sizes.chain([row("unlimited".into(), trace.ideal_hit_ratio)]);
     format!(
-        "Prefix cache\n{}  The share of prompt tokens found in one LRU cache of {block_size}-token blocks \
-         that sees every request.\n  All distinct blocks together take {} tokens.\n",
+        "Prefix cache\n{}  The hit ratio is the share of prompt tokens found in one shared LRU cache of \
+         {block_size}-token blocks.\n  All distinct blocks together take {} tokens.\n",
         table(&["cache tokens", "hit ratio", ""], &[2], rows),
         count(trace.distinct_tokens)
     )

@@ -14,16 +14,21 @@ pub fn render(plan: &Explanation, with_rejected: bool) -> String {
 
 fn heading(plan: &Explanation) -> String {
     let kernels = plan.generation.as_ref().map_or("rooflines".into(), |own| format!("{} kernels", printable(own)));
-    let timing = format!("by {kernels}, {}", if plan.calibration.is_some() { "calibrated" } else { "not calibrated" });
+    let timing =
+        format!("from {kernels}, {}", if plan.calibration.is_some() { "calibrated" } else { "not calibrated" });
     let active = plan.active_parameters.filter(|active| *active < plan.parameters);
     let active = active.map_or_else(String::new, |active| format!(" ({} active)", figure(active as f64 / 1e9)));
+    let conversion = match plan.materializer.as_str() {
+        "identity" => String::new(),
+        name => format!(" (converted by {})", printable(name)),
+    };
     let drafting = plan.speculation.map_or_else(String::new, |own| {
-        let assumed = if own.is_assumed { ", from a drafter taken to be one layer like the model's" } else { "" };
-        format!("  {} by {} for each decode{assumed}\n", counted(own.tokens.into(), "draft"), own.method)
+        let assumed = if own.is_assumed { ", from a drafter assumed to be one layer like the model's" } else { "" };
+        format!("  {} by {} for each decode{assumed}\n", counted(own.tokens.into(), "draft token"), own.method)
     });
     format!(
-        "{} on {} × {}{}\n  {} billion parameters{active} in {} layers, for up to {} tokens a request\n  \
-         weights {} ({}), KV cache {}\n{drafting}  timing for {}, {timing}\n",
+        "{} on {} × {}{}\n  {} billion parameters{active} in {} layers, for up to {} tokens per request\n  \
+         weights {}{conversion}, KV cache {}\n{drafting}  step times for {}, {timing}\n",
         printable(&plan.model),
         plan.parallelism.gpus(),
         printable(&plan.gpu),
@@ -32,7 +37,6 @@ fn heading(plan: &Explanation) -> String {
         plan.layers,
         count(plan.max_model_len.into()),
         plan.quantization,
-        printable(&plan.materializer),
         plan.kv_cache_element,
         printable(&plan.engine),
     )
@@ -68,19 +72,23 @@ fn memory(plan: &Explanation) -> String {
     let (blocks, block_size) = (count(plan.memory.kv_blocks), plan.memory.block_size);
     let whose = if plan.parallelism.data > 1 { "Each rank's" } else { "The" };
     text += &match plan.cache_groups[..] {
-        [] => format!("  {whose} KV cache holds {} tokens, in pages of {block_size}.\n", count(plan.memory.kv_tokens)),
+        [] => format!(
+            "  {whose} KV cache has room for {} tokens, in pages of {block_size}.\n",
+            count(plan.memory.kv_tokens)
+        ),
         [CacheGroup { group: KvGroup { kind: KvKind::Full, .. }, .. }] => format!(
-            "  {whose} KV cache holds {} tokens: {blocks} blocks of {block_size}, at {} a token on each GPU.\n",
+            "  {whose} KV cache has room for {} tokens: {blocks} blocks of {block_size}, at {} per token on each \
+             GPU.\n",
             count(plan.memory.kv_tokens),
             bytes(plan.memory.kv_bytes_per_token),
         ),
         _ => format!(
-            "  {whose} KV cache has {blocks} blocks of {} on each GPU, for any group.\n",
+            "  {whose} KV cache has {blocks} blocks of {} on each GPU, shared by all cache groups.\n",
             bytes(plan.memory.kv_cache_bytes / plan.memory.kv_blocks)
         ),
     };
     if plan.memory.is_overdrawn() {
-        text += "  That is more than the GPU has: num_gpu_blocks_override or kv_cache_memory_bytes asks for it.\n";
+        text += "  That is more than the GPU has: lower `num_gpu_blocks_override` or `kv_cache_memory_bytes`.\n";
     }
     if !plan.stages.is_empty() {
         let rows = plan.stages.iter().enumerate().map(|(stage, own)| {
@@ -99,16 +107,20 @@ fn cache(plan: &Explanation) -> String {
         let numbers = [alike.len() as u64, group.layers.into(), group.block_size.into(), peak_blocks];
         [group.kind.to_string()].into_iter().chain(numbers.map(count)).collect()
     });
-    let header = ["kind", "groups", "layers in each", "tokens a block", "a request's peak blocks in each"];
+    let header = ["kind", "groups", "layers per group", "tokens per block", "most blocks per request and group"];
     let fitting = plan
         .sequences_that_fit
         .iter()
         .map(|row| format!("{} of {} tokens", count(row.sequences), count(row.tokens.into())));
     if let Some(pools) = &plan.sglang_pools {
-        return format!("{}  Sequences that fit: {}.\n", sglang_pools(pools), fitting.collect::<Vec<_>>().join("; "));
+        return format!(
+            "{}  Sequences that fit at once: {}.\n",
+            sglang_pools(pools),
+            fitting.collect::<Vec<_>>().join("; ")
+        );
     }
     format!(
-        "Cache groups\n{}  Sequences that fit: {}.\n  vLLM would log \"GPU KV cache size: {} tokens\".\n",
+        "Cache groups\n{}  Sequences that fit at once: {}.\n  vLLM would log \"GPU KV cache size: {} tokens\".\n",
         table(&header, &[0], rows),
         fitting.collect::<Vec<_>>().join("; "),
         count(plan.memory.logged_kv_tokens),
@@ -147,7 +159,7 @@ fn rejected(choices: &[KernelChoice]) -> String {
         }
         shown.push(choice);
         let weights = choice.weights.map_or_else(String::new, |element| format!(" on {element} weights"));
-        text += &format!("\n  Rejected for {}{weights}\n", printable(&choice.provider));
+        text += &format!("\n  Rejected in favour of {}{weights}\n", printable(&choice.provider));
         let lines = textwrap::Options::new(120).initial_indent("    ").subsequent_indent("      ");
         text.extend(choice.rejected.iter().map(|own| textwrap::fill(&printable(&own.to_string()), &lines) + "\n"));
     }
@@ -163,7 +175,7 @@ fn steps(plan: &Explanation) -> String {
             (0, 1) => "1 decode".to_owned(),
             (0, decodes) => format!("{decodes} decodes"),
             (_, 0) => "1 prefill".to_owned(),
-            (_, decodes) => format!("prefill + {decodes}"),
+            (_, decodes) => format!("1 prefill + {decodes} decodes"),
         })
         .collect();
     let header: Vec<&str> = ["operation"].into_iter().chain(titles.iter().map(String::as_str)).collect();
@@ -180,7 +192,7 @@ fn steps(plan: &Explanation) -> String {
     format!(
         "Step time in ms, with {} tokens in each sequence{}\n{}",
         count(first.context_tokens.into()),
-        if plan.parallelism.data > 1 { " and such a batch on every rank" } else { "" },
+        if plan.parallelism.data > 1 { " and the same batch on every rank" } else { "" },
         table(&header, &[0], rows)
     )
 }
@@ -190,7 +202,7 @@ fn readback(receipt: &Receipt) -> String {
         vec![group.resource.clone(), group.element.to_string(), count(group.elements), bytes(group.bytes)]
     });
     format!(
-        "Readback for {} sequences: {} in {} ms\n{}",
+        "Readback from GPU to host for {} sequences: {} in {} ms\n{}",
         receipt.groups.first().map_or(0, |group| group.participants),
         bytes(receipt.bytes),
         figure(receipt.time_ms),

@@ -4,9 +4,9 @@ use servesim_actors::protocol::Metric;
 use servesim_actors::window_device::{Latency, Windows};
 
 use super::layout;
-use crate::render::findings::run::facts;
+use crate::render::findings::run::{WORKLOAD_COLUMNS, facts, workload_cells};
 use crate::summary::{Judgement, Summary, Traffic};
-use crate::text::{self, count, counted, duration, percent};
+use crate::text::{self, count, counted, duration};
 
 const BARS: usize = 20;
 
@@ -35,19 +35,20 @@ pub fn render(summary: &Summary, windows: &Windows) -> String {
 
 fn fates(traffic: &Traffic) -> String {
     let requests = &traffic.requests;
-    if requests.completed == requests.arrived && requests.truncated + requests.warm_up == 0 {
-        return "all completed".into();
+    let warm_up = (requests.warm_up > 0).then(|| count(requests.warm_up));
+    let warm_up = warm_up.map(|more| format!(" (not counting {more} in the warm-up)")).unwrap_or_default();
+    if requests.completed == requests.arrived && requests.truncated == 0 {
+        return format!("all completed{warm_up}");
     }
     let fates = [
         (requests.completed, "completed"),
         (requests.truncated, "of them cut short"),
         (requests.rejected, "rejected"),
         (requests.aborted, "aborted"),
-        (requests.warm_up, "more in the warm-up"),
     ];
     let shown =
         fates.iter().filter(|(number, _)| *number > 0).map(|(number, fate)| format!("{} {fate}", count(*number)));
-    shown.collect::<Vec<_>>().join(", ")
+    shown.collect::<Vec<_>>().join(", ") + &warm_up
 }
 
 fn latencies(traffic: &Traffic, windows: &Windows) -> String {
@@ -60,7 +61,7 @@ fn latencies(traffic: &Traffic, windows: &Windows) -> String {
             .chain(histogram(&windows.latency(metric, None)))
             .collect()
     });
-    layout::table(&["", "mean", "p50", "p90", "p99", "max", "from", "log scale, to max"], &[0, 7], rows)
+    layout::table(&["", "mean", "p50", "p90", "p99", "max", "histogram from", "to max, log scale"], &[0, 7], rows)
 }
 
 /// Where the bars start, and the bars. The first also holds the fastest hundredth, and all below 0.1 ms.
@@ -79,14 +80,7 @@ fn workloads(summary: &Summary) -> String {
     let rows = summary.workloads.iter().map(|(name, traffic)| {
         let verdict =
             if traffic.slo.declared { Judgement::of(&traffic.slo, summary.is_overloaded()).label() } else { "" };
-        let latencies =
-            [traffic.ttft_ms.p50, traffic.ttft_ms.p99, traffic.itl_ms.p99, traffic.e2e_ms.p99].map(duration);
-        let counts = [name.clone(), count(traffic.requests.arrived), percent(traffic.requests.dropped_share())];
-        counts.into_iter().chain(latencies).chain([percent(traffic.hit_ratio), verdict.into()]).collect()
+        [name.clone()].into_iter().chain(workload_cells(traffic)).chain([verdict.into()]).collect()
     });
-    layout::table(
-        &["Workload", "requests", "dropped", "TTFT p50", "TTFT p99", "ITL p99", "E2E p99", "hits", "SLO"],
-        &[0, 8],
-        rows,
-    )
+    layout::table(&[&["Workload"], &WORKLOAD_COLUMNS[..], &["SLO"]].concat(), &[0, 8], rows)
 }

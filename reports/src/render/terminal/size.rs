@@ -15,12 +15,13 @@ pub fn render(recommendation: &Recommendation) -> String {
     let mut page = format!("{}\n\n", text::printable(&findings::size::headline(sizing)));
     page.extend(findings::size::facts(sizing).iter().map(|(label, fact)| labelled(label, fact)));
     if !sizing.runners_up.is_empty() {
-        page += &format!("\nThe cheapest of each combination, up to half as dear again\n{}", table(sizing));
+        page += &format!("\n{}\n{}", findings::size::RUNNERS_UP, table(sizing));
     }
     if let Some(shown) = sizing.best.as_ref().or(sizing.closest.as_ref()) {
         let quoted = assignments(&shown.settings).map(|setting| format!(" --set {}", deploy::quoted(&setting)));
-        page +=
-            &format!("\nTo see it in full, give `servesim run`\n {}\n", text::printable(&quoted.collect::<String>()));
+        let options = text::printable(&quoted.collect::<String>());
+        let which = if sizing.best.is_some() { "chosen" } else { "closest" };
+        page += &format!("\nTo simulate the {which} fleet, add these options to `servesim run`\n {options}\n");
     }
     page + &super::rollout::render(&recommendation.rollout)
 }
@@ -32,12 +33,12 @@ fn table(sizing: &Sizing) -> String {
     let keys: Vec<_> = trials.iter().flat_map(|trial| trial.choice.keys()).filter(|key| seen.insert(key)).collect();
     let mut header: Vec<_> =
         keys.iter().map(|key| key.trim_start_matches("engine.").trim_start_matches("cluster.")).collect();
-    header.extend(["replicas", "GPUs"].into_iter().chain(trials[0].cost_per_hour.map(|_| "an hour")));
-    header.push("tightest bound");
+    header.extend(["replicas", "GPUs"].into_iter().chain(trials[0].cost_per_hour.map(|_| "cost per hour")));
+    header.push("closest to its limit");
     let rows = trials.iter().map(|trial| {
         let gpus = if trial.mean_gpus.fract() == 0.0 { trial.mean_gpus.to_string() } else { figure(trial.mean_gpus) };
         let figures = [trial.replicas.to_string(), gpus].into_iter().chain(trial.cost_per_hour.map(figure));
-        let settings = keys.iter().map(|key| trial.choice.get(*key).map_or_else(String::new, text::setting));
+        let settings = keys.iter().map(|key| trial.choice.get(*key).map_or("unchanged".into(), text::setting));
         settings.chain(figures).chain(trial.tightest().map(BoundCheck::describe)).collect()
     });
     layout::table(&header, &(0..keys.len()).chain([header.len() - 1]).collect::<Vec<_>>(), rows)

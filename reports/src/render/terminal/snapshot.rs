@@ -18,7 +18,7 @@ pub fn render(report: &Report) -> String {
     let tally: Vec<_> = tally.into_iter().chain([missed]).flatten().collect();
     page += &format!("\n{}: {}.\n", counted(report.scenarios.len() as u64, "scenario"), tally.join(", "));
     if report.scenarios.iter().any(|checked| matches!(checked.status, Status::Differs | Status::Missing)) {
-        page += "To accept the new outcomes, run `servesim check --update` on these paths and commit the snapshots.\n";
+        page += "To accept the new results, run `servesim check --update` on these paths and commit the snapshots.\n";
     }
     page
 }
@@ -43,7 +43,7 @@ fn scenario(checked: &Checked) -> String {
         _ => String::new(),
     };
     let differences: String = checked.differences.iter().map(difference).collect();
-    let missed = |variant| line("MISSED", &format!("{} does not hold its SLO.", whose(variant)));
+    let missed = |variant| line("MISSED", &format!("{} misses its SLO or is overloaded.", whose(variant)));
     let missed: String = checked.missed_slo.iter().map(missed).collect();
     line(word(checked.status), &format!("{}{detail}", checked.path)) + &differences + &missed
 }

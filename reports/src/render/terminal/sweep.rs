@@ -22,7 +22,7 @@ pub fn render(sweep: &Sweep) -> String {
     }
 
     let keys = sweep.axes.iter().map(|axis| axis.key.as_str());
-    let figures = ["GPUs", "TTFT p50", "TTFT p99", "ITL p99", "Goodput/s", "Cost/h", "SLO", "Warnings"];
+    let figures = ["GPUs", "TTFT p50", "TTFT p99", "ITL p99", "Goodput/s", "Cost/hour", "SLO", "Warnings"];
     let header: Vec<_> = ["Cell"].into_iter().chain(keys).chain(figures).collect();
     let rows = sweep.cells.iter().zip(sweep.judgements()).take(MOST_ROWS).map(|(cell, judged)| row(cell, judged));
     let table = layout::table(&header, &[header.len() - 2, header.len() - 1], rows);
@@ -37,7 +37,7 @@ pub fn render(sweep: &Sweep) -> String {
     }
     page += if failed.is_empty() { "" } else { "\n" };
     page.extend(
-        failed.iter().map(|(error, cells)| layout::labelled("Failed", &format!("{} ({error})", cells.join(", ")))),
+        failed.iter().map(|(error, cells)| layout::labelled("Failed", &format!("cell {}: {error}", cells.join(", ")))),
     );
     page
 }

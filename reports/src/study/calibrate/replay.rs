@@ -68,8 +68,8 @@ impl Measurement {
         sizes.dedup();
         let block_size = self.trace_block_size.map(Value::from).or_else(|| of_same_file("trace_block_size"));
         if block_size.is_none() && sizes.len() > 1 {
-            let error = Error::new("they differ in `trace_block_size`").key("workloads");
-            return Err(document.locate(error.remedy("give the measured file's with --trace-block-size")));
+            let error = Error::new("the workloads differ in `trace_block_size`").key("workloads");
+            return Err(document.locate(error.remedy("give the measured file's block size with --trace-block-size")));
         }
         let settings = [
             ("trace", Some(path.to_string_lossy().into())),
@@ -117,9 +117,9 @@ impl Replay {
         let measured: BTreeMap<u64, Measured> = recording.measured().collect();
         if measured.len() < FEWEST_REQUESTS {
             let found = counted(measured.len() as u64, "request");
-            return Err(Error::new(format!("it has latencies for {found}, and a fit needs {FEWEST_REQUESTS}"))
+            return Err(Error::new(format!("the file has latencies for {found}, and a fit needs {FEWEST_REQUESTS}"))
                 .file(path)
-                .remedy("give rows `ttft_ms` and `e2e_ms`, or name the detailed log of a streaming benchmark"));
+                .remedy("add `ttft_ms` and `e2e_ms` to its rows, or use the detailed log of a streaming benchmark"));
         }
 
         let first = runners.map([scenario.clone()], records).remove(0);
@@ -134,7 +134,9 @@ impl Replay {
         samples.sort_by_key(|sample| (sample.arrival, sample.row));
         if samples.len() < FEWEST_REQUESTS {
             let longest = scenario.tightest_pool().settings.max_model_len;
-            let error = Error::new(format!("the measured requests are longer than the {longest} tokens served here"));
+            let error = Error::new(format!(
+                "the measured requests are longer than the {longest} tokens that the scenario serves"
+            ));
             let remedy = "describe the server that was measured: its model, its GPUs and its `max_model_len`";
             return Err(scenario.document.locate(error.key("engine.max_model_len").remedy(remedy)));
         }
@@ -203,7 +205,7 @@ fn explain_missing_times(error: Error, path: &Path) -> Error {
     if error.kind() != ErrorKind::NoArrivalTimes {
         return error;
     }
-    Error::new("it does not say when its requests were sent")
+    Error::new("the file does not say when its requests were sent")
         .file(path)
         .remedy("use a log with arrival times, or give --concurrency if the benchmark was a closed loop")
 }

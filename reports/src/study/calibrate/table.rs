@@ -50,14 +50,15 @@ impl Table {
                 .remedy("leave it out"));
         }
         if rows.len() < FEWEST_ROWS {
-            let problem = format!("it has {}, and a fit needs {FEWEST_ROWS}", counted(rows.len() as u64, "benchmark"));
+            let problem =
+                format!("the table has {}, and a fit needs {FEWEST_ROWS}", counted(rows.len() as u64, "benchmark"));
             return Err(Error::new(problem)
                 .file(path)
                 .remedy("measure more loads and lengths, or give a detailed log"));
         }
         if rows.iter().map(|row| u64::from(requests(row))).sum::<u64>() > MOST_REQUESTS {
-            let error = Error::new("its benchmarks have more than a million requests together").file(path);
-            return Err(error.remedy("keep fewer rows, or give fewer in a column `requests`"));
+            let error = Error::new("the benchmarks have more than a million requests together").file(path);
+            return Err(error.remedy("keep fewer rows, or give smaller numbers in a `requests` column"));
         }
         // The rows are often in order of load, so every fourth is held out and not the last.
         let mut rows: Vec<_> = rows.iter().enumerate().collect();
@@ -95,9 +96,8 @@ fn mean_request(ttft: Span, tpot: Span, output_tokens: u32) -> Measured {
 
 fn scenario(document: &Document, row: &Benchmark, ratio: f64, path: &Path) -> Result<Scenario> {
     let lengths = |longest: u32| json!({"uniform": {"min": shortest(longest, ratio), "max": longest}});
-    let mut workload = json!({
-        "requests": requests(row), "input_tokens": lengths(row.input_tokens), "output_tokens": lengths(row.output_tokens),
-    });
+    let (input, output) = (lengths(row.input_tokens), lengths(row.output_tokens));
+    let mut workload = json!({"requests": requests(row), "input_tokens": input, "output_tokens": output});
     match row.load {
         BenchmarkLoad::Clients(clients) => workload["concurrency"] = clients.into(),
         BenchmarkLoad::Rate(rate) => workload["rate"] = rate.into(),
@@ -126,7 +126,7 @@ fn scenario(document: &Document, row: &Benchmark, ratio: f64, path: &Path) -> Re
     let cap = scenario.serve.engine.max_new_tokens.unwrap_or(u32::MAX);
     if u64::from(row.input_tokens) + u64::from(row.output_tokens) > longest.into() || row.output_tokens > cap {
         return Err(of_the_row(&format!(
-            "its requests are longer than the scenario serves, with {longest} tokens in all"
+            "this row's requests are longer than the scenario serves: {longest} tokens with the answer"
         ))
         .remedy("describe the server that was measured: its model, its GPUs and its length limits"));
     }

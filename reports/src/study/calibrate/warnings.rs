@@ -38,7 +38,10 @@ pub(super) fn of(measurements: &dyn Measurements, held_out: &Errors, multipliers
 pub(super) fn of_a_replay(replay: &Replay) -> Vec<Warning> {
     let (skipped, samples) = (replay.facts.skipped, replay.samples.len());
     let skipped = (skipped > 0).then(|| {
-        format!("{} skipped: no prompt, no output, or a failure. Their load is missing.", counted(skipped, "row"))
+        format!(
+            "Skipped {} with no prompt, no output or a failure. The replay lacks that load.",
+            counted(skipped, "row")
+        )
     });
     let few = (samples < ENOUGH_REQUESTS)
         .then(|| format!("Only {samples} requests have latencies. Measure a few hundred, of varied lengths."));
@@ -66,7 +69,7 @@ fn poor_fit(held_out: &Errors, is_table: bool) -> Option<String> {
     listed(faults).map(|faults| {
         format!(
             "The fit is poor: on the held-out {samples}, {faults}. Check that the scenario has the measured server's \
-             replicas, batch limits, KV pool and prefix caching, and that the file holds all of its traffic."
+             replicas, batch limits, KV pool and prefix caching, and that the file contains all the server's traffic."
         )
     })
 }
@@ -80,7 +83,7 @@ fn implausible(replicas: u32, multipliers: &Calibration) -> Option<String> {
         format!(
             "The scenario does not seem to describe the measured server: {values}, too far from what this GPU does. \
              Check the model, the GPU, `tensor_parallel_size`, the quantization, the units of the latencies, and \
-             that {replicas} took this traffic."
+             that the traffic was served by {replicas}."
         )
     })
 }

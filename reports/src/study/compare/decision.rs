@@ -44,8 +44,8 @@ const GPUS: Criterion =
     Criterion { value: |run| Some(run.mean_gpus), merit: "uses the fewest GPUs on average", ..PRICE };
 const HEADROOM: Criterion = Criterion {
     value: |run| run.tightest_bound,
-    show: percent,
-    merit: "uses the least of its tightest bound",
+    show: |share| format!("{} to spare", percent(1.0 - share)),
+    merit: "stays furthest below its latency limits",
     survivors: "of those that lead on cost and headroom",
 };
 const LATENCY: Criterion = Criterion {
@@ -60,7 +60,8 @@ impl Decision {
         let (fair, unlike): (Vec<_>, Vec<_>) = variants.iter().partition(|variant| variant.unlike_baseline.is_empty());
         let mut set_aside: Vec<_> = unlike.into_iter().map(not_ranked).collect();
         if fair.len() < 2 {
-            let sentence = "No winner: no variant runs on the baseline's terms, so none is ranked.".into();
+            let sentence =
+                "No winner: no variant has the baseline's traffic, SLO and failures, so none is ranked.".into();
             return Self { winner: None, sentence, set_aside };
         }
 
@@ -99,7 +100,7 @@ fn choose<'a>(mut field: Vec<&'a Variant>, fair: &[&Variant]) -> Result<(&'a Var
             _ => format!("of those that meet the SLO, {reason}"),
         };
     }
-    let mut among = if has_slo { "of those that meet the SLO" } else { "with no SLO to weigh cost by" };
+    let mut among = if has_slo { "of those that meet the SLO" } else { "ignoring cost, as there is no SLO" };
     if field.iter().all(|variant| variant.is_overloaded()) {
         let who = if field.len() == fair.len() {
             "no variant keeps".into()
@@ -119,7 +120,7 @@ fn choose<'a>(mut field: Vec<&'a Variant>, fair: &[&Variant]) -> Result<(&'a Var
     for criterion in criteria {
         let Some(ranked) = criterion.rank(&field).filter(|ranked| ranked.len() > 1) else { continue };
         let [best, next] = [0, 1].map(|place| (criterion.show)(mean(&ranked[place].1)));
-        reason = format!("{among}, it {}, {best} against {next} for `{}`", criterion.merit, ranked[1].0.name);
+        reason = format!("{among}, it {} ({best}, against {next} for `{}`)", criterion.merit, ranked[1].0.name);
         field = ranked.iter().filter(|(_, own)| !is_behind(own, &ranked[0].1)).map(|(variant, _)| *variant).collect();
         if field.len() < ranked.len() {
             among = criterion.survivors;
@@ -127,15 +128,16 @@ fn choose<'a>(mut field: Vec<&'a Variant>, fair: &[&Variant]) -> Result<(&'a Var
     }
     match field[..] {
         [winner] => match fair.iter().find(|other| serves_less(winner, other)) {
-            Some(other) => {
-                Err(format!("`{}` is ahead, but on these seeds it served less than `{}`", winner.name, other.name))
-            }
+            Some(other) => Err(format!(
+                "`{}` is ahead, but on these seeds it dropped or cut short more than `{}`",
+                winner.name, other.name
+            )),
             None => Ok((winner, reason)),
         },
         _ => {
             let meet = if has_slo { " meet the SLO, and" } else { "" };
-            let noise = if fair[0].samples.len() > 1 { "inside the noise or " } else { "" };
-            Err(format!("{}{meet} are level: what separates them is {noise}under 1%", names(&field)))
+            let noise = if fair[0].samples.len() > 1 { "within the noise or " } else { "" };
+            Err(format!("{}{meet} are tied: their differences are {noise}under 1%", names(&field)))
         }
     }
 }
@@ -171,11 +173,17 @@ fn none_meets_slo(field: &[&Variant], fair: &[&Variant]) -> String {
     let seeds = on_every_seed(fair[0]);
     let shedding: Vec<_> = fair.iter().copied().filter(|variant| meets_slo(variant)).collect();
     if !shedding.is_empty() {
-        return format!("the SLO is met{seeds} only by serving less, as in {}", names(&shedding));
+        return format!(
+            "the SLO is met{seeds} only by dropping requests or cutting answers short, as in {}",
+            names(&shedding)
+        );
     }
     let closest = HEADROOM.rank(field).map(|ranked| (ranked[0].0, mean(&ranked[0].1)));
-    let closest = closest.filter(|(_, share)| *share > 1.0).map(|(variant, share)| {
-        format!("; `{}` comes closest, at {} times its tightest bound", variant.name, text::figure(share))
+    let closest = closest.filter(|(_, share)| *share > 1.0).and_then(|(variant, _)| {
+        let checks = variant.samples.iter().flat_map(|run| &run.checks).filter(|check| check.is_latency());
+        let worst = checks.max_by(|a, b| a.strain().total_cmp(&b.strain()))?;
+        let seed = if variant.samples.len() > 1 { " on its worst seed" } else { "" };
+        Some(format!("; `{}` comes closest, with {}{seed}", variant.name, worst.describe()))
     });
     format!("no variant meets the SLO{seeds}{}", closest.unwrap_or_default())
 }
@@ -214,7 +222,8 @@ fn shortfall(variant: &Variant, other: &Variant) -> String {
         false => format!("against {} for", percent(others.1)),
     };
     format!(
-        "`{}` cannot win: it drops or cuts short {} of requests, {against} `{}`. Serving less flatters latency.",
+        "`{}` cannot win: it drops or cuts short {} of requests, {against} `{}`. That makes its latencies look better \
+         than they are.",
         variant.name,
         percent(own.1),
         other.name
@@ -224,13 +233,13 @@ fn shortfall(variant: &Variant, other: &Variant) -> String {
 fn not_ranked(variant: &Variant) -> String {
     let keys = &variant.unlike_baseline;
     let subject = |key: &String| match key.rsplit('.').next() {
-        Some("slo") => "another SLO",
-        Some("events") => "other failures",
-        _ => "other traffic",
+        Some("slo") => "SLO",
+        Some("events") => "failures",
+        _ => "traffic",
     };
     let subjects: Vec<_> = keys.iter().map(subject).collect::<BTreeSet<_>>().into_iter().collect();
     format!(
-        "`{}` is not ranked: it has {} than the baseline ({}).",
+        "`{}` is not ranked: it differs from the baseline in its {} ({}).",
         variant.name,
         subjects.join(" and "),
         keys.join(", ")

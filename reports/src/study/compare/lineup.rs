@@ -65,7 +65,8 @@ impl Lineup {
         }
         if entrants.len() < 2 {
             let remedy = "add `variants` to the scenario, name a second file, or try --vary cluster.replicas=2,4";
-            let error = Error::new("there is nothing to compare it with").file(entrants[0].scenario.document.path());
+            let error =
+                Error::new("there is nothing to compare this scenario with").file(entrants[0].scenario.document.path());
             return Err(error.remedy(remedy));
         }
         Ok(Self { varied: varies.iter().map(|vary| vary.key.clone()).collect(), entrants })
@@ -74,7 +75,7 @@ impl Lineup {
 
 fn check_count(count: usize) -> Result<()> {
     if count > Lineup::MOST {
-        let error = Error::new(format!("that makes more than {} variants", Lineup::MOST));
+        let error = Error::new(format!("there are more than {} variants", Lineup::MOST));
         return Err(error.remedy("keep fewer, or list the values under `search` and use `servesim sweep`"));
     }
     Ok(())
@@ -121,7 +122,7 @@ impl FromStr for Vary {
         let (key, list) = text
             .split_once('=')
             .filter(|(key, _)| !key.trim().is_empty())
-            .ok_or_else(|| malformed("it needs a key and its values"))?;
+            .ok_or_else(|| malformed("--vary needs a key and its values"))?;
         let values: Vec<_> = split(list).into_iter().map(|value| value.trim().to_owned()).collect();
         if values.iter().any(String::is_empty) {
             return Err(malformed("a value is empty; null stands for a setting's default"));

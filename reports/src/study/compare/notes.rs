@@ -10,30 +10,34 @@ use super::{Evidence, Variant};
 pub(super) fn of(variants: &[Variant], terms: &Terms, evidence: Evidence, seeds: usize) -> Vec<String> {
     let mut notes = vec![match evidence {
         Evidence::NothingRandom => {
-            "Nothing here is random, so one run of each says all; other traffic may rank them otherwise.".into()
+            "Nothing here is random, so one run of each variant is enough. Other traffic may rank them differently."
+                .into()
         }
-        Evidence::OneSeed => "One seed, so any difference may be chance; --seeds 10 measures the noise.".into(),
+        Evidence::OneSeed => "With one seed, any difference may be chance. Add --seeds 10 to measure the noise.".into(),
         Evidence::Intervals => format!(
-            "Each change is a 95% confidence interval, paired over {seeds} seeds; noise is one that includes zero."
+            "Each change is a 95% confidence interval, paired over {seeds} seeds. \"noise\" means that the interval \
+             includes zero."
         ),
     }];
     if terms.is_closed_loop() {
-        notes.push("In a closed loop a faster variant is sent requests sooner; compare goodput beside latency.".into());
+        notes.push(
+            "In a closed loop, a faster variant gets more requests, so compare goodput as well as latency.".into(),
+        );
     }
     let (baseline, summaries) = (&variants[0].summary, || variants.iter().map(|variant| &variant.summary));
     let mixes_gpus = summaries().any(|own| own.deployment.serve.gpu != baseline.deployment.serve.gpu);
     if mixes_gpus && summaries().any(|own| own.cost.total.is_none()) {
-        notes.push("Without `price_per_gpu_hour`, one GPU counts as much as another, whatever its kind.".into());
+        notes.push("Without `price_per_gpu_hour`, all GPU types count as equally expensive.".into());
     }
     if summaries().any(|own| own.deployment.model != baseline.deployment.model) {
-        notes.push("The models differ, and the quality of their answers counts for nothing here.".into());
+        notes.push("The models differ, and this comparison ignores the quality of their answers.".into());
     }
     notes.extend(free_memory(variants));
     notes.extend(no_prefix(variants));
     let orders_by_priority =
         |own: &Variant| own.scenario.pools().any(|pool| pool.settings.scheduling_policy == SchedulingPolicy::Priority);
     if variants.iter().any(|own| orders_by_priority(own) && !own.has_priorities) {
-        notes.push("`scheduling_policy: priority` cannot act where no request has a `priority`.".into());
+        notes.push("`scheduling_policy: priority` has no effect, as no request has a `priority`.".into());
     }
     notes.extend((1..variants.len()).filter_map(|position| twin(&variants[position], &variants[..position])));
     notes
@@ -47,7 +51,7 @@ fn free_memory(variants: &[Variant]) -> Option<String> {
     let keys: BTreeSet<_> = variants.iter().flat_map(|own| own.scenario.missing_memory_prices()).collect();
     let keys: Vec<_> = keys.into_iter().map(|key| format!("`{key}`")).collect();
     (!keys.is_empty() && variants.iter().any(|own| memory(own) != memory(&variants[0])))
-        .then(|| format!("Without {}, that memory is free here.", keys.join(" and ")))
+        .then(|| format!("Without {}, cache memory outside the GPUs counts as free.", keys.join(" and ")))
 }
 
 /// Such a router still balances load, so a run by itself has nothing to warn of.
@@ -70,9 +74,9 @@ fn no_prefix(variants: &[Variant]) -> Option<String> {
 fn twin(variant: &Variant, earlier: &[Variant]) -> Option<String> {
     let (name, own) = (&variant.name, &variant.summary);
     if let Some(twin) = earlier.iter().find(|other| other.summary.fingerprint == own.fingerprint) {
-        return Some(format!("`{name}` has the very settings of `{}`.", twin.name));
+        return Some(format!("`{name}` has the same settings as `{}`.", twin.name));
     }
     let values = |of: &Variant| of.figures.values().map(|figure| figure.value).collect::<Vec<_>>();
     let twin = earlier.iter().find(|other| other.summary.traffic == own.traffic && values(other) == values(variant))?;
-    Some(format!("`{name}` gives the very results of `{}`: what differs has no effect on this traffic.", twin.name))
+    Some(format!("`{name}` gives the same results as `{}`: its changes have no effect on this traffic.", twin.name))
 }

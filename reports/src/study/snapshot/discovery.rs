@@ -25,7 +25,8 @@ impl Found {
         let mut found = Self::default();
         for path in paths {
             if path == Path::new("-") {
-                return Err(Error::new("standard input has no snapshot beside it").remedy("name the scenario's file"));
+                return Err(Error::new("a scenario on standard input cannot have a snapshot")
+                    .remedy("name the scenario's file"));
             }
             let before = found.scenarios.len();
             if path.is_dir() {
@@ -93,7 +94,7 @@ fn distinct(scenarios: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
             None => kept.push(path),
             Some(owner) if owner == real => {}
             Some(owner) => {
-                let error = Error::new(format!("it would share its snapshot with {}", owner.display()));
+                let error = Error::new(format!("this scenario would share its snapshot with {}", owner.display()));
                 return Err(error.file(path).remedy("rename one of them"));
             }
         }

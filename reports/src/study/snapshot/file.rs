@@ -57,7 +57,9 @@ impl Snapshot {
         }
         let snapshot: Self = serde_json::from_str(&text).map_err(damaged)?;
         if snapshot.outcomes().any(|(_, outcome)| outcome.metrics.is_empty()) {
-            return Err(Error::new("it holds no metric, so anything would match it").file(path).remedy(REPAIR));
+            return Err(Error::new("the snapshot contains no metric, so any result would match it")
+                .file(path)
+                .remedy(REPAIR));
         }
         Ok(Some(snapshot))
     }

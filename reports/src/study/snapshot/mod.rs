@@ -77,7 +77,7 @@ pub fn check(
     }
     let lacks_slo = |own: &Snapshot| own.outcomes().all(|(_, outcome)| outcome.holds().is_none());
     if requires_slo && taken.iter().all(|own| own.as_ref().is_ok_and(lacks_slo)) {
-        let error = Error::new("--require-slo has nothing to require: no scenario has an `slo`");
+        let error = Error::new("--require-slo needs a scenario with an `slo`, and there is none");
         return Err(error.remedy("add one, as in `slo: {ttft_p99: 2s}`"));
     }
     let scenarios: Vec<_> =

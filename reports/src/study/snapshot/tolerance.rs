@@ -37,7 +37,9 @@ impl FromStr for Tolerance {
         let amount = match (amount.strip_suffix('%'), &metric) {
             (Some(percent), _) => Amount::PercentOfOld(number(percent)?),
             (None, Some(_)) => Amount::Absolute(number(amount)?),
-            (None, None) => return Err(malformed("metrics have different units, so one for all must be in percent")),
+            (None, None) => {
+                return Err(malformed("metrics have different units, so a tolerance for all must be in percent"));
+            }
         };
         Ok(Self { metric, amount })
     }
@@ -55,7 +57,7 @@ impl Tolerance {
         };
         let remedy = match nearest(name, metrics.iter().flat_map(|key| key.split('.').chain([*key]))) {
             Some(near) => format!("did you mean `{near}`?"),
-            None => "use a key that the snapshots hold, or a part of one".into(),
+            None => "use a key from the snapshots, or a part of one".into(),
         };
         Err(Error::new(format!("--tolerance: no metric is called `{name}`")).remedy(remedy))
     }

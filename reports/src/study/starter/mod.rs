@@ -49,7 +49,7 @@ impl Starter {
                 .is_some_and(|own| own.engine.contains_key("kind") != fleet.import.engine.contains_key("kind"))
         {
             return Err(
-                Error::new("the command and the scrape are of different engines").remedy("give those of one server")
+                Error::new("the command and the scrape are from different engines").remedy("take both from one server")
             );
         }
         let max_model_len =
@@ -75,8 +75,7 @@ impl Starter {
         let (engines, scraped) = (self.replicas().saturating_mul(ranks), metrics.replicas);
         if let Some(rate) = metrics.rate {
             self.rate = rounded(rate * engines as f64 / scraped as f64, 4);
-            let scaled =
-                format!("The scrapes are of {scraped} of the {engines} engines, and the rate is scaled to all");
+            let scaled = format!("The scrapes cover {scraped} of the {engines} engines, so the rate is scaled up");
             metrics.remarks.extend((engines != scraped).then_some(scaled));
         }
         self.metrics = Some(metrics);
@@ -140,11 +139,11 @@ impl Starter {
         let size = [1, 2, 4, 8].into_iter().find(fits);
         self.fleet.import.engine.extend(size.map(|size| (width.to_owned(), size.into())));
         let guess = size.map_or(format!("Set `{width}`"), |size| {
-            format!("`{width}: {size}` is A GUESS: the fewest GPUs that hold the model and the pool. Check it")
+            format!("`{width}: {size}` is A GUESS: the fewest GPUs that fit the model and the KV pool. Check it")
         });
         metrics
             .remarks
-            .push(format!("{guess}, or add the server's command with --from-vllm. A scrape has no other flags"));
+            .push(format!("{guess}, or add the server's command with --from-vllm. A scrape shows no other flags"));
         Ok(())
     }
 
@@ -173,14 +172,14 @@ impl Starter {
         let mut engine: String =
             import.engine.iter().map(|(key, value)| format!("  {key}: {}\n", scalar(value))).collect();
         if !import.engine.contains_key(width) {
-            engine.insert_str(0, &format!("  {width}: 1 # the GPUs that split each layer\n"));
+            engine.insert_str(0, &format!("  {width}: 1 # GPUs that share each layer\n"));
         }
         let traffic = match &self.metrics {
             Some(metrics) => traffic::scraped(metrics, self.rate, self.max_model_len.unwrap_or(u64::MAX)),
             None => traffic::example(self.rate, self.max_model_len.unwrap_or(LONGEST).min(LONGEST)),
         };
         let pinned = match import.engine.contains_key(pool) {
-            true => format!("# To search over GPUs or their number, first delete `{pool}`, which fixes the pool.\n"),
+            true => format!("# To try other GPUs or layouts, first delete `{pool}`: it fixes the KV pool's size.\n"),
             false => String::new(),
         };
         format!(
@@ -215,7 +214,7 @@ fn not_modelled(names: &[String]) -> String {
         return String::new();
     }
     let items: String = names.iter().map(|name| format!("  - {}\n", Value::from(printable(name)))).collect();
-    format!("not_modelled: # the real server uses these; summaries and deploy commands say so\n{items}")
+    format!("not_modelled: # the real server uses these, but servesim does not simulate them\n{items}")
 }
 
 fn comment(text: &str) -> String {

@@ -7,12 +7,12 @@ use servesim_scenarios::spec::Distribution;
 pub fn example(rate: f64, longest: u64) -> String {
     let [system, input, most_input, output, most_output] = [16, 10, 2, 40, 4].map(|divisor| (longest / divisor).max(1));
     format!(
-        "# Example traffic: put yours here. A trace or a benchmark log needs only `chat: {{trace: FILE}}`.
+        "# Example traffic: replace it with yours. To replay a trace or a benchmark log, write `chat: {{trace: FILE}}`.
 workloads:
   chat:
-    rate: {rate} # requests per second, at random
+    rate: {rate} # requests per second, with Poisson arrivals
     requests: 2000
-    system_prompts: {{count: 4, tokens: {system}}} # shared, so the prefix cache can hold them
+    system_prompts: {{count: 4, tokens: {system}}} # shared between requests, so the prefix cache saves them
     input_tokens: {{lognormal: {{mean: {input}, std: {input}, max: {most_input}}}}}
     output_tokens: {{lognormal: {{mean: {output}, std: {output}, max: {most_output}}}}}
 "
@@ -25,7 +25,7 @@ pub fn scraped(metrics: &Metrics, rate: f64, max_model_len: u64) -> String {
         None => "AN EXAMPLE, since one scrape has no rate: put your requests per second here",
     };
     let hits = metrics.hit_ratio.filter(|ratio| *ratio >= 0.0005).map_or(String::new(), |ratio| {
-        format!("    hit_ratio: {ratio:.3} # as measured; no router or cache size changes it\n")
+        format!("    hit_ratio: {ratio:.3} # as measured; fixed for any router or cache size\n")
     });
     // Each side leaves room for the other.
     let room =
@@ -33,7 +33,7 @@ pub fn scraped(metrics: &Metrics, rate: f64, max_model_len: u64) -> String {
     let input = lengths(metrics.prompts.distribution(room(&metrics.answers)));
     let output = lengths(metrics.answers.distribution(room(&metrics.prompts)));
     format!(
-        "# The server's traffic, from its metrics. They do not say which answer went with which prompt.
+        "# The server's traffic, from its metrics. Prompt and answer lengths are drawn independently.
 workloads:
   chat:
     rate: {rate} # {meaning}

@@ -16,12 +16,12 @@ pub(super) fn without_effect(run: &Run) -> Vec<String> {
     let idle = [
         (
             routers().any(|name| name == Some(RoutingName::SessionAffinity)) && !has_sessions(run),
-            "`session_affinity` cannot act, as the traffic has no sessions of several turns. Give a workload `turns`, \
-             or a trace its session ids.",
+            "`session_affinity` has no effect, as the traffic has no sessions of several turns. Set `turns` on a \
+             workload, or use a trace with session ids.",
         ),
         (
             seeker.is_some_and(RoutingName::follows_prefixes),
-            "The router follows prefixes, but without `enable_prefix_caching` no replica keeps one.",
+            "The router is cache-aware, but without `enable_prefix_caching` no replica caches a prefix.",
         ),
         (
             scenario.spec.cluster.view_delay > Span::ZERO && scenario.pools().all(ignores_reports),
@@ -29,7 +29,7 @@ pub(super) fn without_effect(run: &Run) -> Vec<String> {
         ),
         (
             tally.prioritised == 0 && !shed.is_empty() && shed.iter().all(|rule| rule.priority > 0),
-            "`cluster.admission.shed` cannot act, as no request has a `priority`.",
+            "`cluster.admission.shed` has no effect, as no request has a `priority`.",
         ),
     ];
     let around_zero = scenario.idle_keda_settings().into_iter().map(|key| {
@@ -47,8 +47,8 @@ pub(super) fn blind_to_ranks(scenario: &Scenario) -> Option<String> {
     let is_blind =
         |pool: &Pool| pool.engine.data_parallel.ranks > 1 && scenario.routing_of(pool) == Some(RoutingName::DynamoKv);
     scenario.pools().any(is_blind).then(|| {
-        "Dynamo picks a data-parallel rank. Here it picks a replica, and vLLM's balancer the rank, so a real fleet \
-         may get more cache hits."
+        "The real Dynamo picks a data-parallel rank. Here Dynamo picks only the replica, and vLLM picks the rank, so \
+         a real fleet may get more cache hits."
             .into()
     })
 }

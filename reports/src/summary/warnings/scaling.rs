@@ -38,12 +38,14 @@ pub(super) fn oscillation(scenario: &Scenario, history: &History) -> Option<Stri
             "A queue is empty whenever there are enough replicas, so scale on \
              `[num_requests_running, num_requests_waiting]`"
         }
-        Controller::Kubernetes(_) => "Lower the target, raise the least replicas, or slow `behavior.scaleDown`",
+        Controller::Kubernetes(_) => {
+            "Lower the target, raise the minimum number of replicas, or slow down `behavior.scaleDown`"
+        }
         Controller::Tracking(_) => "Raise `min_replicas` or `cooldown`",
     };
     Some(format!(
-        "The {} oscillates: {} it shrank and had to grow again, last at {} from {peak} replicas to {trough} and back \
-         to {next_peak}. {remedy}.",
+        "The {} oscillates: it shrank and had to grow again {}. Most recently, at {}, it went from {peak} replicas to \
+         {trough} and back to {next_peak}. {remedy}.",
         pool_name(scenario, history),
         if swings.len() == 1 { "once".into() } else { counted(swings.len() as u64, "time") },
         duration(fell.millis()),
@@ -59,13 +61,13 @@ pub(super) fn unfinished(scenario: &Scenario, history: &History) -> Option<Strin
     let state = match history.last_heading {
         Heading::Steady => return None,
         _ if config.min_replicas == config.max_replicas => return None,
-        Heading::Undecided => "its autoscaler had yet to take a decision".into(),
+        Heading::Undecided => "its autoscaler had made no decision yet".into(),
         Heading::Growing => "it was still growing".into(),
         Heading::Shrinking => format!("it was about to shrink, after a wait of {}", duration(config.cooldown.millis())),
     };
     Some(format!(
-        "The {} had not settled at the last request, at {}: {state}. If the traffic goes on, its cost and latencies \
-         will differ; lengthen the run to see them.",
+        "The {} had not settled at the last request, at {}: {state}. If the traffic continues, cost and latencies \
+         will differ; make the run longer to see them.",
         pool_name(scenario, history),
         duration(history.last_request.millis()),
     ))
