@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use servesim_reports::render::folder::{Destinations, Kind};
+use servesim_reports::render::folder::{Destinations, FileKind};
 use servesim_reports::render::{calibration_file, terminal};
-use servesim_reports::study::calibrate::{self, Measurement};
+use servesim_reports::study::calibrate::{self, MeasuredFile};
 use servesim_scenarios::trace;
 use servesim_sim::{Result, files};
 
@@ -59,7 +59,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let MeasuredOptions { concurrency, trace_block_size, min_length_ratio, trace_options } = args.reading;
     let trace::Options { columns, benchmark, filter } = trace_options.parse()?;
     let filter = Some(filter).filter(|filter| !filter.0.is_empty());
-    let measurement = Measurement {
+    let file = MeasuredFile {
         path: args.measured,
         trace_block_size,
         columns,
@@ -74,12 +74,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let named = named.as_array().map_or(std::slice::from_ref(&named), Vec::as_slice);
     let applied: Vec<_> = named.iter().filter_map(|path| Some(document.folder().join(path.as_str()?))).collect();
     let inputs = document.files().into_iter().filter(|path| !applied.contains(path));
-    Destinations::default().file_of(Kind::Calibration, &args.out).check(inputs.chain([measurement.path.clone()]))?;
+    Destinations::default().file_of(FileKind::Calibration, &args.out).check(inputs.chain([file.path.clone()]))?;
 
     let runners = args.machine.start()?;
     let report = {
         let _progress = progress::show(&runners, Counting::Runs);
-        calibrate::calibrate(&runners, &document, &measurement)?
+        calibrate::calibrate(&runners, &document, &file)?
     };
     files::write(&args.out, calibration_file::render(&report))?;
     output::show(args.json, &report, terminal::calibrate::render)?;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use servesim_reports::render::folder::{Destinations, Kind};
+use servesim_reports::render::folder::{Destinations, FileKind};
 use servesim_reports::render::terminal;
 use servesim_reports::study::snapshot::{self, Found, Mode, Tolerance};
 use servesim_sim::Result;
@@ -39,7 +39,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let found = Found::under(&args.paths)?;
     if args.update {
         let (snapshots, inputs) = found.outputs_and_inputs();
-        snapshots.iter().fold(Destinations::default(), |all, path| all.file_of(Kind::Snapshot, path)).check(inputs)?;
+        snapshots
+            .iter()
+            .fold(Destinations::default(), |all, path| all.file_of(FileKind::Snapshot, path))
+            .check(inputs)?;
     }
     let runners = args.machine.start()?;
     let mode = if args.update { Mode::Update } else { Mode::Compare(&args.tolerance) };

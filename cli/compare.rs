@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use servesim_reports::render::folder::{self, Report};
-use servesim_reports::render::{Choice, csv, markdown, terminal};
+use servesim_reports::render::folder::{self, ReportKind};
+use servesim_reports::render::{ComparisonReport, csv, markdown, terminal};
 use servesim_reports::study::compare::{Comparison, Keep, Lineup, MOST_SEEDS, Vary};
 use servesim_reports::text;
 use servesim_scenarios::Document;
@@ -53,22 +53,22 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let documents: Vec<_> = args.scenarios.iter().map(|path| args.settings.load(path)).collect::<Result<_>>()?;
     let inputs: Vec<_> = documents.iter().flat_map(Document::files).collect();
     let lineup = Lineup::new(documents, &args.vary)?;
-    output::check_folder(args.out.as_deref(), Report::Compare, inputs)?;
+    output::check_folder(args.out.as_deref(), ReportKind::Compare, inputs)?;
     let runners = args.machine.start()?;
     let (comparison, runs) = {
         let _progress = progress::show(&runners, Counting::Runs);
         Comparison::run(&runners, lineup, args.seeds, if args.out.is_some() { Keep::Runs } else { Keep::Summaries })?
     };
-    let choice = Choice::new(&comparison);
+    let report = ComparisonReport::new(&comparison);
     if let Some(out) = &args.out {
-        folder::write_comparison(out, &choice, &runs)?;
+        folder::write_comparison(out, &report, &runs)?;
         output::note_report(out, &[]);
     }
     output::print(&match if args.json { Format::Json } else { args.format } {
-        Format::Table => terminal::compare::render(&choice),
-        Format::Json => text::json(&choice),
+        Format::Table => terminal::compare::render(&report),
+        Format::Json => text::json(&report),
         Format::Csv => csv::compare::render(&comparison),
-        Format::Markdown => markdown::compare(&choice),
+        Format::Markdown => markdown::compare(&report),
     })?;
     Ok(ExitCode::SUCCESS)
 }

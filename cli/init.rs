@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use servesim_actors::window_device::Device;
-use servesim_reports::render::deploy::quoted;
 use servesim_reports::render::folder::Destinations;
 use servesim_reports::study::starter::Starter;
+use servesim_reports::text::shell_word;
 use servesim_scenarios::Runners;
 use servesim_scenarios::import::manifest::Fleet;
 use servesim_scenarios::import::metrics::Metrics;
@@ -66,7 +66,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     files::write(&args.file, starter.text())?;
 
     starter.remarks().iter().for_each(output::note);
-    let file = quoted(&args.file.display().to_string());
+    let file = shell_word(&args.file.display().to_string());
     output::note(match fitted {
         Ok(()) => format!("Wrote {file}, for {} with {traffic}. Next: servesim run {file}", args.gpu),
         Err(error) if starter.is_partial() => {

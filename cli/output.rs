@@ -5,9 +5,9 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use servesim_reports::render::folder::{Destinations, Kind, Report, other_logs};
+use servesim_reports::render::folder::{Destinations, ReportKind, other_logs};
 use servesim_reports::text;
-use servesim_scenarios::Scenario;
+
 use servesim_sim::{Error, Result};
 
 /// Prints a result as JSON, or as the text that `render` makes of it.
@@ -44,12 +44,6 @@ pub fn note_other_logs(folder: &Path, own: &[&Path]) {
 }
 
 /// Refuses a folder that cannot take the report, or where the report would cost the user a file.
-pub fn check_folder(out: Option<&Path>, report: Report, inputs: impl IntoIterator<Item = PathBuf>) -> Result<()> {
+pub fn check_folder(out: Option<&Path>, report: ReportKind, inputs: impl IntoIterator<Item = PathBuf>) -> Result<()> {
     out.map_or(Ok(()), |out| Destinations::default().report(out, report)?.check(inputs))
-}
-
-/// Refuses plan files that would replace one of the scenario's inputs, or anything but an earlier plan.
-pub fn check_destinations<'a>(paths: impl IntoIterator<Item = &'a PathBuf>, scenario: &Scenario) -> Result<()> {
-    let plans = paths.into_iter().fold(Destinations::default(), |plans, path| plans.file_of(Kind::Plan, path));
-    plans.check(scenario.document.files())
 }

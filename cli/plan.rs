@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use servesim_reports::render::folder::{Destinations, FileKind};
 use servesim_reports::render::terminal;
 use servesim_sim::{Error, Result, files};
 
@@ -46,7 +47,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Err(Error::new(problem).remedy("give a shorter length"));
     }
     if let Some(out) = &args.out {
-        output::check_destinations([out], &scenario)?;
+        Destinations::default().file_of(FileKind::Plan, out).check(scenario.document.files())?;
         files::write(out, plan.encode())?;
         output::note(format_args!("Saved the plan to {}", out.display()));
     }

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use servesim_actors::protocol::Observer;
 use servesim_actors::protocol::content::Labelling;
 use servesim_reports::Summary;
-use servesim_reports::render::folder::{self, Destinations, Kind, Report};
+use servesim_reports::render::folder::{self, Destinations, FileKind, ReportKind};
 use servesim_reports::render::logs::{KvEventLog, LogFiles, PerfettoLog, RequestLog, StepLog};
 use servesim_reports::render::terminal;
 use servesim_scenarios::Scenario;
@@ -103,9 +103,9 @@ impl Logs {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let scenario = args.settings.load(&args.scenario)?.resolve()?;
-    let report = args.out.iter().try_fold(Destinations::default(), |none, out| none.report(out, Report::Run))?;
+    let report = args.out.iter().try_fold(Destinations::default(), |none, out| none.report(out, ReportKind::Run))?;
     let log_paths = args.logs.paths();
-    let destinations = log_paths.iter().fold(report, |others, path| others.file_of(Kind::Log, path));
+    let destinations = log_paths.iter().fold(report, |others, path| others.file_of(FileKind::Log, path));
     destinations.check(scenario.document.files())?;
 
     let (runners, log_files) = (args.machine.start()?, LogFiles::default());

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use servesim_reports::render::folder::{self, Report};
-use servesim_reports::render::{Recommendation, terminal};
+use servesim_reports::render::folder::{self, ReportKind};
+use servesim_reports::render::{SizingReport, terminal};
 use servesim_reports::study::size::{self, Goal};
 use servesim_scenarios::Scenario;
 use servesim_sim::Result;
@@ -48,17 +48,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
         document = document.with("cluster.replicas_down", spare)?;
     }
     let goal = if args.max_load { Goal::MaxLoad } else { Goal::Cheapest { max_replicas: args.max_replicas } };
-    output::check_folder(args.out.as_deref(), Report::Size, document.files())?;
+    output::check_folder(args.out.as_deref(), ReportKind::Size, document.files())?;
     let runners = args.machine.start()?;
     let (sizing, run) = {
         let _progress = progress::show(&runners, Counting::Runs);
         size::search(&document, goal, args.seeds, &runners)?
     };
-    let recommendation = Recommendation::new(&sizing, run.as_ref());
+    let report = SizingReport::new(&sizing, run.as_ref());
     if let Some(out) = &args.out {
-        folder::write_recommendation(out, &recommendation)?;
+        folder::write_sizing(out, &report)?;
         output::note_report(out, &[]);
     }
-    output::show(args.json, &recommendation, terminal::size::render)?;
+    output::show(args.json, &report, terminal::size::render)?;
     Ok(if sizing.best.is_some() { ExitCode::SUCCESS } else { ExitCode::from(crate::UNMET) })
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use servesim_reports::render::folder::{self, Report};
+use servesim_reports::render::folder::{self, ReportKind};
 use servesim_reports::render::terminal;
 use servesim_reports::study::sweep::{self, Cells, Shard, Survey};
 use servesim_reports::text::{self, count, counted};
@@ -44,11 +44,11 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let document = args.settings.load(&args.scenario)?;
     sweep::check_settings(&document, &args.settings.settings)?;
-    output::check_folder(Some(&args.out), Report::Sweep, document.files())?;
+    output::check_folder(Some(&args.out), ReportKind::Sweep, document.files())?;
     let runners = args.machine.start()?;
     let cells = Cells::resolve(&document, &runners)?;
     // The values in `search` may name further inputs.
-    output::check_folder(Some(&args.out), Report::Sweep, cells.inputs())?;
+    output::check_folder(Some(&args.out), ReportKind::Sweep, cells.inputs())?;
     let survey = Survey::new(cells, &args.out, args.shard)?;
     // Before any cell runs: should this race with a shard that publishes, this process publishes again at its end.
     if !survey.is_complete() {

@@ -39,6 +39,11 @@ pub fn figure(value: f64) -> String {
     }
 }
 
+/// To so many significant digits.
+pub fn rounded(value: f64, digits: usize) -> f64 {
+    format!("{value:.*e}", digits - 1).parse().expect("a formatted number reads back")
+}
+
 /// Milliseconds in the unit that suits them: `8.25 ms`, `1.20 s`, `2.78 h`.
 pub fn duration(millis: f64) -> String {
     let units = [(7.2e6, 3.6e6, "h"), (6e5, 6e4, "min"), (1e3, 1e3, "s")];
@@ -80,6 +85,12 @@ pub fn signed(share: f64) -> String {
 /// A setting's value as `--set` takes it.
 pub fn setting(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// Quoted, if it must be, to be one word of a POSIX shell.
+pub fn shell_word(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=:,".contains(c));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 /// A result as `--json` prints it and its file holds it.

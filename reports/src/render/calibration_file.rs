@@ -1,10 +1,10 @@
 //! A calibration as the file that a scenario names.
 
-use crate::study::calibrate::Report;
+use crate::study::calibrate::CalibrationReport;
 use crate::text::{count, counted, printable, signed};
 
 /// The calibration file, under a comment that says how well it fitted.
-pub fn render(report: &Report) -> String {
+pub fn render(report: &CalibrationReport) -> String {
     let errors =
         report.held_out.after.labelled().map(|(label, miss)| format!("{label} {}", signed(miss.error_of_mean)));
     let mut notes = vec![

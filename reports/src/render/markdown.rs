@@ -1,13 +1,13 @@
 //! A comparison for a document or a pull request.
 
-use super::Choice;
+use super::ComparisonReport;
 use super::findings::compare::{remarks, rows, title};
 use crate::text;
 
 /// What starts a line of code within an item of a list.
 pub(super) const CODE: &str = "      ";
 
-pub fn compare(Choice { comparison, rollout }: &Choice) -> String {
+pub fn compare(ComparisonReport { comparison, deploy }: &ComparisonReport) -> String {
     let line = |first: &str, cells: Vec<String>| format!("| {first} | {} |\n", cells.join(" | "));
     let variants: Vec<_> = comparison.variants.iter().collect();
     let mut page = format!("**{}**\n\n", escaped(&title(comparison)));
@@ -22,7 +22,7 @@ pub fn compare(Choice { comparison, rollout }: &Choice) -> String {
     }
     page.push('\n');
     page.extend(remarks(comparison).iter().map(|(label, remark)| format!("- **{label}:** {}\n", escaped(remark))));
-    for (heading, text, notes) in rollout.parts() {
+    for (heading, text, notes) in deploy.parts() {
         page += &format!("- **Deploy:** {}\n", escaped(&heading));
         // No text can end an indented block, as it could a fenced one.
         let code: String = text.lines().map(|line| format!("{CODE}{line}\n")).collect();

@@ -55,7 +55,7 @@ pub fn windows(run: &Run) -> Vec<TimelineRow> {
 
 /// The grid's windows as about `most` stretches of neighbours. The run ends somewhere within its last window, so a
 /// short remainder, which may hold no time at all, joins the stretch before it.
-pub fn stretches(run: &Run, most: usize) -> Vec<Range<usize>> {
+pub fn group_windows(run: &Run, most: usize) -> Vec<Range<usize>> {
     let (grid, end) = (&run.windows.grid, run.last_reading().at);
     let length = grid.windows().div_ceil(most);
     let is_long =

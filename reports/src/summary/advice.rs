@@ -7,15 +7,15 @@ use servesim_scenarios::spec::RoutingName;
 use servesim_scenarios::{Pool, Run};
 use servesim_sim::{BatchShape, ReachSums, Span};
 
-use super::prefixes::replays_hits;
 use super::remedies::{Remedies, either};
+use super::warnings::replays_hits;
 use super::{SlowTail, Traffic, stage_key, stage_label};
 use crate::text::{count, counted, percent};
 
 /// The hit ratios at which the traffic evidently repeats itself, and most of it may yet miss.
 const SOME_HITS: Range<f64> = 0.02..0.6;
 /// A stage this many times as long as on an idle fleet is slow because it is shared.
-const CROWDED: f64 = 1.5;
+const SHARED_FACTOR: f64 = 1.5;
 
 pub(super) struct Adviser<'a> {
     pub run: &'a Run,
@@ -107,7 +107,7 @@ impl Adviser<'_> {
         };
         match stage {
             // Both ends hold their blocks for as long as a transfer waits.
-            Stage::Slot | Stage::Blocks if self.link_is_jammed(tail) => {
+            Stage::Slot | Stage::Blocks if self.link_is_saturated(tail) => {
                 format!(", which KV transfers occupy while they wait for the link{}", fix([faster_link.into()]))
             }
             Stage::Gateway => fix(["keep a spare replica up".into(), "shorten `startup`".into()]),
@@ -145,14 +145,14 @@ impl Adviser<'_> {
                 let fewer_copies = remedies.wider().into_iter().chain(remedies.smaller_kv()).chain([capacity]);
                 format!(" from host memory{}", fix(fewer_copies))
             }
-            Stage::Prefill if tail.stages_ms[stage_key(stage)] > CROWDED * prefill_alone(tail, pool).millis() => {
+            Stage::Prefill if tail.stages_ms[stage_key(stage)] > SHARED_FACTOR * prefill_alone(tail, pool).millis() => {
                 format!(", in steps that they share with other requests{}", fix([capacity]))
             }
             Stage::Prefill => {
                 let (tokens, fix) = (count(tail.uncached_tokens()), fix(remedies.speed()));
                 format!(" of their own prompts, {tokens} uncached tokens on average. More replicas help little{fix}")
             }
-            Stage::Decode if self.run.mean(pool, |gauges| gauges.running) < CROWDED => {
+            Stage::Decode if self.run.mean(pool, |gauges| gauges.running) < SHARED_FACTOR => {
                 format!(", in batches of about one request. More replicas do not help{}", fix(remedies.speed()))
             }
             Stage::Decode => {
@@ -166,7 +166,7 @@ impl Adviser<'_> {
     /// Where prompts do share content, prefill is often work that a cache could have saved.
     fn more_hits(&self) -> Option<String> {
         let (pool, hits) = (Remedies::of_prefilling(self.run).pool, self.traffic.hit_ratio);
-        let blind = !self
+        let ignores_cache = !self
             .run
             .scenario
             .routing_of(pool)
@@ -176,7 +176,7 @@ impl Adviser<'_> {
         }
         let could_offload =
             pool.plan.is_some() && pool.engine.sglang.is_none() && pool.engine.host_blocks < pool.engine.blocks;
-        let setting = match (blind && pool.replicas > 1, could_offload) {
+        let setting = match (ignores_cache && pool.replicas > 1, could_offload) {
             (true, _) => "A cache-aware router, such as `llm_d` or `vllm_cache_aware`,",
             (_, true) => "A `cache.host_size` larger than the GPU's KV pool",
             _ => return None,
@@ -186,11 +186,11 @@ impl Adviser<'_> {
         })
     }
 
-    fn link_is_jammed(&self, tail: &SlowTail) -> bool {
+    fn link_is_saturated(&self, tail: &SlowTail) -> bool {
         let (scenario, link) = (&self.run.scenario, self.run.scenario.kv_link());
         let blocks = scenario.serve.engine.kv.sequence_blocks(tail.prompt_tokens.ceil() as u32);
         let alone = link.time_for(blocks);
-        scenario.prefill.is_some() && tail.stages_ms[stage_key(Stage::Transfer)] > 2.0 * CROWDED * alone.millis()
+        scenario.prefill.is_some() && tail.stages_ms[stage_key(Stage::Transfer)] > 2.0 * SHARED_FACTOR * alone.millis()
     }
 }
 

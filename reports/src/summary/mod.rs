@@ -8,7 +8,7 @@ mod cause;
 mod cost;
 mod diagnosis;
 mod judgement;
-mod prefixes;
+
 pub(crate) mod remedies;
 mod traffic;
 mod verdict;

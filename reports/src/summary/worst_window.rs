@@ -11,7 +11,7 @@ use super::bound::Measure;
 use crate::text::clock;
 
 /// Where no setting gives a width, windows hold this many requests on average, so that a p99 means something.
-const TELLING_REQUESTS: u64 = 100;
+const REQUESTS_PER_WINDOW: u64 = 100;
 /// The multiples of the grid's width that they may have.
 const ROUND_MULTIPLES: [usize; 8] = [1, 2, 4, 6, 12, 24, 60, 200];
 
@@ -57,10 +57,11 @@ impl WorstWindow {
 pub(super) fn windows(run: &Run, width: Option<Span>) -> Vec<Range<usize>> {
     let (grid, arrived) = (&run.windows.grid, run.last_reading().flow.arrived);
     let loaded = run.readings.partition_point(|reading| reading.flow.arrived < arrived).clamp(1, grid.windows());
-    let telling = || ROUND_MULTIPLES.into_iter().find(|own| arrived * *own as u64 >= TELLING_REQUESTS * loaded as u64);
+    let enough =
+        || ROUND_MULTIPLES.into_iter().find(|own| arrived * *own as u64 >= REQUESTS_PER_WINDOW * loaded as u64);
     let length = match width.or(run.scenario.spec.window) {
         Some(width) => ((width.0 / grid.width.0) as usize).max(1),
-        None => telling().unwrap_or(loaded),
+        None => enough().unwrap_or(loaded),
     };
     let edges: Vec<_> = (0..loaded).step_by(length).chain([grid.windows()]).collect();
     edges.windows(2).map(|pair| pair[0]..pair[1]).collect()

@@ -7,8 +7,8 @@ use servesim_actors::policy::scaling::hpa::{Behavior, RateLimit, ScalingRules, S
 use servesim_scenarios::{Pool, Scenario};
 use servesim_sim::Span;
 
-use super::engine::Dialect;
-use super::{Config, Kind, interval, yaml};
+use super::engine::EngineNames;
+use super::{Config, ConfigKind, interval, yaml};
 use crate::render::deploy;
 use crate::text::printable;
 
@@ -22,7 +22,7 @@ const UNKNOWN_MODEL: &str = "MODEL";
 struct Scaled<'a> {
     scenario: &'a Scenario,
     pool: &'a Pool,
-    engine: &'static Dialect,
+    engine: &'static EngineNames,
     outer: &'a AutoscaleConfig,
     own: &'a KubernetesConfig,
     /// Of its Deployment.
@@ -31,7 +31,7 @@ struct Scaled<'a> {
 
 pub fn configs(scenario: &Scenario, pool: &Pool, drain: Span) -> Vec<Config> {
     let Some((outer, _)) = scenario.autoscaler(pool.id) else { return Vec::new() };
-    let engine = Dialect::of(pool);
+    let engine = EngineNames::of(pool);
     let [only, prefilling, decoding] = engine.deployments;
     let (name, replicas) = match (pool.engine.role, &scenario.prefill) {
         (Role::Prefill, _) => (prefilling, "the prefill replicas"),
@@ -40,13 +40,13 @@ pub fn configs(scenario: &Scenario, pool: &Pool, drain: Span) -> Vec<Config> {
     };
     let Controller::Kubernetes(own) = &outer.controller else {
         let config = Config::new(
-            Kind::Autoscaler,
+            ConfigKind::Autoscaler,
             format!("The autoscaler of {replicas} has no real equivalent"),
             String::new(),
         );
         let note = "`queue_depth` and `kv_use` exist only in servesim, and Kubernetes would read their targets \
                     differently. Simulate `hpa` or `keda` instead before you deploy.";
-        return vec![config.noting(true, note)];
+        return vec![config.note_if(true, note)];
     };
     let scaled = Scaled { scenario, pool, engine, outer, own, name };
     match own.keda {
@@ -81,13 +81,13 @@ impl Scaled<'_> {
         spec["triggers"] = self.own.targets.iter().map(trigger).collect();
         let object = self.object("keda.sh/v1alpha1", "ScaledObject", spec);
         let queues_requests = self.own.targets.iter().any(|target| target.gauges.contains(&Gauge::GatewayQueue));
-        Config::new(Kind::Autoscaler, format!("Scale {replicas} with KEDA"), object)
-            .noting(
+        Config::new(ConfigKind::Autoscaler, format!("Scale {replicas} with KEDA"), object)
+            .note_if(
                 true,
                 "Replace PROMETHEUS_URL with Prometheus's address. `model_name` must be the engine's served model \
                  name.",
             )
-            .noting(
+            .note_if(
                 queues_requests,
                 "The gateway must queue requests while no replica is up. llm-d does so with its `flowControl` feature \
                  gate, by default for 60 s. That gate also queues requests while the replicas are saturated, which was \
@@ -123,7 +123,7 @@ impl Scaled<'_> {
             spec["behavior"] = behavior(own);
         }
         let object = self.object("autoscaling/v2", "HorizontalPodAutoscaler", spec);
-        Config::new(Kind::Autoscaler, format!("Scale {replicas} with Kubernetes' HPA"), object)
+        Config::new(ConfigKind::Autoscaler, format!("Scale {replicas} with Kubernetes' HPA"), object)
     }
 
     fn adapter_rules(&self) -> Config {
@@ -137,7 +137,7 @@ impl Scaled<'_> {
             })
         };
         let rules = json!({"rules": self.own.targets.iter().map(rule).collect::<Value>()});
-        Config::new(Kind::Autoscaler, "Serve the HPA's metrics with prometheus-adapter", yaml(&rules))
+        Config::new(ConfigKind::Autoscaler, "Serve the HPA's metrics with prometheus-adapter", yaml(&rules))
     }
 
     /// Each rank has a series of its own, and a replica's KV use is their mean.
@@ -181,18 +181,18 @@ impl Scaled<'_> {
         config
             .with([assumed, draining])
             .with(self.engine.metrics_note())
-            .noting(
+            .note_if(
                 self.outer.interval != SYNC_PERIOD,
                 format!(
                     "The cluster's kube-controller-manager must have `--horizontal-pod-autoscaler-sync-period={}`.",
                     interval(self.outer.interval)
                 ),
             )
-            .noting(
+            .note_if(
                 self.own.behavior.as_ref().is_some_and(|own| own.up.tolerance != usual || own.down.tolerance != usual),
                 "`tolerance` needs the `HPAConfigurableTolerance` feature gate.",
             )
-            .noting(
+            .note_if(
                 self.pool.plan.as_ref().is_some_and(|plan| plan.nodes() > 1),
                 "A replica takes several nodes, so make `scaleTargetRef` its LeaderWorkerSet.",
             )

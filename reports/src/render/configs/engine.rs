@@ -3,7 +3,7 @@
 use servesim_actors::fleet::Gauge;
 use servesim_scenarios::Pool;
 
-pub struct Dialect {
+pub struct EngineNames {
     pub product: &'static str,
     /// Of the Deployments: the only one, the one that prefills, and the one that decodes.
     pub deployments: [&'static str; 3],
@@ -22,7 +22,7 @@ pub struct Dialect {
     pub kv_events: &'static str,
 }
 
-const VLLM: Dialect = Dialect {
+const VLLM: EngineNames = EngineNames {
     product: "vLLM",
     deployments: ["vllm", "vllm-prefill", "vllm-decode"],
     waiting: "vllm:num_requests_waiting",
@@ -36,7 +36,7 @@ const VLLM: Dialect = Dialect {
     kv_events: r#"{"publisher":"zmq","topic":"kv-events","endpoint":"tcp://*:20080","enable_kv_cache_events":true}"#,
 };
 
-const SGLANG: Dialect = Dialect {
+const SGLANG: EngineNames = EngineNames {
     product: "SGLang",
     deployments: ["sglang", "sglang-prefill", "sglang-decode"],
     waiting: "sglang:num_queue_reqs",
@@ -50,7 +50,7 @@ const SGLANG: Dialect = Dialect {
     kv_events: r#"{"publisher":"zmq","topic":"kv-events","endpoint":"tcp://*:5557"}"#,
 };
 
-impl Dialect {
+impl EngineNames {
     pub fn of(pool: &Pool) -> &'static Self {
         if pool.settings.sglang.is_some() { &SGLANG } else { &VLLM }
     }

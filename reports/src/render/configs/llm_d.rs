@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 use servesim_scenarios::spec::{LlmDSpec, RoutingName, Scorers, TunedRouting};
 use servesim_scenarios::{Pool, Scenario};
 
-use super::engine::Dialect;
+use super::engine::EngineNames;
 use super::router::{ONE_SET, differ};
-use super::{Config, Kind, interval, number, yaml};
+use super::{Config, ConfigKind, interval, number, yaml};
 
 const PICKER: &str = "max-score-picker";
 const DETECTOR: &str = "utilization-detector";
@@ -54,11 +54,11 @@ pub fn config(scenario: &Scenario, pools: &[&Pool]) -> Option<Config> {
     let sheddable = scenario.workloads.iter().filter(|own| own.spec.priority > Some(0) && scenario.router_sheds());
     let sheddable: Vec<_> = sheddable.map(|own| format!("`{}`", own.name)).collect();
     let has = |name| pools.iter().any(|pool| pool.routing.name() == name);
-    let engine = Dialect::of(pools[0]);
-    let config = Config::new(Kind::Router, heading, yaml(&document))
+    let engine = EngineNames::of(pools[0]);
+    let config = Config::new(ConfigKind::Router, heading, yaml(&document))
         .with(engine.llm_d_label.map(|label| format!("Label each pod `{label}`.")))
         .with(engine.metrics_note())
-        .noting(
+        .note_if(
             !sheddable.is_empty(),
             format!(
                 "llm-d sheds requests of {} only under an InferenceObjective with a negative \
@@ -66,9 +66,9 @@ pub fn config(scenario: &Scenario, pools: &[&Pool]) -> Option<Config> {
                 sheddable.join(", ")
             ),
         )
-        .noting(pools.len() > 1, "Label each pod with its `llm-d.ai/role`, and give decode pods the routing sidecar.")
-        .noting(differ(&given), ONE_SET)
-        .noting(
+        .note_if(pools.len() > 1, "Label each pod with its `llm-d.ai/role`, and give decode pods the routing sidecar.")
+        .note_if(differ(&given), ONE_SET)
+        .note_if(
             has(RoutingName::LeastKv),
             "llm-d polls KV use, but `least_kv` sees it with no delay. To be sure, simulate `llm_d` with only this \
              scorer.",

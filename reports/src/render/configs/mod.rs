@@ -16,7 +16,7 @@ use crate::text;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Config {
-    pub kind: Kind,
+    pub kind: ConfigKind,
     pub heading: String,
     /// A shell command, or one YAML document. Empty where nothing can be installed.
     pub text: String,
@@ -26,7 +26,7 @@ pub struct Config {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum ConfigKind {
     Router,
     Autoscaler,
     Cache,
@@ -39,7 +39,7 @@ impl Config {
         router::configs(scenario).into_iter().chain(autoscalers).chain(cache(scenario)).collect()
     }
 
-    fn new(kind: Kind, heading: impl Into<String>, text: String) -> Self {
+    fn new(kind: ConfigKind, heading: impl Into<String>, text: String) -> Self {
         Self { kind, heading: heading.into(), text, notes: Vec::new() }
     }
 
@@ -48,7 +48,7 @@ impl Config {
         self
     }
 
-    fn noting(self, applies: bool, note: impl Into<String>) -> Self {
+    fn note_if(self, applies: bool, note: impl Into<String>) -> Self {
         self.with(applies.then(|| note.into()))
     }
 }
@@ -83,5 +83,5 @@ fn cache(scenario: &Scenario) -> Option<Config> {
     let notes: Vec<_> =
         store.into_iter().chain(free.map(|key| format!("Without `{key}`, this memory counts as free."))).collect();
     (!notes.is_empty())
-        .then(|| Config { notes, ..Config::new(Kind::Cache, "Cache memory outside the GPUs", String::new()) })
+        .then(|| Config { notes, ..Config::new(ConfigKind::Cache, "Cache memory outside the GPUs", String::new()) })
 }

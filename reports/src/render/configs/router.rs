@@ -4,8 +4,8 @@ use serde_json::json;
 use servesim_scenarios::spec::{CacheAwareSpec, DynamoSpec, RoutingName, TunedRouting};
 use servesim_scenarios::{Pool, Scenario};
 
-use super::engine::Dialect;
-use super::{Config, Kind, llm_d, yaml};
+use super::engine::EngineNames;
+use super::{Config, ConfigKind, llm_d, yaml};
 
 const LEAST_REQUEST: &str = "envoy.extensions.load_balancing_policies.least_request.v3.LeastRequest";
 
@@ -47,7 +47,7 @@ fn none_fits(pools: &[&Pool]) -> Config {
               Simulate `dynamo_kv`, `llm_d` or `vllm_cache_aware` instead before you deploy."
             .into(),
     };
-    Config::new(Kind::Router, "This routing has no real equivalent", String::new()).noting(true, note)
+    Config::new(ConfigKind::Router, "This routing has no real equivalent", String::new()).note_if(true, note)
 }
 
 fn envoy(pools: &[&Pool]) -> Option<Config> {
@@ -57,8 +57,8 @@ fn envoy(pools: &[&Pool]) -> Option<Config> {
             "typed_config": {"@type": format!("type.googleapis.com/{LEAST_REQUEST}"), "selection_method": "FULL_SCAN"},
         });
         let cluster = json!({"load_balancing_policy": {"policies": [{"typed_extension_config": policy}]}});
-        Config::new(Kind::Router, "Route with Envoy: add this to the replicas' cluster", yaml(&cluster))
-            .noting(true, "Envoy breaks ties at random. The simulation took the replica with the lowest number.")
+        Config::new(ConfigKind::Router, "Route with Envoy: add this to the replicas' cluster", yaml(&cluster))
+            .note_if(true, "Envoy breaks ties at random. The simulation took the replica with the lowest number.")
     })
 }
 
@@ -111,19 +111,19 @@ fn launcher(launcher: &Launcher, scenario: &Scenario, pools: &[&Pool]) -> Option
     let command =
         format!("python -m {}.launch_router {workers}{}", launcher.module, trees.first().map_or("", |own| own));
     let has = |name| pools.iter().any(|pool| pool.routing.name() == name);
-    let config = Config::new(Kind::Router, format!("Route with {}", launcher.product), command)
-        .noting(true, urls)
-        .noting(
+    let config = Config::new(ConfigKind::Router, format!("Route with {}", launcher.product), command)
+        .note_if(true, urls)
+        .note_if(
             scenario.spec.is_elastic(),
             "The fleet changes size, so on Kubernetes give `--service-discovery` and selectors in place of addresses.",
         )
-        .noting(differ(&trees), ONE_SET)
-        .noting(
+        .note_if(differ(&trees), ONE_SET)
+        .note_if(
             has(RoutingName::SessionAffinity),
             "Clients must send an `X-Session-ID` header. The real router uses another hash than the simulation, and \
              does not send requests without a session to the least loaded replica.",
         )
-        .noting(
+        .note_if(
             has(RoutingName::SglangCacheAware) && pools.len() > 1,
             "This gateway transfers KV only between SGLang servers.",
         );
@@ -160,16 +160,16 @@ fn dynamo(pools: &[&Pool]) -> Option<Config> {
          --router-host-cache-hit-weight {host_cache_hit_weight} --router-prefill-load-scale {prefill_load_scale} \
          --router-decode-active-request-weight {decode_active_request_weight} --router-temperature {router_temperature}"
     );
-    Some(Config::new(Kind::Router, "Route with Dynamo", command).noting(differ(&all), ONE_SET))
+    Some(Config::new(ConfigKind::Router, "Route with Dynamo", command).note_if(differ(&all), ONE_SET))
 }
 
 /// They publish no KV events unless they are told to.
 fn dynamo_workers(pools: &[&Pool]) -> Config {
-    let Dialect { serve, dynamo_worker, kv_events, .. } = Dialect::of(pools[0]);
+    let EngineNames { serve, dynamo_worker, kv_events, .. } = EngineNames::of(pools[0]);
     let heading = format!("For Dynamo, replace `{serve}` with `{dynamo_worker}`, and add");
-    Config::new(Kind::Router, heading, format!("--kv-events-config '{kv_events}'"))
-        .noting(pools.len() > 1, "Give each replica its `--disaggregation-mode`: prefill or decode.")
-        .noting(
+    Config::new(ConfigKind::Router, heading, format!("--kv-events-config '{kv_events}'"))
+        .note_if(pools.len() > 1, "Give each replica its `--disaggregation-mode`: prefill or decode.")
+        .note_if(
             pools[0].engine.host_blocks > 0,
             "Dynamo sees host memory only if `kv_connector_extra_config` has `\"self_describing_kv_events\": true`.",
         )

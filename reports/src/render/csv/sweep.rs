@@ -11,9 +11,9 @@ use crate::study::sweep::{Sweep, SweepCell};
 use crate::summary::{Judgement, LatencyStats};
 use crate::text;
 
-type Figure<T> = (&'static str, fn(&T) -> String);
+type Column<T> = (&'static str, fn(&T) -> String);
 
-const FIGURES: [Figure<Summary>; 17] = [
+const FIGURES: [Column<Summary>; 17] = [
     ("slo_met", |run| run.traffic.slo.met.to_string()),
     ("gpus", |run| run.deployment.gpus.to_string()),
     ("gpu_hours", |run| run.cost.gpu_hours.to_string()),
@@ -33,7 +33,7 @@ const FIGURES: [Figure<Summary>; 17] = [
     ("preemptions", |run| run.traffic.preemptions.to_string()),
 ];
 
-const STATISTICS: [Figure<LatencyStats>; 6] = [
+const STATISTICS: [Column<LatencyStats>; 6] = [
     ("mean", |latency| latency.mean.to_string()),
     ("p50", |latency| latency.p50.to_string()),
     ("p90", |latency| latency.p90.to_string()),
@@ -42,7 +42,7 @@ const STATISTICS: [Figure<LatencyStats>; 6] = [
     ("max", |latency| latency.max.to_string()),
 ];
 
-const WORDS: [Figure<Summary>; 3] = [
+const WORDS: [Column<Summary>; 3] = [
     ("bottleneck", |run| optional(run.diagnosis.as_ref().map(|diagnosis| &diagnosis.bottleneck))),
     ("warnings", cautions),
     ("fingerprint", |run| run.fingerprint.clone()),
@@ -63,7 +63,7 @@ pub fn write(sweep: &Sweep, out: &mut dyn Write) -> io::Result<()> {
 
 /// Each column's name and value. What was not measured is blank, because a zero would sort as the best.
 fn columns(cell: &SweepCell, judgement: Option<Judgement>) -> Vec<(String, String)> {
-    let of_run = |(name, read): Figure<Summary>| (name.to_owned(), optional(cell.summary().map(read)));
+    let of_run = |(name, read): Column<Summary>| (name.to_owned(), optional(cell.summary().map(read)));
     let mut columns = vec![("cell".to_owned(), cell.number.to_string())];
     columns.extend(cell.settings.keys().cloned().zip(cell.values()));
     columns.extend(FIGURES.map(of_run));

@@ -69,33 +69,33 @@ fn about_each(
 
 /// Each row's label, and its cell for each of `variants`: all traffic, the SLO, and then each workload.
 pub fn rows(comparison: &Comparison, variants: &[&Variant]) -> Vec<(String, Vec<ValueAndChange>)> {
-    let mut lines = overall(comparison);
-    lines.extend(bounded(comparison));
+    let mut rows = overall(comparison);
+    rows.extend(bounded(comparison));
     if comparison.variants.iter().any(|variant| variant.slo_met_seeds.is_some()) {
-        lines.push(Line::new("SLO", |variant| Some((slo_text(comparison, variant)?, String::new()))));
+        rows.push(Row::new("SLO", |variant| Some((slo_text(comparison, variant)?, String::new()))));
     }
     if comparison.variants.iter().any(|variant| !variant.unlike_baseline.is_empty()) {
         let alike = |variant: &Variant| if variant.unlike_baseline.is_empty() { "yes" } else { "NO" };
-        lines.push(Line::new("Same conditions", move |variant| Some((alike(variant).into(), String::new()))));
+        rows.push(Row::new("Same conditions", move |variant| Some((alike(variant).into(), String::new()))));
     }
     for (name, own) in workloads(comparison) {
         let name = text::shortened(name, LONGEST_NAME);
-        lines.extend(own.into_iter().map(|line| Line { label: format!("{name}: {}", line.label), ..line }));
+        rows.extend(own.into_iter().map(|row| Row { label: format!("{name}: {}", row.label), ..row }));
     }
     let cells =
-        |line: &Line| variants.iter().map(|own| (line.cell)(own).unwrap_or(("n/a".into(), String::new()))).collect();
-    lines.iter().map(|line| (line.label.clone(), cells(line))).collect()
+        |row: &Row| variants.iter().map(|own| (row.cell)(own).unwrap_or(("n/a".into(), String::new()))).collect();
+    rows.iter().map(|row| (row.label.clone(), cells(row))).collect()
 }
 
 /// One thing that every variant may have a value for.
-pub struct Line<'a> {
+pub struct Row<'a> {
     pub label: String,
-    pub cell: Cell<'a>,
+    pub cell: ReadCell<'a>,
 }
 
-type Cell<'a> = Box<dyn Fn(&Variant) -> Option<ValueAndChange> + 'a>;
+type ReadCell<'a> = Box<dyn Fn(&Variant) -> Option<ValueAndChange> + 'a>;
 
-impl<'a> Line<'a> {
+impl<'a> Row<'a> {
     fn new(label: impl Into<String>, cell: impl Fn(&Variant) -> Option<ValueAndChange> + 'a) -> Self {
         Self { label: label.into(), cell: Box::new(cell) }
     }
@@ -109,33 +109,33 @@ fn shown(figure: Figure, own: &Measurement) -> ValueAndChange {
     (figure.show(own.value), own.change.map(|change| figure.show_change(&change)).unwrap_or_default())
 }
 
-fn overall(comparison: &Comparison) -> Vec<Line<'_>> {
+fn overall(comparison: &Comparison) -> Vec<Row<'_>> {
     let any_cut_short = comparison.variants.iter().any(|variant| variant.figures[&Figure::Truncated].value > 0.0);
-    comparison.figures().filter(|figure| *figure != Figure::Truncated || any_cut_short).map(Line::of).collect()
+    comparison.figures().filter(|figure| *figure != Figure::Truncated || any_cut_short).map(Row::of).collect()
 }
 
 /// As in `chat: ttft_p90 ≤ 200 ms`. The limit is left out where the variants differ in it.
-pub fn bounded(comparison: &Comparison) -> Vec<Line<'_>> {
-    let lines = comparison.bounds().into_iter().map(|bound| {
+pub fn bounded(comparison: &Comparison) -> Vec<Row<'_>> {
+    let rows = comparison.bounds().into_iter().map(|bound| {
         let owner: String = bound.workload.iter().map(|own| text::shortened(own, LONGEST_NAME) + ": ").collect();
         let mut limits = comparison.variants.iter().filter_map(|own| own.bound(bound)).map(|own| own.limit_ms);
         let limit = limits.all(|own| own == bound.limit_ms).then(|| format!(" ≤ {}", text::duration(bound.limit_ms)));
-        Line::new(format!("{owner}{}{}", bound.name, limit.unwrap_or_default()), move |variant| {
+        Row::new(format!("{owner}{}{}", bound.name, limit.unwrap_or_default()), move |variant| {
             let measured = variant.bound(bound)?.measured;
             // All latencies read alike.
             Some(measured.map_or(("no answer".into(), String::new()), |own| shown(Figure::TtftP99, &own)))
         })
     });
-    lines.collect()
+    rows.collect()
 }
 
-/// The first so many, each with its lines.
-pub fn workloads(comparison: &Comparison) -> Vec<(&String, Vec<Line<'_>>)> {
+/// The first so many, each with its rows.
+pub fn workloads(comparison: &Comparison) -> Vec<(&String, Vec<Row<'_>>)> {
     let each = comparison.workloads().into_iter().take(MOST_WORKLOADS).map(|name| {
-        let line = |figure: Figure| {
-            Line::new(figure.label(), move |variant| Some(shown(figure, variant.workloads.get(name)?.get(&figure)?)))
+        let row = |figure: Figure| {
+            Row::new(figure.label(), move |variant| Some(shown(figure, variant.workloads.get(name)?.get(&figure)?)))
         };
-        (name, OF_A_WORKLOAD.map(line).into())
+        (name, OF_A_WORKLOAD.map(row).into())
     });
     each.collect()
 }

@@ -70,7 +70,7 @@ pub fn facts(sizing: &Sizing) -> Vec<(&'static str, String)> {
         Some(best) => facts.extend(support(sizing, best)),
         None => {
             let place = |miss: &Trial| if sizing.goal == Goal::MaxLoad { load(miss) } else { price(miss) };
-            let closest = |miss: &Trial| format!("{}, {}: the fleet {}", place(miss), miss.description, fate(miss));
+            let closest = |miss: &Trial| format!("{}, {}: the fleet {}", place(miss), miss.description, outcome(miss));
             facts.extend(sizing.closest.iter().map(|miss| (label::CLOSEST, closest(miss))));
             facts.extend(sizing.obstacles.iter().map(|sentence| (label::OBSTACLE, sentence.clone())));
         }
@@ -95,7 +95,7 @@ fn support(sizing: &Sizing, best: &Trial) -> Vec<(&'static str, String)> {
     let is_disaggregated = sizing.summary.as_ref().is_some_and(|summary| summary.deployment.prefill.is_some());
     let resized = |miss: &Trial| {
         let replicas = counted(miss.replicas.into(), if is_disaggregated { "decode replica" } else { "replica" });
-        format!("with {replicas}, the fleet {}", fate(miss))
+        format!("with {replicas}, the fleet {}", outcome(miss))
     };
     facts.extend(sizing.closest.iter().map(|miss| match sizing.goal {
         Goal::Cheapest { .. } => ("Next smaller", resized(miss)),
@@ -186,7 +186,7 @@ fn cannot_run(skipped: &[Skipped]) -> Vec<String> {
 }
 
 fn heavier(miss: &Trial) -> String {
-    format!("at {} times the traffic, the fleet {}", figure(miss.load.factor), fate(miss))
+    format!("at {} times the traffic, the fleet {}", figure(miss.load.factor), outcome(miss))
 }
 
 fn margin(check: &BoundCheck) -> String {
@@ -200,7 +200,7 @@ fn load(trial: &Trial) -> String {
 }
 
 /// What a trial that doesn't hold does instead.
-fn fate(miss: &Trial) -> String {
+fn outcome(miss: &Trial) -> String {
     let missed: Vec<_> = miss.checks.iter().filter(|check| !check.met).map(BoundCheck::describe).collect();
     let outcome =
         if miss.outcome == TrialResult::StoppedEarly { "misses the SLO by far" } else { miss.outcome.describe() };

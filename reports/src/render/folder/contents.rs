@@ -8,7 +8,7 @@ use servesim_sim::Result;
 use servesim_sim::files::AtomicFile;
 
 use super::publish;
-use crate::render::{Choice, Recommendation, csv, histogram_log, html, markdown};
+use crate::render::{ComparisonReport, SizingReport, csv, histogram_log, html, markdown};
 use crate::study::sweep::Sweep;
 use crate::{Summary, text};
 
@@ -28,25 +28,25 @@ pub fn write_run(folder: &Path, run: &Run, summary: &Summary, logs: Vec<AtomicFi
 }
 
 /// `runs` are those that the comparison kept.
-pub fn write_comparison(folder: &Path, choice: &Choice, runs: &[Run]) -> Result<()> {
+pub fn write_comparison(folder: &Path, report: &ComparisonReport, runs: &[Run]) -> Result<()> {
     publish(
         folder,
         &[
-            ("report.html", &|out| out.write_all(html::compare(choice, runs).as_bytes())),
-            ("comparison.json", &|out| out.write_all(text::json(choice).as_bytes())),
-            ("comparison.csv", &|out| out.write_all(csv::compare::render(choice.comparison).as_bytes())),
-            ("comparison.md", &|out| out.write_all(markdown::compare(choice).as_bytes())),
+            ("report.html", &|out| out.write_all(html::compare(report, runs).as_bytes())),
+            ("comparison.json", &|out| out.write_all(text::json(report).as_bytes())),
+            ("comparison.csv", &|out| out.write_all(csv::compare::render(report.comparison).as_bytes())),
+            ("comparison.md", &|out| out.write_all(markdown::compare(report).as_bytes())),
         ],
         Vec::new(),
     )
 }
 
-pub fn write_recommendation(folder: &Path, recommendation: &Recommendation) -> Result<()> {
+pub fn write_sizing(folder: &Path, report: &SizingReport) -> Result<()> {
     publish(
         folder,
         &[
-            ("size.json", &|out| out.write_all(text::json(recommendation).as_bytes())),
-            ("report.html", &|out| out.write_all(html::size(recommendation).as_bytes())),
+            ("size.json", &|out| out.write_all(text::json(report).as_bytes())),
+            ("report.html", &|out| out.write_all(html::size(report).as_bytes())),
         ],
         Vec::new(),
     )

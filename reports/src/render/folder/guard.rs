@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use servesim_sim::files::{self, Identity};
 use servesim_sim::{Error, Result};
 
-use super::kind::{Kind, Report};
+use super::kind::{FileKind, ReportKind};
 use super::previous;
 
 /// Everything that a command will write.
@@ -22,23 +22,23 @@ pub struct Destinations {
 struct Output {
     path: PathBuf,
     /// The only kind of file that it may replace. None allows any but an input.
-    replaces: Option<Kind>,
+    replaces: Option<FileKind>,
     is_stream: bool,
     /// A report's folders are made if they are missing.
     in_report: bool,
 }
 
 impl Destinations {
-    pub fn report(mut self, folder: &Path, report: Report) -> Result<Self> {
+    pub fn report(mut self, folder: &Path, report: ReportKind) -> Result<Self> {
         let (real, names) = (files::real_path(folder)?, report.names());
         files::check_writable(folder)?;
         // The system finds nothing at `new/../old` until `new` is made.
         let found = if folder.exists() { folder } else { &real };
         // A sweep sets its own earlier results aside too, while it runs the new cells.
-        let displaced = previous::displaced(found, if report == Report::Sweep { &[] } else { &names });
+        let displaced = previous::displaced(found, if report == ReportKind::Sweep { &[] } else { &names });
         let own = names.iter().map(|name| (name, found.join(name)));
         for (name, path) in own.chain(displaced.iter().map(|name| (name, previous::place_of(found, name)))) {
-            let replaces = Some(Kind::of_report_file(name));
+            let replaces = Some(FileKind::of_report_file(name));
             self.outputs.push(Output { path, replaces, is_stream: false, in_report: true });
         }
         self.moved.extend(displaced.iter().map(|name| found.join(name)));
@@ -52,11 +52,11 @@ impl Destinations {
     }
 
     /// A file that replaces only one of its own kind.
-    pub fn file_of(self, kind: Kind, path: &Path) -> Self {
+    pub fn file_of(self, kind: FileKind, path: &Path) -> Self {
         self.with(path, Some(kind))
     }
 
-    fn with(mut self, path: &Path, replaces: Option<Kind>) -> Self {
+    fn with(mut self, path: &Path, replaces: Option<FileKind>) -> Self {
         let is_stream = files::is_stream(path);
         self.outputs.push(Output { path: path.to_owned(), replaces, is_stream, in_report: false });
         self

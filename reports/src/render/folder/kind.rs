@@ -19,7 +19,7 @@ const LONGEST_LINE: u64 = 1 << 20;
 
 /// What a command writes to its `--out` folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Report {
+pub enum ReportKind {
     Run,
     Compare,
     Size,
@@ -27,20 +27,20 @@ pub enum Report {
 }
 
 /// Every file of a report but its page.
-pub(super) const DATA_FILES: [(Report, &str, Kind); 10] = [
-    (Report::Run, "summary.json", Kind::Json(&["format", "fingerprint", "deployment", "ttft_ms"])),
-    (Report::Run, "windows.csv", Kind::Csv(&["entity", "metric", "start_s", "events", "latency_sum_ns"])),
-    (Report::Run, "timeline.csv", Kind::Csv(&["start_s", "arrived_per_s", "kv_use", "replicas_billed"])),
-    (Report::Run, "latency.hlog", Kind::Histograms),
-    (Report::Compare, "comparison.json", Kind::Json(&["format", "varied", "evidence", "variants"])),
-    (Report::Compare, "comparison.csv", Kind::Csv(&["variant", "winner", "slo_met_seeds", "unlike_baseline"])),
-    (Report::Compare, "comparison.md", Kind::Markdown),
-    (Report::Size, "size.json", Kind::Json(&["format", "goal", "best", "tried"])),
-    (Report::Sweep, "results.json", Kind::Json(&["format", "servesim", "axes", "cells"])),
-    (Report::Sweep, "results.csv", Kind::Csv(&["cell", "slo_met", "gpu_hours", "fingerprint", "error"])),
+pub(super) const DATA_FILES: [(ReportKind, &str, FileKind); 10] = [
+    (ReportKind::Run, "summary.json", FileKind::Json(&["format", "fingerprint", "deployment", "ttft_ms"])),
+    (ReportKind::Run, "windows.csv", FileKind::Csv(&["entity", "metric", "start_s", "events", "latency_sum_ns"])),
+    (ReportKind::Run, "timeline.csv", FileKind::Csv(&["start_s", "arrived_per_s", "kv_use", "replicas_billed"])),
+    (ReportKind::Run, "latency.hlog", FileKind::Histograms),
+    (ReportKind::Compare, "comparison.json", FileKind::Json(&["format", "varied", "evidence", "variants"])),
+    (ReportKind::Compare, "comparison.csv", FileKind::Csv(&["variant", "winner", "slo_met_seeds", "unlike_baseline"])),
+    (ReportKind::Compare, "comparison.md", FileKind::Markdown),
+    (ReportKind::Size, "size.json", FileKind::Json(&["format", "goal", "best", "tried"])),
+    (ReportKind::Sweep, "results.json", FileKind::Json(&["format", "servesim", "axes", "cells"])),
+    (ReportKind::Sweep, "results.csv", FileKind::Csv(&["cell", "slo_met", "gpu_hours", "fingerprint", "error"])),
 ];
 
-impl Report {
+impl ReportKind {
     pub(super) fn names(self) -> Vec<&'static str> {
         let data = DATA_FILES.iter().filter(|(report, ..)| *report == self).map(|(_, name, _)| *name);
         data.chain([PAGE]).collect()
@@ -48,7 +48,7 @@ impl Report {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum FileKind {
     /// An object with at least these keys.
     Json(&'static [&'static str]),
     /// A table with at least these columns.
@@ -64,7 +64,7 @@ pub enum Kind {
     Calibration,
 }
 
-impl Kind {
+impl FileKind {
     pub(super) fn of_report_file(name: &str) -> Self {
         let data = DATA_FILES.iter().find(|(_, known, _)| *known == name).map(|(.., kind)| *kind);
         data.or((name == PAGE).then_some(Self::Page)).expect("every file of a report is listed")

@@ -8,9 +8,9 @@ mod previous;
 use std::io::{self, Write};
 use std::path::Path;
 
-pub use contents::{write_comparison, write_recommendation, write_run, write_sweep};
+pub use contents::{write_comparison, write_run, write_sizing, write_sweep};
 pub use guard::Destinations;
-pub use kind::{Kind, Report};
+pub use kind::{FileKind, ReportKind};
 pub use previous::{other_logs, retire};
 use servesim_sim::Result;
 use servesim_sim::files::{self, AtomicFile};
@@ -33,7 +33,7 @@ fn publish(folder: &Path, contents: &[(&str, Contents)], mut staged: Vec<AtomicF
     let names: Vec<_> = contents.iter().map(|(name, _)| *name).collect();
     let _lock = previous::lock(folder)?;
     // The folder was checked before the run, and may have changed since.
-    names.iter().try_for_each(|name| Kind::of_report_file(name).check_own(&folder.join(name)))?;
+    names.iter().try_for_each(|name| FileKind::of_report_file(name).check_own(&folder.join(name)))?;
     let displaced = previous::displaced(folder, &names);
     files::commit_together(staged, || previous::set_aside(folder, &displaced))
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use servesim_sim::files::{self, Identity};
 use servesim_sim::{Error, Result};
 
-use super::kind::{DATA_FILES, Kind, PAGE};
+use super::kind::{DATA_FILES, FileKind, PAGE};
 
 const PREVIOUS: &str = "previous";
 /// A turn is a few renames. Whoever keeps the folder this long is no servesim.
@@ -32,7 +32,7 @@ pub(super) fn lock(folder: &Path) -> Result<Option<File>> {
 pub(super) fn displaced(folder: &Path, names: &[&str]) -> Vec<&'static str> {
     let others = DATA_FILES.iter().filter(|(_, name, kind)| !names.contains(name) && kind.is_at(&folder.join(name)));
     let mut displaced: Vec<_> = others.map(|(_, name, _)| *name).collect();
-    if (!displaced.is_empty() || !names.contains(&PAGE)) && Kind::Page.is_at(&folder.join(PAGE)) {
+    if (!displaced.is_empty() || !names.contains(&PAGE)) && FileKind::Page.is_at(&folder.join(PAGE)) {
         displaced.push(PAGE);
     }
     displaced
@@ -44,7 +44,7 @@ pub(super) fn place_of(folder: &Path, name: &str) -> PathBuf {
 
 /// Moves all of these files, or none if one would replace a file of the user's.
 pub(super) fn set_aside(folder: &Path, names: &[&str]) -> Result<()> {
-    names.iter().try_for_each(|name| Kind::of_report_file(name).check_own(&place_of(folder, name)))?;
+    names.iter().try_for_each(|name| FileKind::of_report_file(name).check_own(&place_of(folder, name)))?;
     for name in names {
         files::create_folder(&folder.join(PREVIOUS))?;
         let place = place_of(folder, name);
@@ -69,7 +69,7 @@ pub fn other_logs(folder: &Path, own: &[&Path]) -> Vec<PathBuf> {
     let own: Vec<_> = own.iter().map(|path| Identity::of(path)).collect();
     let entries = folder.read_dir().into_iter().flatten().flatten();
     let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-    let is_other = |path: &PathBuf| !own.contains(&Identity::of(path)) && Kind::Log.is_at(path);
+    let is_other = |path: &PathBuf| !own.contains(&Identity::of(path)) && FileKind::Log.is_at(path);
     let mut logs: Vec<_> = visible.map(|entry| entry.path()).filter(is_other).collect();
     logs.sort();
     logs

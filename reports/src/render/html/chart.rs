@@ -6,6 +6,7 @@ use askama::Template;
 
 use super::axis::{self, ChartAxis, Unit};
 use super::page;
+use super::time_marks::TimeMarks;
 use crate::text;
 
 /// The most lines that the styles can tell apart.
@@ -29,7 +30,7 @@ pub struct Chart {
     legend: Legend,
     pub dots: Vec<Dot>,
     pub limits: Vec<Limit>,
-    pub moments: Moments,
+    pub marks: TimeMarks,
     /// The highest point of a timeline, and what the caption says of it.
     peak: Option<(f64, f64, String)>,
     /// Each one's place from the left in percent, and its tooltip.
@@ -60,14 +61,6 @@ pub struct Limit {
     pub until: Option<f64>,
     /// A rising line has passed it, which leaves room for the label at the lower right instead of the upper left.
     pub is_passed: bool,
-}
-
-/// What to mark along a time axis, in milliseconds.
-#[derive(Clone, Default)]
-pub struct Moments {
-    pub warm_up: f64,
-    /// The label is empty where it would run into its neighbour.
-    pub events: Vec<(f64, String)>,
 }
 
 #[derive(Template)]
@@ -110,15 +103,16 @@ impl Chart {
             legend,
             dots: Vec::new(),
             limits: Vec::new(),
-            moments: Moments::default(),
+            marks: TimeMarks::default(),
             peak: None,
             strips: Vec::new(),
         }
     }
 
-    /// Makes a timeline tell its values: the highest in its caption, and each line's highest in the strip under the pointer.
+    /// Makes a timeline tell its values: the highest in its caption, and each line's highest in the strip under the
+    /// pointer.
     pub fn with_values(mut self, unit: Unit, series: &[Series], names: &[&str]) -> Self {
-        let told = |line: usize, (at, value): (f64, f64)| {
+        let describe = |line: usize, (at, value): (f64, f64)| {
             let name =
                 if series.len() > 1 { format!(" ({})", page::shortened(names[line], 24)) } else { String::new() };
             format!("{} at {}{name}", unit.show(value), text::clock(at))
@@ -129,19 +123,19 @@ impl Chart {
         };
         let peaks = (0..series.len()).rev().filter_map(|line| highest(line, &|_| true));
         self.peak =
-            peaks.max_by(|a, b| a.1.1.total_cmp(&b.1.1)).map(|(line, point)| (point.0, point.1, told(line, point)));
+            peaks.max_by(|a, b| a.1.1.total_cmp(&b.1.1)).map(|(line, point)| (point.0, point.1, describe(line, point)));
         let strip = |number: u32| {
             let within = |at| ((self.x.place(at) * f64::from(MOST_STRIPS)) as u32).min(MOST_STRIPS - 1) == number;
             let lines = (0..series.len()).filter_map(|line| highest(line, &within));
-            let lines: Vec<_> = lines.map(|(line, point)| told(line, point)).collect();
+            let lines: Vec<_> = lines.map(|(line, point)| describe(line, point)).collect();
             (!lines.is_empty()).then(|| (number * 100 / MOST_STRIPS, lines.join("\n")))
         };
         self.strips = (0..MOST_STRIPS).filter_map(strip).collect();
         self
     }
 
-    /// Whether a dot's label goes to its left, and how many half lines above it. It takes the first place that is within
-    /// the plot and covers no dot, if there is one. The left of a frontier is empty, so that comes first.
+    /// Whether a dot's label goes to its left, and how many half lines above it. It takes the first place that is
+    /// within the plot and covers no dot, if there is one. The left of a frontier is empty, so that comes first.
     fn label_place(&self, dot: &Dot) -> Option<(bool, i32)> {
         let place = |dot: &Dot| (self.x.place(dot.x), self.y.place(dot.y));
         let ((x, y), width) = (place(dot), (dot.label.chars().count() + 1) as f64 / axis::CHARACTERS_ACROSS as f64);

@@ -3,16 +3,16 @@
 use servesim_scenarios::Run;
 
 use super::chart::{Legend, MOST_LINES};
-use super::frontier::{self, Contender, Measure, Standing};
+use super::frontier::{self, CostPoint, LatencyChart, SloStatus};
 use super::page::{self, Banner, Block, Page, Section, Table, TableCell, Tile, Tone};
-use super::{digest, history, tails};
-use crate::render::Choice;
-use crate::render::findings::compare::{Line, bounded, changes, remarks, slo_text, title, workloads};
+use super::{percentiles, summary_parts, timelines};
+use crate::render::ComparisonReport;
+use crate::render::findings::compare::{Row, bounded, changes, remarks, slo_text, title, workloads};
 use crate::study::compare::{Comparison, Figure, Variant};
 use crate::summary::Judgement;
 
 /// `runs` are the variants' runs on the first seed, in their order.
-pub fn compare(Choice { comparison, rollout }: &Choice, runs: &[Run]) -> String {
+pub fn compare(ComparisonReport { comparison, deploy }: &ComparisonReport, runs: &[Run]) -> String {
     let (verdict, baseline) = (&comparison.verdict, &comparison.variants[0]);
     let winner = comparison.variants.iter().position(|variant| Some(&variant.name) == verdict.winner.as_ref());
     let remarks = remarks(comparison);
@@ -21,7 +21,7 @@ pub fn compare(Choice { comparison, rollout }: &Choice, runs: &[Run]) -> String 
 
     let mut sections = figures(comparison, winner);
     sections.extend(what_changes(comparison));
-    sections.extend(super::rollout::section(rollout));
+    sections.extend(super::deploy::section(deploy));
     let shown = shown(runs.len(), winner);
     sections.extend(cost(comparison, winner));
     sections.extend(overlays(comparison, runs, &shown));
@@ -77,7 +77,7 @@ fn tiles(winner: &Variant) -> Vec<Tile> {
 }
 
 fn figures(comparison: &Comparison, winner: Option<usize>) -> Vec<Section> {
-    let table = |lines: Vec<Line>| {
+    let table = |rows: Vec<Row>| {
         let row = |(position, variant): (usize, &Variant)| {
             let roles = [
                 (position == 0 && variant.label != "baseline", "baseline"),
@@ -85,27 +85,27 @@ fn figures(comparison: &Comparison, winner: Option<usize>) -> Vec<Section> {
                 (!variant.unlike_baseline.is_empty(), "not ranked"),
             ];
             let roles: Vec<_> = roles.into_iter().filter_map(|(applies, role)| applies.then_some(role)).collect();
-            let judged = digest::slo_cell(variant.judgement());
+            let judged = summary_parts::slo_cell(variant.judgement());
             let slo = TableCell {
                 text: slo_text(comparison, variant).map_or(judged.text.clone(), |text| text.to_lowercase()),
                 ..judged
             };
-            let cell = |line: &Line| {
-                let (value, detail) = (line.cell)(variant).unwrap_or((page::NOTHING.into(), String::new()));
+            let cell = |row: &Row| {
+                let (value, detail) = (row.cell)(variant).unwrap_or((page::NOTHING.into(), String::new()));
                 TableCell { detail, ..value.into() }
             };
             let name = TableCell { detail: roles.join(", "), ..variant.label.clone().into() };
-            [name, slo].into_iter().chain(lines.iter().map(cell)).collect()
+            [name, slo].into_iter().chain(rows.iter().map(cell)).collect()
         };
-        let header: Vec<_> = ["Variant", "SLO"].into_iter().chain(lines.iter().map(|line| &*line.label)).collect();
+        let header: Vec<_> = ["Variant", "SLO"].into_iter().chain(rows.iter().map(|row| &*row.label)).collect();
         Block::Table(Table::new(&header, 2, comparison.variants.iter().enumerate().map(row)))
     };
     let (latencies, others): (Vec<_>, _) = comparison.figures().partition(|figure| *figure <= Figure::E2eP99);
-    let groups = [latencies, others].map(|figures| figures.into_iter().map(Line::of).collect::<Vec<_>>());
-    let tables = groups.into_iter().chain([bounded(comparison)]).filter(|lines| !lines.is_empty()).map(table);
+    let groups = [latencies, others].map(|figures| figures.into_iter().map(Row::of).collect::<Vec<_>>());
+    let tables = groups.into_iter().chain([bounded(comparison)]).filter(|rows| !rows.is_empty()).map(table);
     let all = Section::new("Side by side", "Below each figure is its change from the baseline's.", tables.collect());
     let each = workloads(comparison).into_iter();
-    let each = each.map(|(name, lines)| Section::new(format!("Workload {}", page::name(name)), "", vec![table(lines)]));
+    let each = each.map(|(name, rows)| Section::new(format!("Workload {}", page::name(name)), "", vec![table(rows)]));
     [all].into_iter().chain(each).collect()
 }
 
@@ -126,21 +126,21 @@ fn cost(comparison: &Comparison, winner: Option<usize>) -> Option<Section> {
         (Figure::GpuHours, "GPU-hours")
     };
     let least_unserved = variants.iter().map(|variant| frontier::unserved(&variant.summary)).fold(1.0, f64::min);
-    let point = |variant: &Variant| Contender {
+    let point = |variant: &Variant| CostPoint {
         label: variant.label.clone(),
         name: variant.name.clone(),
         cost: variant.figures[&cost].value,
         latencies: [Figure::TtftP99, Figure::ItlP99]
             .map(|figure| variant.figures.get(&figure).map(|own| own.value))
             .into(),
-        standing: match variant.unlike_baseline.is_empty() {
-            true => Standing::of(&variant.summary, variant.judgement(), least_unserved),
-            false => Standing::Apart,
+        status: match variant.unlike_baseline.is_empty() {
+            true => SloStatus::of(&variant.summary, variant.judgement(), least_unserved),
+            false => SloStatus::NotComparable,
         },
     };
     let mut points: Vec<_> = variants.iter().map(point).collect();
     points.swap(0, winner.unwrap_or(0));
-    frontier::section(&points, cost_name, &Measure::usual(&variants[0].summary.traffic.slo))
+    frontier::section(&points, cost_name, &LatencyChart::usual(&variants[0].summary.traffic.slo))
 }
 
 /// The positions of the variants to draw: as many of the first as can be told apart, and the winner in any case.
@@ -165,26 +165,27 @@ fn overlays(comparison: &Comparison, runs: &[Run], shown: &[usize]) -> Vec<Secti
         Section::new(title, format!("{introduction}{scope}"), vec![Block::Legend(legend), Block::Charts(charts)])
     };
 
-    let slo = tails::overall_slo(&baseline.scenario);
+    let slo = percentiles::overall_slo(&baseline.scenario);
     let tail = |metric| {
         let latencies: Vec<_> = runs.iter().map(|run| run.windows.latency(metric, None)).collect();
-        tails::chart(metric, &latencies, slo.as_ref())
+        percentiles::chart(metric, &latencies, slo.as_ref())
     };
-    let tails: Vec<_> = tails::metrics(&tails::USUAL, slo.as_ref()).into_iter().filter_map(tail).collect();
+    let tails: Vec<_> = percentiles::metrics(&percentiles::USUAL, slo.as_ref()).into_iter().filter_map(tail).collect();
     let stages = variants.iter().filter_map(|own| {
-        Some(digest::stages(&page::name(&own.label), &own.summary.diagnosis.as_ref()?.ttft, &own.summary))
+        Some(summary_parts::stages(&page::name(&own.label), &own.summary.diagnosis.as_ref()?.ttft, &own.summary))
     });
     let stages: Vec<_> = stages.collect();
 
-    let mut sections = Vec::from_iter((!tails.is_empty()).then(|| section("Latency", tails::INTRODUCTION, tails)));
+    let mut sections =
+        Vec::from_iter((!tails.is_empty()).then(|| section("Latency", percentiles::INTRODUCTION, tails)));
     sections.push(section(
         "Over time",
         "A latency counts in the window in which it ends.",
-        history::overlaid(&runs, &Vec::from_iter(variants.iter().map(|variant| variant.label.as_str()))),
+        timelines::overlaid(&runs, &Vec::from_iter(variants.iter().map(|variant| variant.label.as_str()))),
     ));
     if !stages.is_empty() {
         let introduction = format!("The TTFT of the slowest 1% of requests.{scope}");
-        sections.push(Section::new(digest::STAGES_TITLE, introduction, vec![Block::Bars(stages)]));
+        sections.push(Section::new(summary_parts::STAGES_TITLE, introduction, vec![Block::Bars(stages)]));
     }
     sections
 }

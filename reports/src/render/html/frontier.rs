@@ -18,38 +18,38 @@ const GRID: f64 = 40.0;
 const LABEL_ROOM: (f64, f64) = (0.25, 0.06);
 
 /// A latency that gets a chart.
-pub struct Measure {
+pub struct LatencyChart {
     pub title: String,
     pub limit: Option<Limit>,
 }
 
-pub struct Contender {
+pub struct CostPoint {
     /// Short, for the chart.
     pub label: String,
     pub name: String,
     pub cost: f64,
-    /// In milliseconds, one for each [`Measure`].
+    /// In milliseconds, one for each [`LatencyChart`].
     pub latencies: Vec<Option<f64>>,
-    pub standing: Standing,
+    pub status: SloStatus,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum SloStatus {
     MeetsSlo,
     HasNoSlo,
     /// Or is overloaded.
     MissesSlo,
     /// Its latencies are flattered by the requests that it left out, or are of other traffic.
-    Apart,
+    NotComparable,
 }
 
-impl Standing {
+impl SloStatus {
     /// `least_unserved` is the least [`unserved`] share among its rivals.
     pub fn of(summary: &Summary, judgement: Judgement, least_unserved: f64) -> Self {
         match judgement {
-            _ if summary.traffic.requests.completed == 0 => Self::Apart,
+            _ if summary.traffic.requests.completed == 0 => Self::NotComparable,
             Judgement::Holds => Self::MeetsSlo,
-            _ if judgement == Judgement::CutsShort || unserved(summary) > least_unserved => Self::Apart,
+            _ if judgement == Judgement::CutsShort || unserved(summary) > least_unserved => Self::NotComparable,
             Judgement::NoSlo | Judgement::Failures => Self::HasNoSlo,
             _ => Self::MissesSlo,
         }
@@ -76,7 +76,7 @@ pub fn p99(summary: &Summary) -> [Option<f64>; 2] {
     METRICS.map(|metric| Some(summary.traffic.latency(metric)).filter(|stats| stats.count > 0).map(|stats| stats.p99))
 }
 
-impl Measure {
+impl LatencyChart {
     /// The 99th percentiles of [`METRICS`], with `verdict`'s bounds on them.
     pub fn usual(verdict: &Verdict) -> [Self; 2] {
         METRICS.map(|metric| {
@@ -97,7 +97,7 @@ impl Measure {
 }
 
 /// None where all cost much the same. Of labels that would collide, the earlier point's stays.
-pub fn section(points: &[Contender], cost_name: &str, measures: &[Measure]) -> Option<Section> {
+pub fn section(points: &[CostPoint], cost_name: &str, measures: &[LatencyChart]) -> Option<Section> {
     let costs = || points.iter().map(|point| point.cost);
     let (least, most) = (costs().reduce(f64::min)?, costs().reduce(f64::max)?);
     if most <= least * 1.02 {
@@ -108,20 +108,20 @@ pub fn section(points: &[Contender], cost_name: &str, measures: &[Measure]) -> O
     } else {
         ChartAxis::from_zero(Unit::Number, [most])
     };
-    let chart = |(position, measure): (usize, &Measure)| {
+    let chart = |(position, measure): (usize, &LatencyChart)| {
         let points: Vec<_> = points.iter().filter_map(|point| Some((point, point.latencies[position]?))).collect();
         (!points.is_empty()).then(|| chart(&points, measure, cost_name, &x))
     };
     let charts: Vec<_> = measures.iter().enumerate().filter_map(chart).collect();
-    let standings: BTreeSet<_> = points.iter().map(|point| point.standing).collect();
-    let legend = Legend { lines: vec!["frontier".into()], dots: standings.into_iter().map(Standing::look).collect() };
+    let statuses: BTreeSet<_> = points.iter().map(|point| point.status).collect();
+    let legend = Legend { lines: vec!["frontier".into()], dots: statuses.into_iter().map(SloStatus::look).collect() };
     let introduction =
         "Lower and further left is better. Nothing is both cheaper and faster than a point on the frontier.";
     (!charts.is_empty())
         .then(|| Section::new("Cost against latency", introduction, vec![Block::Legend(legend), Block::Charts(charts)]))
 }
 
-fn chart(points: &[(&Contender, f64)], measure: &Measure, cost_name: &str, x: &ChartAxis) -> Chart {
+fn chart(points: &[(&CostPoint, f64)], measure: &LatencyChart, cost_name: &str, x: &ChartAxis) -> Chart {
     let front = frontier(points);
     let corners = front.iter().map(|place| (points[*place].0.cost, Some(points[*place].1)));
     // In steps, since nothing can be bought between two points.
@@ -137,11 +137,11 @@ fn chart(points: &[(&Contender, f64)], measure: &Measure, cost_name: &str, x: &C
         let is_notable = place == 0 || points.len() <= 12 || front.contains(&place);
         let has_label = is_notable && labelled.iter().all(is_free);
         labelled.extend(has_label.then_some((left, up)));
-        if taken.insert(((left * GRID) as u32, (up * GRID) as u32, point.standing)) || has_label {
+        if taken.insert(((left * GRID) as u32, (up * GRID) as u32, point.status)) || has_label {
             chart.dots.push(Dot {
                 x: point.cost,
                 y: *millis,
-                class: point.standing.look().0,
+                class: point.status.look().0,
                 label: if has_label { page::shortened(&point.label, 20) } else { String::new() },
                 tooltip: format!(
                     "{}: {}, {}",
@@ -158,11 +158,16 @@ fn chart(points: &[(&Contender, f64)], measure: &Measure, cost_name: &str, x: &C
 }
 
 /// Positions in `points`, from the cheapest to the fastest.
-fn frontier(points: &[(&Contender, f64)]) -> Vec<usize> {
-    let mut places: Vec<_> = (0..points.len()).filter(|place| points[*place].0.standing != Standing::Apart).collect();
-    places.sort_by(|a, b| points[*a].0.cost.total_cmp(&points[*b].0.cost).then(points[*a].1.total_cmp(&points[*b].1)));
-    places.dedup_by(|dearer, kept| points[*dearer].1 >= points[*kept].1);
-    places
+fn frontier(points: &[(&CostPoint, f64)]) -> Vec<usize> {
+    let places = (0..points.len()).filter(|place| points[*place].0.status != SloStatus::NotComparable);
+    pareto(places.collect(), |place| (points[*place].0.cost, points[*place].1))
+}
+
+/// The items that no other beats on both `scores`, where lower is better. They are sorted by the first score.
+pub fn pareto<T>(mut items: Vec<T>, scores: impl Fn(&T) -> (f64, f64)) -> Vec<T> {
+    items.sort_by(|a, b| scores(a).0.total_cmp(&scores(b).0).then(scores(a).1.total_cmp(&scores(b).1)));
+    items.dedup_by(|later, kept| scores(later).1 >= scores(kept).1);
+    items
 }
 
 #[cfg(test)]
@@ -171,17 +176,18 @@ mod tests {
 
     #[test]
     fn the_frontier_is_what_nothing_comparable_beats() {
-        let point = |cost, standing| Contender {
-            label: String::new(),
-            name: String::new(),
-            cost,
-            latencies: Vec::new(),
-            standing,
-        };
-        let [cheap, middling, dear] = [1.0, 2.0, 3.0].map(|cost| point(cost, Standing::MissesSlo));
-        let shedding = point(1.0, Standing::Apart);
-        let points =
-            [(&dear, 10.0), (&middling, 60.0), (&cheap, 70.0), (&cheap, 50.0), (&shedding, 1.0), (&dear, 10.0)];
+        let point =
+            |cost, status| CostPoint { label: String::new(), name: String::new(), cost, latencies: Vec::new(), status };
+        let [cheap, middling, expensive] = [1.0, 2.0, 3.0].map(|cost| point(cost, SloStatus::MissesSlo));
+        let shedding = point(1.0, SloStatus::NotComparable);
+        let points = [
+            (&expensive, 10.0),
+            (&middling, 60.0),
+            (&cheap, 70.0),
+            (&cheap, 50.0),
+            (&shedding, 1.0),
+            (&expensive, 10.0),
+        ];
         assert_eq!(frontier(&points), [3, 0]);
     }
 }

@@ -12,9 +12,9 @@ use servesim_actors::window_device::Entity;
 use servesim_scenarios::{Outage, Pool, Run};
 
 use super::axis::{ChartAxis, Unit};
-use super::chart::{Moments, RESOLUTION};
-use super::history;
+use super::chart::RESOLUTION;
 use super::page::{Block, Section};
+use super::time_marks::{self, TimeMarks};
 use crate::render::timeline;
 
 const MOST_ROWS: usize = 40;
@@ -33,7 +33,7 @@ pub struct HeatMap {
     caption: String,
     x: ChartAxis,
     scale: ChartAxis,
-    moments: Moments,
+    marks: TimeMarks,
     rows: usize,
     /// How far down each label is, in percent, and the row's first replica.
     labels: Vec<(f64, usize)>,
@@ -82,7 +82,7 @@ impl HeatMap {
     ) -> Option<Self> {
         let replicas: Vec<_> = (0..run.pools.len()).filter(|replica| run.pools[*replica] == pool.id).collect();
         let per_row = replicas.len().div_ceil(MOST_ROWS).max(1);
-        let columns = timeline::stretches(run, MOST_COLUMNS);
+        let columns = timeline::group_windows(run, MOST_COLUMNS);
         let highest =
             |group: &[usize], windows| group.iter().filter_map(|replica| value(*replica, windows)).reduce(f64::max);
         let cells: Vec<Vec<_>> = replicas
@@ -98,7 +98,7 @@ impl HeatMap {
         if per_row > 1 {
             caption.push(format!("each row is the highest of {per_row} replicas"));
         }
-        let (rows, x) = (cells.len(), ChartAxis::time(history::end(run)));
+        let (rows, x) = (cells.len(), ChartAxis::time(time_marks::end(run)));
         let edges = columns.iter().map(|windows| windows.start).chain([run.windows.grid.windows()]);
         let edges: Vec<_> =
             edges.map(|window| (x.place(run.readings[window].at.millis()) * RESOLUTION) as u32).collect();
@@ -114,7 +114,7 @@ impl HeatMap {
             title: title.into(),
             caption: caption.join(", "),
             x,
-            moments: history::moments(run),
+            marks: TimeMarks::of(run),
             labels: (0..rows).step_by(rows.div_ceil(MOST_ROW_LABELS)).map(label).collect(),
             paths: strokes(&cells, &edges, &scale),
             scale,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::axis::{ChartAxis, Unit};
 use super::chart::{Chart, Dot, Legend, MOST_LINES, Series};
-use super::frontier::Standing;
+use super::frontier::{SloStatus, pareto};
 use super::page::{self, Block, Section};
 use crate::Summary;
 use crate::text::figure;
@@ -13,7 +13,7 @@ use crate::text::figure;
 pub struct Candidate<'a> {
     pub name: String,
     pub summary: &'a Summary,
-    pub standing: Standing,
+    pub status: SloStatus,
 }
 
 /// The tokens a second that count.
@@ -50,12 +50,12 @@ fn chart<'a>(title: &str, tokens: Tokens, gpus: impl Iterator<Item = &'a [&'a Ca
     let (mut series, mut dots) = (Vec::new(), Vec::new());
     for cells in gpus {
         let place = |run: &Summary| (1e3 / run.traffic.tpot_ms.p50, tokens(run) / run.cost.mean_gpus);
-        let best = unbeaten(cells.iter().map(|cell| (place(cell.summary), cell)).collect());
+        let best = pareto(cells.iter().map(|cell| (place(cell.summary), cell)).collect(), |((x, y), _)| (-x, -y));
         series.push(Series { name: String::new(), points: best.iter().map(|((x, y), _)| (*x, Some(*y))).collect() });
         dots.extend(best.into_iter().map(|((x, y), cell)| Dot {
             x,
             y,
-            class: cell.standing.look().0,
+            class: cell.status.look().0,
             label: String::new(),
             tooltip: format!("{}: {} per user, {} per GPU", page::name(&cell.name), figure(x), figure(y)),
         }));
@@ -65,20 +65,4 @@ fn chart<'a>(title: &str, tokens: Tokens, gpus: impl Iterator<Item = &'a [&'a Ca
     let mut chart = Chart::new(title, "against tokens/s per user", x, y, &series);
     chart.dots = dots;
     chart
-}
-
-/// Those than which no other is both higher and further right, from the right.
-fn unbeaten<T>(mut points: Vec<((f64, f64), T)>) -> Vec<((f64, f64), T)> {
-    points.sort_by(|(a, _), (b, _)| b.0.total_cmp(&a.0).then(b.1.total_cmp(&a.1)));
-    points.dedup_by(|(slower, _), (kept, _)| slower.1 <= kept.1);
-    points
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_frontier_leaves_out_what_is_worse_in_both() {
-        let points = vec![((10.0, 900.0), 'a'), ((50.0, 300.0), 'b'), ((40.0, 200.0), 'c'), ((50.0, 100.0), 'd')];
-        assert_eq!(String::from_iter(super::unbeaten(points).into_iter().map(|(_, name)| name)), "ba");
-    }
 }

@@ -6,17 +6,18 @@
 mod axis;
 mod chart;
 mod compare;
-mod digest;
+mod deploy;
 mod frontier;
 mod heat_map;
-mod history;
 mod interactivity;
 mod page;
-mod rollout;
+mod percentiles;
 mod run;
 mod size;
+mod summary_parts;
 mod sweep;
-mod tails;
+mod time_marks;
+mod timelines;
 
 pub use compare::compare;
 pub use run::run;

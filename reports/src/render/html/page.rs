@@ -142,10 +142,10 @@ impl TableCell {
         Self { text: name(text), detail: String::new(), tone }
     }
 
-    fn classes(&self, holds_words: bool) -> String {
+    fn classes(&self, has_words: bool) -> String {
         let classes = [
             (self.tone != Tone::Plain, self.tone.class()),
-            (holds_words, "words"),
+            (has_words, "words"),
             (self.text.chars().count() > LONGEST_LINE, "long"),
         ];
         classes.into_iter().filter_map(|(applies, class)| applies.then_some(class)).collect::<Vec<_>>().join(" ")

@@ -3,10 +3,10 @@
 use servesim_actors::protocol::Metric;
 use servesim_scenarios::Run;
 
-use super::digest::{STAGES_TITLE, checks, slo_cell, stages, tiles, warnings};
-use super::history::History;
 use super::page::{self, Banner, Block, Page, Section, Table, TableCell, Tone};
-use super::{heat_map, tails};
+use super::summary_parts::{STAGES_TITLE, checks, slo_cell, stages, tiles, warnings};
+use super::timelines::Timelines;
+use super::{heat_map, percentiles};
 use crate::render::findings;
 use crate::render::findings::run::{WORKLOAD_COLUMNS, workload_cells};
 use crate::summary::{Judgement, Summary, Traffic};
@@ -49,26 +49,26 @@ fn banner(summary: &Summary) -> Banner {
 }
 
 pub fn sections(run: &Run, summary: &Summary) -> Vec<Section> {
-    let history = History::of(run);
+    let timelines = Timelines::of(run);
     let mut sections = Vec::from_iter(latency(run, &summary.traffic));
     sections.extend(summary.diagnosis.iter().map(|diagnosis| {
         let bars = vec![stages("TTFT", &diagnosis.ttft, summary), stages("E2E", &diagnosis.e2e, summary)];
         let introduction = "The slowest 1% of requests, by TTFT and by E2E.";
         Section::new(STAGES_TITLE, introduction, vec![Block::Bars(bars)])
     }));
-    sections.push(history.section());
+    sections.push(timelines.section());
     sections.extend(heat_map::section(run));
     if summary.workloads.len() > 1 {
-        sections.extend(workloads(run, summary, &history));
+        sections.extend(workloads(run, summary, &timelines));
     }
     sections.push(details(run, summary));
     sections
 }
 
 fn latency(run: &Run, traffic: &Traffic) -> Option<Section> {
-    let slo = tails::overall_slo(&run.scenario);
-    let chart = |metric| tails::chart(metric, &[run.windows.latency(metric, None)], slo.as_ref());
-    let metrics = tails::metrics(&tails::USUAL, slo.as_ref());
+    let slo = percentiles::overall_slo(&run.scenario);
+    let chart = |metric| percentiles::chart(metric, &[run.windows.latency(metric, None)], slo.as_ref());
+    let metrics = percentiles::metrics(&percentiles::USUAL, slo.as_ref());
     let charts: Vec<_> = metrics.into_iter().filter_map(chart).collect();
     let rows = Metric::ALL.into_iter().filter(|metric| traffic.latency(*metric).count > 0).map(|metric| {
         let stats = traffic.latency(metric);
@@ -77,11 +77,11 @@ fn latency(run: &Run, traffic: &Traffic) -> Option<Section> {
     });
     let table = Table::new(&["", "mean", "p50", "p90", "p95", "p99", "max"], 1, rows);
     (!charts.is_empty())
-        .then(|| Section::new("Latency", tails::INTRODUCTION, vec![Block::Charts(charts), Block::Table(table)]))
+        .then(|| Section::new("Latency", percentiles::INTRODUCTION, vec![Block::Charts(charts), Block::Table(table)]))
 }
 
 /// A table of them all, then a section each for as many as a reader will look at: first those that miss their SLO.
-fn workloads(run: &Run, summary: &Summary, history: &History) -> Vec<Section> {
+fn workloads(run: &Run, summary: &Summary, timelines: &Timelines) -> Vec<Section> {
     let workloads = run.scenario.workloads.iter().enumerate();
     let mut workloads: Vec<_> =
         workloads.map(|(position, workload)| (position, workload, &summary.workloads[&workload.name])).collect();
@@ -98,10 +98,10 @@ fn workloads(run: &Run, summary: &Summary, history: &History) -> Vec<Section> {
     let introduction = "Each workload is judged on its own requests, by its own SLO or else by the scenario's.";
     let each = workloads.iter().take(MOST_WORKLOADS).map(|(position, workload, traffic)| {
         let slo = run.scenario.slo_of(workload);
-        let tail = |metric| tails::chart(metric, &[run.windows.latency(metric, Some(*position))], slo);
+        let tail = |metric| percentiles::chart(metric, &[run.windows.latency(metric, Some(*position))], slo);
         let mut charts: Vec<_> =
-            tails::metrics(&[Metric::Ttft, Metric::Itl], slo).into_iter().filter_map(tail).collect();
-        charts.extend((traffic.ttft_ms.count > 0).then(|| history.latency_chart(Some(*position), Metric::Ttft, slo)));
+            percentiles::metrics(&[Metric::Ttft, Metric::Itl], slo).into_iter().filter_map(tail).collect();
+        charts.extend((traffic.ttft_ms.count > 0).then(|| timelines.latency_chart(Some(*position), Metric::Ttft, slo)));
         let served = format!("{} of {} completed", count(traffic.requests.completed), count(traffic.requests.arrived));
         let facts: Vec<_> = [served].into_iter().chain(traffic.slo.notable().map(|check| check.describe())).collect();
         Section::new(format!("Workload {}", page::name(&workload.name)), facts.join("; "), vec![Block::Charts(charts)])

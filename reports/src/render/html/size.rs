@@ -2,11 +2,11 @@
 
 use super::axis::{ChartAxis, Unit};
 use super::chart::{Dot, Legend, Limit, Series};
-use super::frontier::{self, Contender, Measure, Standing};
+use super::frontier::{self, CostPoint, LatencyChart, SloStatus};
 use super::page::{self, Banner, Block, Page, Section, Table, TableCell, Tone};
-use super::{digest, run};
+use super::{run, summary_parts};
 use crate::render::findings::size::{RUNNERS_UP, label};
-use crate::render::{Recommendation, findings};
+use crate::render::{SizingReport, findings};
 use crate::study::size::{Goal, Sizing, Trial};
 use crate::summary::BoundCheck;
 use crate::text::{self, counted, figure};
@@ -15,8 +15,8 @@ const MOST_ROWS: usize = 60;
 /// The most bounds that get a chart each. The tightest are chosen.
 const MOST_BOUNDS: usize = 3;
 
-pub fn size(recommendation: &Recommendation) -> String {
-    let &Recommendation { sizing, run, .. } = recommendation;
+pub fn size(report: &SizingReport) -> String {
+    let &SizingReport { sizing, run, .. } = report;
     // The answer makes the headline, and the deployment that follows its colon a sentence.
     let verdict = text::printable(&findings::size::headline(sizing));
     let mut parts = verdict.splitn(2, ": ").map(String::from);
@@ -34,18 +34,21 @@ pub fn size(recommendation: &Recommendation) -> String {
             _ => facts.push((label, fact)),
         }
     }
-    warnings.extend(sizing.summary.iter().flat_map(digest::warnings));
+    warnings.extend(sizing.summary.iter().flat_map(summary_parts::warnings));
 
     let mut sections = vec![Section::new("The evidence", "", vec![Block::Facts(facts)])];
-    sections.extend(super::rollout::section(&recommendation.rollout));
+    sections.extend(super::deploy::section(&report.deploy));
     sections.extend(search(sizing));
     if let Some((run, summary)) = run.zip(sizing.summary.as_ref()) {
         let whose = if sizing.best.is_some() { "Chosen fleet" } else { "Closest fleet" };
         let own = run::sections(run, summary).into_iter();
         sections.extend(own.map(|section| Section { title: format!("{whose} · {}", section.title), ..section }));
     }
-    let checks =
-        sizing.summary.iter().filter(|_| sizing.best.is_some()).flat_map(|best| digest::checks(&best.traffic, false));
+    let checks = sizing
+        .summary
+        .iter()
+        .filter(|_| sizing.best.is_some())
+        .flat_map(|best| summary_parts::checks(&best.traffic, false));
     Page {
         command: "size",
         subject: match sizing.goal {
@@ -54,7 +57,7 @@ pub fn size(recommendation: &Recommendation) -> String {
         },
         verdict: Banner { tone: Tone::of(sizing.best.is_some()), headline, checks: checks.collect(), sentences },
         warnings,
-        tiles: sizing.summary.as_ref().map(digest::tiles).unwrap_or_default(),
+        tiles: sizing.summary.as_ref().map(summary_parts::tiles).unwrap_or_default(),
         timing: sizing.summary.iter().map(|summary| summary.timing.note.clone()).collect(),
         sections,
         footer: sizing.summary.iter().map(|summary| format!("Fingerprint {}.", summary.fingerprint)).collect(),
@@ -85,9 +88,9 @@ fn search(sizing: &Sizing) -> Vec<Section> {
     sections
 }
 
-fn measure(bound: &&BoundCheck) -> Measure {
+fn measure(bound: &&BoundCheck) -> LatencyChart {
     let owner: String = bound.workload.iter().map(|workload| format!(" of {}", page::name(workload))).collect();
-    Measure { title: format!("{}{owner}", bound.name), limit: Some(Limit::on(&bound.name, bound.limit, None)) }
+    LatencyChart { title: format!("{}{owner}", bound.name), limit: Some(Limit::on(&bound.name, bound.limit, None)) }
 }
 
 /// None for a trial that was stopped early, or that measured nothing.
@@ -96,23 +99,23 @@ fn value(trial: &Trial, bound: &BoundCheck) -> Option<f64> {
     (own.value > 0.0 && own.value < BoundCheck::NEVER).then_some(own.value)
 }
 
-fn standing(trial: &Trial) -> Standing {
+fn status(trial: &Trial) -> SloStatus {
     let sheds = trial.checks.iter().any(|check| !check.is_latency() && !check.met);
     match trial.holds() {
-        true => Standing::MeetsSlo,
-        false if sheds => Standing::Apart,
-        false => Standing::MissesSlo,
+        true => SloStatus::MeetsSlo,
+        false if sheds => SloStatus::NotComparable,
+        false => SloStatus::MissesSlo,
     }
 }
 
 fn against_cost(sizing: &Sizing, bounds: &[&BoundCheck]) -> Option<Section> {
     let others = sizing.tried.iter().filter(|trial| Some(*trial) != sizing.best.as_ref() && !trial.checks.is_empty());
-    let point = |trial: &Trial| Contender {
+    let point = |trial: &Trial| CostPoint {
         label: if Some(trial) == sizing.best.as_ref() { "chosen".into() } else { counted(trial.gpus.into(), "GPU") },
         name: format!("{} {}", counted(trial.replicas.into(), "replica"), trial.combination()),
         cost: trial.cost(),
         latencies: bounds.iter().map(|bound| value(trial, bound)).collect(),
-        standing: standing(trial),
+        status: status(trial),
     };
     let points: Vec<_> = sizing.best.iter().chain(others).map(point).collect();
     let cost_name = if sizing.tried.first()?.cost_per_hour.is_some() { "cost per hour" } else { "GPUs" };
@@ -134,13 +137,13 @@ fn against_load(sizing: &Sizing, bounds: &[&BoundCheck]) -> Option<Section> {
         // The lighter loads are drawn last, so that the near misses don't hide the answer.
         chart.dots.extend(finished.iter().rev().filter_map(|trial| {
             let tooltip = format!("{} times the traffic: {}", figure(trial.load.factor), trial.outcome.describe());
-            let class = standing(trial).look().0;
+            let class = status(trial).look().0;
             Some(Dot { x: trial.load.factor, y: value(trial, bound)?, class, label: String::new(), tooltip })
         }));
         chart
     };
     let legend =
-        Legend { lines: Vec::new(), dots: [Standing::MeetsSlo, Standing::MissesSlo].map(Standing::look).into() };
+        Legend { lines: Vec::new(), dots: [SloStatus::MeetsSlo, SloStatus::MissesSlo].map(SloStatus::look).into() };
     let blocks = vec![Block::Legend(legend), Block::Charts(bounds.iter().map(chart).collect())];
     (finished.len() > 1 && !bounds.is_empty()).then(|| Section::new("Load against latency", "", blocks))
 }
@@ -155,7 +158,7 @@ fn table(sizing: &Sizing, trials: &[&Trial]) -> Vec<Block> {
             true => (figure(trial.load.factor), vec![optional(trial.load.requests_per_s)]),
             false => (
                 trial.replicas.to_string(),
-                vec![trial.combination(), digest::amount(trial.mean_gpus), optional(trial.cost_per_hour)],
+                vec![trial.combination(), summary_parts::amount(trial.mean_gpus), optional(trial.cost_per_hour)],
             ),
         };
         [amount.into(), outcome, tightest.into()].into_iter().chain(rest.into_iter().map(TableCell::from)).collect()

@@ -6,10 +6,10 @@ use servesim_actors::protocol::Metric;
 
 use super::axis::{ChartAxis, Unit};
 use super::chart::{Chart, Legend, MOST_LINES, Series};
-use super::digest;
-use super::frontier::{self, Contender, Measure, Standing};
+use super::frontier::{self, CostPoint, LatencyChart, SloStatus};
 use super::interactivity::{self, Candidate};
 use super::page::{self, Banner, Block, Page, Section, Table, TableCell, Tone};
+use super::summary_parts;
 use crate::Summary;
 use crate::render::findings::run::{coded_warnings, p99};
 use crate::study::sweep::{self, Sweep};
@@ -20,40 +20,40 @@ const MOST_ROWS: usize = 100;
 
 /// What cells are ranked by.
 #[derive(Clone, Copy)]
-struct Expense {
+struct CostBasis {
     name: &'static str,
     of: fn(&Summary) -> Option<f64>,
 }
 
 /// A cell that ran.
-struct Entry<'a> {
+struct RankedCell<'a> {
     cell: &'a sweep::SweepCell,
     summary: &'a Summary,
     judgement: Judgement,
-    standing: Standing,
+    status: SloStatus,
     cost: Option<f64>,
 }
 
 pub fn sweep(sweep: &Sweep) -> String {
-    let expense = Expense::suiting(sweep);
-    let ranked = rank(sweep, expense);
-    let best = ranked.first().filter(|entry| entry.standing == Standing::MeetsSlo);
+    let basis = CostBasis::suiting(sweep);
+    let ranked = rank(sweep, basis);
+    let best = ranked.first().filter(|entry| entry.status == SloStatus::MeetsSlo);
     let mut sections = Vec::new();
     if let Some(first) = ranked.first() {
-        let points: Vec<_> = ranked.iter().filter_map(Entry::point).collect();
-        sections.extend(frontier::section(&points, expense.name, &Measure::usual(&first.summary.traffic.slo)));
-        sections.extend(interactivity::section(&Vec::from_iter(ranked.iter().filter_map(Entry::candidate))));
+        let points: Vec<_> = ranked.iter().filter_map(RankedCell::point).collect();
+        sections.extend(frontier::section(&points, basis.name, &LatencyChart::usual(&first.summary.traffic.slo)));
+        sections.extend(interactivity::section(&Vec::from_iter(ranked.iter().filter_map(RankedCell::candidate))));
         sections.extend(curves(sweep, first.summary));
-        sections.extend(by_setting(sweep, &ranked, expense));
-        sections.push(cells(sweep, &ranked, expense));
+        sections.extend(by_setting(sweep, &ranked, basis));
+        sections.push(cells(sweep, &ranked, basis));
     }
     let keys: Vec<_> = sweep.axes.iter().map(|axis| format!("`{}`", page::name(&axis.key))).collect();
     Page {
         command: "sweep",
         subject: format!("{} over {}", counted(sweep.cells.len() as u64, "cell"), keys.join(", ")),
-        verdict: banner(sweep, &ranked, best, expense),
+        verdict: banner(sweep, &ranked, best, basis),
         warnings: warnings(sweep, best),
-        tiles: best.map(|best| digest::tiles(best.summary)).unwrap_or_default(),
+        tiles: best.map(|best| summary_parts::tiles(best.summary)).unwrap_or_default(),
         sections,
         timing: ranked.iter().take(1).map(|first| first.summary.timing.note.clone()).collect(),
         footer: String::new(),
@@ -61,7 +61,7 @@ pub fn sweep(sweep: &Sweep) -> String {
     .finish()
 }
 
-impl Expense {
+impl CostBasis {
     /// By the hour, unless the cells have different traffic: then the one with the least would always be cheapest.
     fn suiting(sweep: &Sweep) -> Self {
         let is_priced = sweep.cells.iter().filter_map(sweep::SweepCell::summary).all(|run| run.cost.total.is_some());
@@ -77,7 +77,7 @@ impl Expense {
     }
 }
 
-impl Entry<'_> {
+impl RankedCell<'_> {
     fn settings(&self) -> String {
         let settings = self
             .cell
@@ -93,49 +93,50 @@ impl Entry<'_> {
     }
 
     fn candidate(&self) -> Option<Candidate<'_>> {
-        let counts = self.standing != Standing::Apart && !self.summary.is_overloaded();
-        counts.then(|| Candidate { name: self.name(), summary: self.summary, standing: self.standing })
+        let counts = self.status != SloStatus::NotComparable && !self.summary.is_overloaded();
+        counts.then(|| Candidate { name: self.name(), summary: self.summary, status: self.status })
     }
 
-    fn point(&self) -> Option<Contender> {
-        Some(Contender {
+    fn point(&self) -> Option<CostPoint> {
+        Some(CostPoint {
             label: format!("cell {}", self.cell.number),
             name: self.name(),
             cost: self.cost?,
             latencies: frontier::p99(self.summary).into(),
-            standing: self.standing,
+            status: self.status,
         })
     }
 
     fn cost_text(&self) -> String {
-        self.cost.map_or(page::NOTHING.into(), digest::amount)
+        self.cost.map_or(page::NOTHING.into(), summary_parts::amount)
     }
 }
 
 /// First those that meet the SLO, the cheapest first; then the others, the fastest first.
-fn rank(sweep: &Sweep, expense: Expense) -> Vec<Entry<'_>> {
+fn rank(sweep: &Sweep, basis: CostBasis) -> Vec<RankedCell<'_>> {
     let least_unserved =
         sweep.cells.iter().filter_map(sweep::SweepCell::summary).map(frontier::unserved).fold(1.0, f64::min);
     let ran =
         sweep.cells.iter().zip(sweep.judgements()).filter_map(|(cell, judged)| Some((cell, cell.summary()?, judged?)));
-    let entries = ran.map(|(cell, summary, judgement)| Entry {
+    let entries = ran.map(|(cell, summary, judgement)| RankedCell {
         cell,
         summary,
         judgement,
-        standing: Standing::of(summary, judgement, least_unserved),
+        status: SloStatus::of(summary, judgement, least_unserved),
         // Without its rounding error, which would otherwise decide between equal fleets.
-        cost: (expense.of)(summary).map(|cost| f64::from(cost as f32)),
+        cost: (basis.of)(summary).map(|cost| f64::from(cost as f32)),
     });
     let mut entries: Vec<_> = entries.collect();
-    let price = |entry: &Entry| if entry.standing == Standing::MeetsSlo { entry.cost.unwrap_or(f64::MAX) } else { 0.0 };
-    let slowness = |entry: &Entry| entry.summary.traffic.ttft_ms.p99;
+    let price =
+        |entry: &RankedCell| if entry.status == SloStatus::MeetsSlo { entry.cost.unwrap_or(f64::MAX) } else { 0.0 };
+    let slowness = |entry: &RankedCell| entry.summary.traffic.ttft_ms.p99;
     entries.sort_by(|a, b| {
-        a.standing.cmp(&b.standing).then(price(a).total_cmp(&price(b))).then(slowness(a).total_cmp(&slowness(b)))
+        a.status.cmp(&b.status).then(price(a).total_cmp(&price(b))).then(slowness(a).total_cmp(&slowness(b)))
     });
     entries
 }
 
-fn banner(sweep: &Sweep, ranked: &[Entry], best: Option<&Entry>, expense: Expense) -> Banner {
+fn banner(sweep: &Sweep, ranked: &[RankedCell], best: Option<&RankedCell>, basis: CostBasis) -> Banner {
     let cells = counted(sweep.cells.len() as u64, "cell");
     let Some(first) = ranked.first() else {
         return Banner {
@@ -151,7 +152,7 @@ fn banner(sweep: &Sweep, ranked: &[Entry], best: Option<&Entry>, expense: Expens
         Some(best) => {
             let sentence = format!(
                 "The figures below are for the cheapest of them ({}: {}), {named}",
-                expense.name,
+                basis.name,
                 best.cost_text()
             );
             (Tone::Good, format!("The SLO is met in {} of {cells}", count(sweep.holding() as u64)), sentence)
@@ -168,13 +169,13 @@ fn banner(sweep: &Sweep, ranked: &[Entry], best: Option<&Entry>, expense: Expens
     Banner {
         tone,
         headline,
-        checks: digest::checks(&first.summary.traffic, first.summary.is_overloaded()),
+        checks: summary_parts::checks(&first.summary.traffic, first.summary.is_overloaded()),
         sentences: vec![sentence],
     }
 }
 
 /// The best cell's own warnings, each error once, and one example of each kind of warning among the other cells.
-fn warnings(sweep: &Sweep, best: Option<&Entry>) -> Vec<String> {
+fn warnings(sweep: &Sweep, best: Option<&RankedCell>) -> Vec<String> {
     let mut kinds: BTreeMap<(bool, &str), (&str, Vec<usize>)> = BTreeMap::new();
     for cell in sweep.cells.iter().filter(|cell| best.is_none_or(|best| best.cell.number != cell.number)) {
         let error = cell.error().map(|error| ((false, error), error));
@@ -185,7 +186,7 @@ fn warnings(sweep: &Sweep, best: Option<&Entry>) -> Vec<String> {
         }
     }
     let own = best.into_iter().flat_map(|best| {
-        digest::warnings(best.summary).map(|text| format!("Cell {}, the cheapest: {text}", best.cell.number))
+        summary_parts::warnings(best.summary).map(|text| format!("Cell {}, the cheapest: {text}", best.cell.number))
     });
     let others = kinds.into_iter().map(|((ran, _), (message, mut numbers))| {
         numbers.dedup();
@@ -217,11 +218,11 @@ fn curves(sweep: &Sweep, best: &Summary) -> Option<Section> {
             |cells: &[(f64, Option<&Summary>)]| cells.iter().map(|(at, run)| (*at, run.and_then(read))).collect();
         lines.iter().map(|(_, cells)| Series { name: String::new(), points: points(cells) }).collect()
     };
-    let latency = |(position, measure): (usize, &Measure)| {
+    let latency = |(position, measure): (usize, &LatencyChart)| {
         let series = series(&|run| frontier::p99(run)[position]);
         measure.chart(&caption, &x, Series::values(&series), &series)
     };
-    let mut charts: Vec<_> = Measure::usual(&best.traffic.slo).iter().enumerate().map(latency).collect();
+    let mut charts: Vec<_> = LatencyChart::usual(&best.traffic.slo).iter().enumerate().map(latency).collect();
     let goodput = series(&|run| Some(run.traffic.throughput.goodput_per_s));
     charts.push(Chart::new(
         "Goodput/s",
@@ -235,7 +236,7 @@ fn curves(sweep: &Sweep, best: &Summary) -> Option<Section> {
 }
 
 /// What each value can achieve, whatever the other settings.
-fn by_setting(sweep: &Sweep, ranked: &[Entry], expense: Expense) -> Option<Section> {
+fn by_setting(sweep: &Sweep, ranked: &[RankedCell], basis: CostBasis) -> Option<Section> {
     let axes = sweep.axes.iter().filter(|axis| axis.values.len() > 1);
     // With a single setting, this would repeat the table of cells.
     axes.clone().nth(1)?;
@@ -244,7 +245,7 @@ fn by_setting(sweep: &Sweep, ranked: &[Entry], expense: Expense) -> Option<Secti
     let rows = values.filter_map(|(key, value)| {
         let entries: Vec<_> = ranked.iter().filter(|entry| entry.cell.settings[key] == *value).collect();
         let (best, met) =
-            (entries.first()?, entries.iter().filter(|entry| entry.standing == Standing::MeetsSlo).count());
+            (entries.first()?, entries.iter().filter(|entry| entry.status == SloStatus::MeetsSlo).count());
         let traffic = &best.summary.traffic;
         let met = if traffic.slo.declared { format!("{met} of {}", entries.len()) } else { page::NOTHING.into() };
         let texts = [key.clone(), text::setting(value), met, best.cell.number.to_string(), best.cost_text()];
@@ -256,7 +257,7 @@ fn by_setting(sweep: &Sweep, ranked: &[Entry], expense: Expense) -> Option<Secti
                 .collect(),
         )
     });
-    let header = ["Setting", "Value", "cells that meet the SLO", "best cell", expense.name, "TTFT p99", "ITL p99"];
+    let header = ["Setting", "Value", "cells that meet the SLO", "best cell", basis.name, "TTFT p99", "ITL p99"];
     let mut introduction = "Cells are ranked as in the next table.".to_owned();
     if sweep.axes.iter().any(|axis| axis.values.len() > most) {
         introduction += &format!(" Only the first {most} values of a setting are listed.");
@@ -264,11 +265,11 @@ fn by_setting(sweep: &Sweep, ranked: &[Entry], expense: Expense) -> Option<Secti
     Some(Section::new("Best cell for each value", introduction, vec![Block::Table(Table::new(&header, 2, rows))]))
 }
 
-fn cells(sweep: &Sweep, ranked: &[Entry], expense: Expense) -> Section {
-    let row = |entry: &Entry| {
+fn cells(sweep: &Sweep, ranked: &[RankedCell], basis: CostBasis) -> Section {
+    let row = |entry: &RankedCell| {
         let traffic = &entry.summary.traffic;
         let codes: BTreeSet<_> = coded_warnings(entry.summary).map(|(code, _)| code).collect();
-        let slo = TableCell { detail: Vec::from_iter(codes).join(" "), ..digest::slo_cell(entry.judgement) };
+        let slo = TableCell { detail: Vec::from_iter(codes).join(" "), ..summary_parts::slo_cell(entry.judgement) };
         let figures = [
             entry.cost_text(),
             p99(traffic, Metric::Ttft),
@@ -281,7 +282,7 @@ fn cells(sweep: &Sweep, ranked: &[Entry], expense: Expense) -> Section {
         [entry.cell.number.to_string().into(), slo].into_iter().chain(rest).collect()
     };
     let keys = sweep.axes.iter().map(|axis| axis.key.as_str());
-    let outcomes = ["Cell", "SLO", expense.name, "TTFT p99", "ITL p99", "goodput/s", "cache hits"];
+    let outcomes = ["Cell", "SLO", basis.name, "TTFT p99", "ITL p99", "goodput/s", "cache hits"];
     let header: Vec<_> = outcomes.into_iter().chain(keys).collect();
     let mut introduction =
         "A cell is one combination of settings. First come the cells that meet the SLO, cheapest first; then the \

@@ -4,10 +4,10 @@ use servesim_scenarios::calibration_file::Entry;
 use servesim_sim::plan::Interval;
 
 use super::layout::{labelled, table};
-use crate::study::calibrate::{Multiplier, Report, Standing};
+use crate::study::calibrate::{CalibrationReport, Determination, Multiplier};
 use crate::text::{count, counted, duration, percent, printable, signed};
 
-pub fn render(report: &Report) -> String {
+pub fn render(report: &CalibrationReport) -> String {
     let (model, replicas) = (printable(&report.file.fitted_on.model), counted(report.replicas.into(), "replica"));
     let entries = report.file.entries();
     let heading = format!("{model} on {replicas} of {}\n", kind(&entries[0]));
@@ -54,7 +54,7 @@ fn range(entry: &Entry) -> Option<String> {
     Some(format!("On {}: {}.", kind(entry), parts.collect::<Vec<_>>().join(", ")))
 }
 
-fn errors(report: &Report) -> String {
+fn errors(report: &CalibrationReport) -> String {
     let rows = report.held_out.before.labelled().zip(report.held_out.after.labelled());
     let rows = rows.map(|((label, before), (_, after))| {
         let [was, is] = [before, after].map(|miss| signed(miss.error_of_mean));
@@ -80,7 +80,7 @@ fn errors(report: &Report) -> String {
     )
 }
 
-fn multipliers(report: &Report) -> String {
+fn multipliers(report: &CalibrationReport) -> String {
     let listed = |terms: &[Multiplier]| {
         let rows =
             terms.iter().map(|term| vec![term.name.into(), format!("{:.3}", term.value), remark(term.standing).into()]);
@@ -94,17 +94,17 @@ fn multipliers(report: &Report) -> String {
     if !report.prefill_terms.is_empty() {
         text += &format!("\nMultipliers of the prefill replicas\n{}", listed(&report.prefill_terms));
     }
-    if report.terms.iter().chain(&report.prefill_terms).any(|term| term.standing == Standing::Undetermined) {
+    if report.terms.iter().chain(&report.prefill_terms).any(|term| term.standing == Determination::Undetermined) {
         text += "  \"Not determined\" means that the measurements say little about that term. The fit is valid for\n  \
                  similar traffic. For other traffic, measure a wider range of lengths and loads.\n";
     }
     text
 }
 
-fn remark(standing: Standing) -> &'static str {
+fn remark(standing: Determination) -> &'static str {
     match standing {
-        Standing::Determined => "",
-        Standing::Undetermined => "not determined",
-        Standing::Unused => "not used by this deployment",
+        Determination::Determined => "",
+        Determination::Undetermined => "not determined",
+        Determination::Unused => "not used by this deployment",
     }
 }

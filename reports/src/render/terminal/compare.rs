@@ -3,7 +3,7 @@
 use textwrap::core::display_width;
 
 use super::layout;
-use crate::render::Choice;
+use crate::render::ComparisonReport;
 use crate::render::findings::compare::{remarks, rows, title};
 use crate::study::compare::{Comparison, Variant};
 use crate::text;
@@ -12,7 +12,7 @@ const WIDTH: usize = 100;
 const WIDEST_LABEL: usize = 28;
 
 /// Variants that don't fit beside the others continue below, with the baseline again.
-pub fn render(Choice { comparison, rollout }: &Choice) -> String {
+pub fn render(ComparisonReport { comparison, deploy }: &ComparisonReport) -> String {
     let baseline = &comparison.variants[0];
     let mut page = String::new();
     for line in [title(comparison), format!("Baseline: {}", baseline.summary.deployment.describe())] {
@@ -27,7 +27,7 @@ pub fn render(Choice { comparison, rollout }: &Choice) -> String {
     }
     page.push('\n');
     page.extend(remarks(comparison).into_iter().map(|(label, remark)| layout::labelled(label, &remark)));
-    page + &super::rollout::render(rollout)
+    page + &super::deploy::render(deploy)
 }
 
 fn table(comparison: &Comparison, others: &[Variant]) -> String {

@@ -2,10 +2,10 @@
 
 pub mod calibrate;
 pub mod compare;
+mod deploy;
 pub mod inspect;
 pub mod layout;
 pub mod plan;
-mod rollout;
 pub mod run;
 pub mod size;
 pub mod snapshot;

@@ -17,7 +17,7 @@ pub fn render(summary: &Summary, windows: &Windows) -> String {
         "\n{} over {}: {}\n\n",
         counted(traffic.requests.arrived, "request"),
         duration(summary.duration_s * 1e3),
-        fates(traffic)
+        outcome(traffic)
     );
     page += &latencies(traffic, windows);
     if summary.workloads.len() > 1 {
@@ -33,21 +33,23 @@ pub fn render(summary: &Summary, windows: &Windows) -> String {
     page
 }
 
-fn fates(traffic: &Traffic) -> String {
+fn outcome(traffic: &Traffic) -> String {
     let requests = &traffic.requests;
     let warm_up = (requests.warm_up > 0).then(|| count(requests.warm_up));
     let warm_up = warm_up.map(|more| format!(" (not counting {more} in the warm-up)")).unwrap_or_default();
     if requests.completed == requests.arrived && requests.truncated == 0 {
         return format!("all completed{warm_up}");
     }
-    let fates = [
+    let outcome = [
         (requests.completed, "completed"),
         (requests.truncated, "of them cut short"),
         (requests.rejected, "rejected"),
         (requests.aborted, "aborted"),
     ];
-    let shown =
-        fates.iter().filter(|(number, _)| *number > 0).map(|(number, fate)| format!("{} {fate}", count(*number)));
+    let shown = outcome
+        .iter()
+        .filter(|(number, _)| *number > 0)
+        .map(|(number, outcome)| format!("{} {outcome}", count(*number)));
     shown.collect::<Vec<_>>().join(", ") + &warm_up
 }
 

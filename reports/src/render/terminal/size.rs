@@ -3,27 +3,27 @@
 use std::collections::BTreeSet;
 
 use super::layout::{self, labelled};
-use crate::render::{Recommendation, deploy, findings};
+use crate::render::{SizingReport, findings};
 use crate::study::size::{REPLICAS, Sizing, assignments};
 use crate::summary::BoundCheck;
 use crate::text::{self, figure};
 
 const MOST_ROWS: usize = 8;
 
-pub fn render(recommendation: &Recommendation) -> String {
-    let sizing = recommendation.sizing;
+pub fn render(report: &SizingReport) -> String {
+    let sizing = report.sizing;
     let mut page = format!("{}\n\n", text::printable(&findings::size::headline(sizing)));
     page.extend(findings::size::facts(sizing).iter().map(|(label, fact)| labelled(label, fact)));
     if !sizing.runners_up.is_empty() {
         page += &format!("\n{}\n{}", findings::size::RUNNERS_UP, table(sizing));
     }
     if let Some(shown) = sizing.best.as_ref().or(sizing.closest.as_ref()) {
-        let quoted = assignments(&shown.settings).map(|setting| format!(" --set {}", deploy::quoted(&setting)));
+        let quoted = assignments(&shown.settings).map(|setting| format!(" --set {}", text::shell_word(&setting)));
         let options = text::printable(&quoted.collect::<String>());
         let which = if sizing.best.is_some() { "chosen" } else { "closest" };
         page += &format!("\nTo simulate the {which} fleet, add these options to `servesim run`\n {options}\n");
     }
-    page + &super::rollout::render(&recommendation.rollout)
+    page + &super::deploy::render(&report.deploy)
 }
 
 fn table(sizing: &Sizing) -> String {

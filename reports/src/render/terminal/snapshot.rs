@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::layout;
-use crate::study::snapshot::{Cause, Checked, Difference, MetricChange, Report, Status};
+use crate::study::snapshot::{Cause, CheckReport, Checked, Difference, MetricChange, Status};
 use crate::text::{self, counted};
 
-pub fn render(report: &Report) -> String {
+pub fn render(report: &CheckReport) -> String {
     let mut page: String = report.scenarios.iter().map(scenario).collect();
     page.extend(report.skipped.iter().map(|path| line("skipped", &format!("{path}: it has no `workloads`"))));
     let tally = [Status::Matches, Status::Saved, Status::Differs, Status::Missing, Status::Error].map(|status| {

@@ -76,7 +76,7 @@ impl Groups {
 
 /// One latency over a set of requests. Errors are shares of the measured value; positive is too slow.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Miss {
+pub struct LatencyError {
     pub measured_mean_ms: f64,
     pub error_of_mean: f64,
     /// How far that would move on another draw of as many requests: a standard error.
@@ -88,10 +88,10 @@ pub struct Miss {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Errors {
-    pub ttft: Miss,
+    pub ttft: LatencyError,
     /// None if every answer is one token long.
-    pub tpot: Option<Miss>,
-    pub e2e: Miss,
+    pub tpot: Option<LatencyError>,
+    pub e2e: LatencyError,
 }
 
 impl Errors {
@@ -103,7 +103,7 @@ impl Errors {
             let (typical_error, ninth_decile_error) = median(sizes()).zip(quantile(sizes(), 0.9))?;
             let (ours, real) = pairs.iter().fold((0.0, 0.0), |sums, pair| (sums.0 + pair.0, sums.1 + pair.1));
             let departures = pairs.iter().map(|pair| pair.0 - pair.1 * ours / real);
-            Some(Miss {
+            Some(LatencyError {
                 measured_mean_ms: real / pairs.len() as f64,
                 error_of_mean: ours / real - 1.0,
                 standard_error: departures.map(|departure| departure * departure).sum::<f64>().sqrt() / real,
@@ -115,7 +115,7 @@ impl Errors {
         Self { ttft: always(Latency::Ttft), tpot: miss(Latency::Tpot), e2e: always(Latency::E2e) }
     }
 
-    pub fn labelled(&self) -> impl Iterator<Item = (&'static str, Miss)> {
+    pub fn labelled(&self) -> impl Iterator<Item = (&'static str, LatencyError)> {
         let misses = [("TTFT", Some(self.ttft)), ("TPOT", self.tpot), ("E2E", Some(self.e2e))];
         misses.into_iter().filter_map(|(label, miss)| Some((label, miss?)))
     }

@@ -73,7 +73,7 @@ const NOTICEABLE: f64 = 0.015;
 /// How well the run determines a multiplier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum Determination {
     /// Nothing in this deployment takes that time.
     Unused,
     Determined,
@@ -83,7 +83,7 @@ pub enum Standing {
 
 pub(super) struct Fitted {
     logs: Logs,
-    standings: [Standing; COUNT],
+    standings: [Determination; COUNT],
 }
 
 impl Fitted {
@@ -93,7 +93,7 @@ impl Fitted {
     }
 
     /// For one of the `Multipliers`.
-    pub fn standings(&self, place: usize) -> [Standing; KINDS] {
+    pub fn standings(&self, place: usize) -> [Determination; KINDS] {
         from_fn(|kind| self.standings[place * KINDS + kind])
     }
 }
@@ -162,7 +162,7 @@ impl<'a> Fit<'a> {
     }
 
     fn descend(&self, mut point: Estimate, rounds: usize) -> Result<Fitted> {
-        let mut standings = [Standing::Undetermined; COUNT];
+        let mut standings = [Determination::Undetermined; COUNT];
         // A table's means change smoothly, and each trial of it takes a run for every row.
         for _ in 0..if self.measurements.is_table() { rounds / 2 } else { rounds } {
             let scales = point.scales();
@@ -190,16 +190,16 @@ impl<'a> Fit<'a> {
     ///
     /// The fit's own weights would claim far too much: errors of the model's form do not average out over the groups,
     /// and scatter in the slopes would pass for information.
-    fn standings(&self, point: &Estimate, slopes: &Slopes, roughness: [f64; 2]) -> [Standing; COUNT] {
+    fn standings(&self, point: &Estimate, slopes: &Slopes, roughness: [f64; 2]) -> [Determination; COUNT] {
         let noticeable: [f64; 2] =
             from_fn(|target| (2.0 * point.scales()[target]).max(1.5 * roughness[target]).max(NOTICEABLE));
         let weight =
             |target: usize, _| READINGS / slopes[target].len() as f64 / noticeable[target] / noticeable[target];
         let deviations = self.equations(point, slopes, weight).deviations();
         from_fn(|term| match (self.used[term], deviations[term] < NARROWED * TERMS[term % KINDS].spread) {
-            (false, _) => Standing::Unused,
-            (true, true) => Standing::Determined,
-            (true, false) => Standing::Undetermined,
+            (false, _) => Determination::Unused,
+            (true, true) => Determination::Determined,
+            (true, false) => Determination::Undetermined,
         })
     }
 

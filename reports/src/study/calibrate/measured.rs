@@ -1,4 +1,4 @@
-//! What a fit needs of a measurement, whether that is of single requests or a table of benchmarks.
+//! What a fit needs from the measurements, whether they are a log of requests or a table of benchmarks.
 
 use std::sync::Arc;
 

@@ -6,6 +6,7 @@
 
 mod errors;
 mod fit;
+mod input;
 mod load;
 mod matrix;
 mod measured;
@@ -15,11 +16,11 @@ mod warnings;
 
 use std::sync::Arc;
 
-pub use errors::{Errors, Miss};
-pub use fit::Standing;
+pub use errors::{Errors, LatencyError};
+pub use fit::Determination;
 use fit::{Fit, Fitted};
+pub use input::MeasuredFile;
 use measured::Measurements;
-pub use replay::Measurement;
 use replay::Replay;
 use serde::Serialize;
 use servesim_scenarios::calibration_file::{CalibrationFile, Entry, FittedOn};
@@ -35,7 +36,7 @@ const LEAST_ERRORS: ErrorBars = ErrorBars { tpot: 0.03, ttft: 0.06 };
 const MOST_ERROR: f64 = 10.0;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Report {
+pub struct CalibrationReport {
     #[serde(flatten)]
     pub file: CalibrationFile,
     pub replicas: u32,
@@ -73,22 +74,22 @@ pub struct HeldOut {
 pub struct Multiplier {
     pub name: &'static str,
     pub value: f64,
-    pub standing: Standing,
+    pub standing: Determination,
 }
 
-impl Report {
+impl CalibrationReport {
     /// What one sample is.
     pub fn sample(&self) -> &'static str {
         if self.from_table { "benchmark" } else { "request" }
     }
 }
 
-pub fn calibrate(runners: &Runners, document: &Document, measurement: &Measurement) -> Result<Report> {
-    let table = trace::read_benchmarks(&measurement.path, &measurement.columns.clone().unwrap_or_default())?;
+pub fn calibrate(runners: &Runners, document: &Document, file: &MeasuredFile) -> Result<CalibrationReport> {
+    let table = trace::read_benchmarks(&file.path, &file.columns.clone().unwrap_or_default())?;
     let (replayed, concurrency, measurements): (_, _, Arc<dyn Measurements>) = match table {
-        Some(table) => (table.rows.len() as u64, None, Arc::new(Table::open(document, measurement, table)?)),
+        Some(table) => (table.rows.len() as u64, None, Arc::new(Table::open(document, file, table)?)),
         None => {
-            let replay = Replay::open(runners, measurement.scenario(document)?, &measurement.path)?;
+            let replay = Replay::open(runners, file.scenario(document)?, &file.path)?;
             (replay.rows, replay.concurrency(), Arc::new(replay))
         }
     };
@@ -102,20 +103,20 @@ pub fn calibrate(runners: &Runners, document: &Document, measurement: &Measureme
     let fitted = Fit::new(runners, &measurements, all).refine(&first)?;
 
     // A benchmark's error is already that of a mean, and another's of the opposite sign does not make up for it.
-    let error = |miss: Miss| if from_table { miss.ninth_decile_error } else { miss.error_of_mean.abs() };
-    let in_percent = |miss: Miss| ((error(miss) * 100.0).ceil() / 100.0).min(MOST_ERROR);
+    let error = |miss: LatencyError| if from_table { miss.ninth_decile_error } else { miss.error_of_mean.abs() };
+    let in_percent = |miss: LatencyError| ((error(miss) * 100.0).ceil() / 100.0).min(MOST_ERROR);
     let errors = ErrorBars { tpot: in_percent(after.tpot.unwrap_or(after.e2e)), ttft: in_percent(after.ttft) };
     let warnings = warnings::of(&*measurements, &after, &fitted.multipliers());
     let entries = entries(runners, &measurements, &fitted, errors.max(LEAST_ERRORS))?;
     let mut prefill_terms = terms(&fitted, 1);
-    if prefill_terms.iter().all(|term| term.standing == Standing::Unused) {
+    if prefill_terms.iter().all(|term| term.standing == Determination::Unused) {
         prefill_terms.clear();
     }
-    Ok(Report {
+    Ok(CalibrationReport {
         file: CalibrationFile::new(entries, warnings::quality(&warnings)),
         replicas: measurements.scenarios()[0].serve.replicas,
         concurrency,
-        settings_left_out: replay::left_out(document),
+        settings_left_out: input::left_out(document),
         from_table,
         requests: Requests { replayed, measured: all as u64, held_out: (all - shown) as u64 },
         held_out: HeldOut { before, after },
@@ -149,7 +150,7 @@ fn entries(
                 evidence.range = evidence.range.with(range);
                 continue;
             }
-            let open = terms(fitted, place).into_iter().filter(|term| term.standing == Standing::Undetermined);
+            let open = terms(fitted, place).into_iter().filter(|term| term.standing == Determination::Undetermined);
             let evidence = Evidence { range, errors, not_determined: open.map(|term| term.name.into()).collect() };
             entries.push(Entry { fitted_on, multipliers: multipliers[place], evidence: Some(evidence) });
         }

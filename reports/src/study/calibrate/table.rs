@@ -11,8 +11,8 @@ use servesim_scenarios::{Document, Host, Run, Scenario};
 use servesim_sim::plan::{Coverage, EngineKind};
 use servesim_sim::{Error, Result, SimTime, Span};
 
+use super::input::{MeasuredFile, with_only};
 use super::measured::{self, Latencies, Measurements, Multipliers, Sample};
-use super::replay::{Measurement, with_only};
 use crate::summary::{Warning, work_of};
 use crate::text::{counted, printable};
 
@@ -32,19 +32,15 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub fn open(
-        document: &Document,
-        measurement: &Measurement,
-        Benchmarks { rows, unread }: Benchmarks,
-    ) -> Result<Self> {
-        let path = &measurement.path;
-        let moot = [
-            ("--concurrency", measurement.concurrency.is_some()),
-            ("--trace-block-size", measurement.trace_block_size.is_some()),
-            ("--benchmark", measurement.benchmark.is_some()),
-            ("--where", measurement.filter.is_some()),
+    pub fn open(document: &Document, file: &MeasuredFile, Benchmarks { rows, unread }: Benchmarks) -> Result<Self> {
+        let path = &file.path;
+        let unused = [
+            ("--concurrency", file.concurrency.is_some()),
+            ("--trace-block-size", file.trace_block_size.is_some()),
+            ("--benchmark", file.benchmark.is_some()),
+            ("--where", file.filter.is_some()),
         ];
-        if let Some((option, _)) = moot.into_iter().find(|(_, is_given)| *is_given) {
+        if let Some((option, _)) = unused.into_iter().find(|(_, is_given)| *is_given) {
             return Err(Error::new(format!("{option} has no effect on a table of benchmarks"))
                 .file(path)
                 .remedy("leave it out"));
@@ -63,7 +59,7 @@ impl Table {
         // The rows are often in order of load, so every fourth is held out and not the last.
         let mut rows: Vec<_> = rows.iter().enumerate().collect();
         rows.sort_by_key(|(place, _)| place % 4 == 3);
-        let ratio = measurement.min_length_ratio.unwrap_or(1.0);
+        let ratio = file.min_length_ratio.unwrap_or(1.0);
         let scenarios = rows.iter().map(|(_, row)| scenario(document, row, ratio, path)).collect::<Result<_>>()?;
         let sample = |(_, row): &(usize, &Benchmark)| {
             let mean = |longest: u32| (shortest(longest, ratio) + longest).div_ceil(2);

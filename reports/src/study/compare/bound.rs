@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::figure::Measurement;
 use super::paired::Scale;
-use super::sample::Sample;
+use super::seed_result::SeedResult;
 use crate::summary::BoundCheck;
 
 /// One latency bound of one variant.
@@ -22,18 +22,18 @@ pub struct Bounded {
 }
 
 impl Bounded {
-    pub(super) fn all(samples: &[Sample], baseline: Option<&[Sample]>) -> Vec<Self> {
+    pub(super) fn all(results: &[SeedResult], baseline: Option<&[SeedResult]>) -> Vec<Self> {
         let bounded = |bound: &BoundCheck| {
-            let value = |run: &Sample| Some(same_in(run, bound)?.value).filter(|value| *value != BoundCheck::NEVER);
+            let value = |run: &SeedResult| Some(same_in(run, bound)?.value).filter(|value| *value != BoundCheck::NEVER);
             Self {
                 name: bound.name.clone(),
                 workload: bound.workload.clone(),
                 limit_ms: bound.limit,
-                met_seeds: samples.iter().filter(|run| same_in(run, bound).is_some_and(|own| own.met)).count(),
-                measured: Measurement::of(samples, baseline, Scale::Relative, value),
+                met_seeds: results.iter().filter(|run| same_in(run, bound).is_some_and(|own| own.met)).count(),
+                measured: Measurement::of(results, baseline, Scale::Relative, value),
             }
         };
-        samples[0].checks.iter().filter(|check| check.is_latency()).map(bounded).collect()
+        results[0].checks.iter().filter(|check| check.is_latency()).map(bounded).collect()
     }
 
     /// The dotted key that sets it.
@@ -43,6 +43,6 @@ impl Bounded {
     }
 }
 
-fn same_in<'a>(run: &'a Sample, bound: &BoundCheck) -> Option<&'a BoundCheck> {
+fn same_in<'a>(run: &'a SeedResult, bound: &BoundCheck) -> Option<&'a BoundCheck> {
     run.checks.iter().find(|check| check.name == bound.name && check.workload == bound.workload)
 }

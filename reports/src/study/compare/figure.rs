@@ -3,7 +3,7 @@
 use serde::{Serialize, Serializer};
 
 use super::paired::{Change, Direction, Scale, mean};
-use super::sample::{Sample, series};
+use super::seed_result::{SeedResult, series};
 use crate::summary::{Cost, LatencyStats, Traffic};
 use crate::text;
 
@@ -112,7 +112,7 @@ impl Figure {
             Self::Preemptions => traffic.preemptions as f64,
             Self::GpuHours => cost?.gpu_hours,
             // It is a total over a time, and the last digits of that must not pass for a change.
-            Self::CostPerHour => format!("{:.11e}", cost?.per_hour?).parse().expect("a number reads back"),
+            Self::CostPerHour => text::rounded(cost?.per_hour?, 12),
             Self::CostPerMillionTokens => cost?.per_million_tokens?,
         })
     }
@@ -169,13 +169,13 @@ impl Serialize for Figure {
 impl Measurement {
     /// None if `read` finds no value on some seed.
     pub(super) fn of(
-        samples: &[Sample],
-        baseline: Option<&[Sample]>,
+        results: &[SeedResult],
+        baseline: Option<&[SeedResult]>,
         scale: Scale,
-        read: impl Fn(&Sample) -> Option<f64>,
+        read: impl Fn(&SeedResult) -> Option<f64>,
     ) -> Option<Self> {
-        let values = |samples| series(samples, &read);
-        let own = values(samples)?;
+        let values = |results| series(results, &read);
+        let own = values(results)?;
         Some(Self {
             value: mean(&own),
             change: baseline.and_then(values).map(|base| Change::between(&base, &own, scale)),

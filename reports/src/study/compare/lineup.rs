@@ -30,7 +30,7 @@ pub struct Vary {
 
 /// An entrant before it is checked. Its name and label have one part for each thing that varies.
 #[derive(Clone)]
-struct Draft {
+struct Unresolved {
     name: Vec<String>,
     label: Vec<String>,
     document: Document,
@@ -41,27 +41,28 @@ impl Lineup {
 
     /// Every file with every combination of the values. One file with nothing to vary stands beside its `variants`.
     pub fn new(documents: Vec<Document>, varies: &[Vary]) -> Result<Self> {
-        let mut drafts = match (documents.as_slice(), varies) {
+        let mut unresolved = match (documents.as_slice(), varies) {
             ([document], []) => own_variants(document)?,
-            ([document], _) => vec![Draft { name: Vec::new(), label: Vec::new(), document: document.clone() }],
-            _ => documents.into_iter().map(Draft::of_file).collect(),
+            ([document], _) => vec![Unresolved { name: Vec::new(), label: Vec::new(), document: document.clone() }],
+            _ => documents.into_iter().map(Unresolved::of_file).collect(),
         };
-        check_count(varies.iter().fold(drafts.len(), |count, vary| count.saturating_mul(vary.values.len())))?;
+        check_count(varies.iter().fold(unresolved.len(), |count, vary| count.saturating_mul(vary.values.len())))?;
         for (position, vary) in varies.iter().enumerate() {
             if varies[..position].iter().any(|earlier| earlier.key == vary.key) {
                 return Err(Error::new(format!("`{}` is varied twice", vary.key)).remedy("give its values in one list"));
             }
-            let combined = drafts.iter().flat_map(|draft| vary.values.iter().map(|value| draft.with(&vary.key, value)));
-            drafts = combined.collect::<Result<_>>()?;
+            let combined =
+                unresolved.iter().flat_map(|variant| vary.values.iter().map(|value| variant.with(&vary.key, value)));
+            unresolved = combined.collect::<Result<_>>()?;
         }
 
         let mut entrants: Vec<Entrant> = Vec::new();
-        for draft in drafts {
-            let (name, label) = (draft.name.join(", "), draft.label.join(", "));
+        for variant in unresolved {
+            let (name, label) = (variant.name.join(", "), variant.label.join(", "));
             if entrants.iter().any(|entrant| entrant.name == name) {
                 return Err(Error::new(format!("`{name}` is given twice")).remedy("give each file and value once"));
             }
-            entrants.push(Entrant { name, label, scenario: Arc::new(draft.document.resolve()?) });
+            entrants.push(Entrant { name, label, scenario: Arc::new(variant.document.resolve()?) });
         }
         if entrants.len() < 2 {
             let remedy = "add `variants` to the scenario, name a second file, or try --vary cluster.replicas=2,4";
@@ -89,28 +90,28 @@ pub(crate) fn variants_of(document: &Document) -> Result<Vec<(String, Document)>
 }
 
 /// The scenario itself comes first, unless a variant called `baseline` takes its place.
-fn own_variants(document: &Document) -> Result<Vec<Draft>> {
+fn own_variants(document: &Document) -> Result<Vec<Unresolved>> {
     let mut variants = variants_of(document)?;
     let baseline = match variants.iter().position(|(name, _)| name == BASELINE) {
         Some(position) => variants.remove(position),
         None => (BASELINE.to_owned(), document.clone()),
     };
-    let draft = |(name, document): (String, _)| Draft { name: vec![name.clone()], label: vec![name], document };
-    Ok([baseline].into_iter().chain(variants).map(draft).collect())
+    let variant = |(name, document): (String, _)| Unresolved { name: vec![name.clone()], label: vec![name], document };
+    Ok([baseline].into_iter().chain(variants).map(variant).collect())
 }
 
-impl Draft {
+impl Unresolved {
     fn of_file(document: Document) -> Self {
         let name = vec![document.path().display().to_string()];
         Self { label: name.clone(), name, document }
     }
 
     fn with(&self, key: &str, value: &str) -> Result<Self> {
-        let (mut draft, setting) = (self.clone(), format!("{key}={value}"));
-        draft.document.set(&setting)?;
-        draft.name.push(setting);
-        draft.label.push(value.to_owned());
-        Ok(draft)
+        let (mut variant, setting) = (self.clone(), format!("{key}={value}"));
+        variant.document.set(&setting)?;
+        variant.name.push(setting);
+        variant.label.push(value.to_owned());
+        Ok(variant)
     }
 }
 

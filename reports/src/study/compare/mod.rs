@@ -5,29 +5,29 @@
 
 mod bound;
 mod changes;
+mod conditions;
 mod decision;
 mod figure;
 mod lineup;
 mod notes;
 mod paired;
-mod sample;
-mod terms;
+mod seed_result;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use bound::Bounded;
+use conditions::Conditions;
 pub use decision::Decision;
 pub use figure::{Figure, Measurement};
 use lineup::Entrant;
 pub(super) use lineup::variants_of;
 pub use lineup::{Lineup, Vary};
 pub use paired::{Change, Direction, Interval, Scale};
-use sample::Sample;
+use seed_result::SeedResult;
 use serde::Serialize;
 use servesim_scenarios::{Run, Runners, Scenario};
 use servesim_sim::{Result, Span};
-use terms::Terms;
 
 use crate::Summary;
 use crate::study::Settings;
@@ -88,7 +88,7 @@ pub struct Variant {
     #[serde(skip)]
     has_priorities: bool,
     #[serde(skip)]
-    samples: Vec<Sample>,
+    results: Vec<SeedResult>,
 }
 
 /// Whether the first seed's whole runs are wanted afterwards. They are large beside their summaries.
@@ -112,20 +112,20 @@ impl Comparison {
         let firsts = runners.map(entrants.iter().map(|entrant| entrant.scenario.clone()), move |host, scenario| {
             let run = host.run(&scenario)?;
             let facts = (run.longest_drain(), run.tallies.iter().any(|tally| tally.prioritised > 0));
-            Ok((Summary::of(&run), Terms::of(&run), facts, (keep == Keep::Runs).then_some(run)))
+            Ok((Summary::of(&run), Conditions::of(&run), facts, (keep == Keep::Runs).then_some(run)))
         });
         let firsts = firsts.into_iter().collect::<Result<Vec<_>>>()?;
-        let samples = sample::of_seeds(runners, &entrants, firsts.iter().map(|(summary, ..)| summary), seeds)?;
+        let results = seed_result::of_seeds(runners, &entrants, firsts.iter().map(|(summary, ..)| summary), seeds)?;
 
-        let (baseline, terms) = (samples[0].clone(), firsts[0].1.clone());
+        let (baseline, conditions) = (results[0].clone(), firsts[0].1.clone());
         let written = Arc::clone(&entrants[0].scenario);
         let (mut variants, mut runs) = (Vec::new(), Vec::new());
-        for ((entrant, (summary, own_terms, (longest_drain, has_priorities), run)), samples) in
-            entrants.into_iter().zip(firsts).zip(samples)
+        for ((entrant, (summary, own_conditions, (longest_drain, has_priorities), run)), results) in
+            entrants.into_iter().zip(firsts).zip(results)
         {
             let against = (!variants.is_empty()).then_some(baseline.as_slice());
-            let measure = |read: &dyn Fn(&Sample, Figure) -> Option<f64>| {
-                let of = |figure: Figure| Measurement::of(&samples, against, figure.scale(), |run| read(run, figure));
+            let measure = |read: &dyn Fn(&SeedResult, Figure) -> Option<f64>| {
+                let of = |figure: Figure| Measurement::of(&results, against, figure.scale(), |run| read(run, figure));
                 Figure::ALL.into_iter().filter_map(|figure| Some((figure, of(figure)?))).collect()
             };
             let of_workload = |name: &String| (name.clone(), measure(&|run, figure| run.figure_of(name, figure)));
@@ -133,21 +133,21 @@ impl Comparison {
                 name: entrant.name,
                 label: entrant.label,
                 changes: changes::between(&written.document, &entrant.scenario.document),
-                unlike_baseline: own_terms.unlike(&terms),
-                slo_met_seeds: summary.traffic.slo.declared.then(|| samples.iter().filter(|run| run.slo_met).count()),
-                figures: measure(&Sample::figure),
-                bounds: Bounded::all(&samples, against),
-                workloads: samples[0].workloads().map(of_workload).collect(),
-                warnings: sample::warnings(&samples),
+                unlike_baseline: own_conditions.unlike(&conditions),
+                slo_met_seeds: summary.traffic.slo.declared.then(|| results.iter().filter(|run| run.slo_met).count()),
+                figures: measure(&SeedResult::figure),
+                bounds: Bounded::all(&results, against),
+                workloads: results[0].workloads().map(of_workload).collect(),
+                warnings: seed_result::warnings(&results),
                 summary,
                 scenario: entrant.scenario,
                 longest_drain,
                 has_priorities,
-                samples,
+                results,
             });
             runs.extend(run);
         }
-        let (verdict, notes) = (Decision::of(&variants, evidence), notes::of(&variants, &terms, evidence, seeds));
+        let (verdict, notes) = (Decision::of(&variants, evidence), notes::of(&variants, &conditions, evidence, seeds));
         Ok((Self { format: FORMAT, varied, seeds, evidence, verdict, notes, variants }, runs))
     }
 
@@ -180,12 +180,12 @@ impl Variant {
 
     /// On any seed.
     pub fn is_overloaded(&self) -> bool {
-        self.samples.iter().any(|run| run.is_overloaded)
+        self.results.iter().any(|run| run.is_overloaded)
     }
 
     /// Of all its seeds together.
     pub fn judgement(&self) -> Judgement {
-        let met = self.samples.iter().all(|run| run.slo_met);
+        let met = self.results.iter().all(|run| run.slo_met);
         Judgement::of(&crate::summary::Verdict { met, ..self.summary.traffic.slo.clone() }, self.is_overloaded())
     }
 }

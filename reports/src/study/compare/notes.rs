@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use servesim_scenarios::spec::SchedulingPolicy;
 
-use super::terms::Terms;
+use super::conditions::Conditions;
 use super::{Evidence, Variant};
 
-pub(super) fn of(variants: &[Variant], terms: &Terms, evidence: Evidence, seeds: usize) -> Vec<String> {
+pub(super) fn of(variants: &[Variant], conditions: &Conditions, evidence: Evidence, seeds: usize) -> Vec<String> {
     let mut notes = vec![match evidence {
         Evidence::NothingRandom => {
             "Nothing here is random, so one run of each variant is enough. Other traffic may rank them differently."
@@ -19,7 +19,7 @@ pub(super) fn of(variants: &[Variant], terms: &Terms, evidence: Evidence, seeds:
              includes zero."
         ),
     }];
-    if terms.is_closed_loop() {
+    if conditions.is_closed_loop() {
         notes.push(
             "In a closed loop, a faster variant gets more requests, so compare goodput as well as latency.".into(),
         );
@@ -39,7 +39,7 @@ pub(super) fn of(variants: &[Variant], terms: &Terms, evidence: Evidence, seeds:
     if variants.iter().any(|own| orders_by_priority(own) && !own.has_priorities) {
         notes.push("`scheduling_policy: priority` has no effect, as no request has a `priority`.".into());
     }
-    notes.extend((1..variants.len()).filter_map(|position| twin(&variants[position], &variants[..position])));
+    notes.extend((1..variants.len()).filter_map(|position| duplicate(&variants[position], &variants[..position])));
     notes
 }
 
@@ -71,12 +71,16 @@ fn no_prefix(variants: &[Variant]) -> Option<String> {
     })
 }
 
-fn twin(variant: &Variant, earlier: &[Variant]) -> Option<String> {
+fn duplicate(variant: &Variant, earlier: &[Variant]) -> Option<String> {
     let (name, own) = (&variant.name, &variant.summary);
-    if let Some(twin) = earlier.iter().find(|other| other.summary.fingerprint == own.fingerprint) {
-        return Some(format!("`{name}` has the same settings as `{}`.", twin.name));
+    if let Some(duplicate) = earlier.iter().find(|other| other.summary.fingerprint == own.fingerprint) {
+        return Some(format!("`{name}` has the same settings as `{}`.", duplicate.name));
     }
     let values = |of: &Variant| of.figures.values().map(|figure| figure.value).collect::<Vec<_>>();
-    let twin = earlier.iter().find(|other| other.summary.traffic == own.traffic && values(other) == values(variant))?;
-    Some(format!("`{name}` gives the same results as `{}`: its changes have no effect on this traffic.", twin.name))
+    let duplicate =
+        earlier.iter().find(|other| other.summary.traffic == own.traffic && values(other) == values(variant))?;
+    Some(format!(
+        "`{name}` gives the same results as `{}`: its changes have no effect on this traffic.",
+        duplicate.name
+    ))
 }

@@ -27,7 +27,7 @@ pub enum Mode<'a> {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Report {
+pub struct CheckReport {
     pub format: u32,
     pub passed: bool,
     pub scenarios: Vec<Checked>,
@@ -67,7 +67,7 @@ pub fn check(
     load: impl Fn(&Path) -> Result<Document>,
     mode: &Mode,
     requires_slo: bool,
-) -> Result<Report> {
+) -> Result<CheckReport> {
     let taken = take_snapshots(runners, found.scenarios.iter().map(|path| load(path)));
     runners.host().check_interrupt()?;
     if let (Mode::Compare(tolerances), true) = (mode, taken.iter().all(Result::is_ok)) {
@@ -75,14 +75,14 @@ pub fn check(
         let metrics = outcomes.flat_map(|(_, outcome)| outcome.metrics.keys().map(String::as_str)).collect();
         tolerances.iter().try_for_each(|tolerance| tolerance.check_applies(&metrics))?;
     }
-    let lacks_slo = |own: &Snapshot| own.outcomes().all(|(_, outcome)| outcome.holds().is_none());
+    let lacks_slo = |own: &Snapshot| own.outcomes().all(|(_, outcome)| outcome.meets_slo().is_none());
     if requires_slo && taken.iter().all(|own| own.as_ref().is_ok_and(lacks_slo)) {
         let error = Error::new("--require-slo needs a scenario with an `slo`, and there is none");
         return Err(error.remedy("add one, as in `slo: {ttft_p99: 2s}`"));
     }
     let scenarios: Vec<_> =
         found.scenarios.iter().zip(taken).map(|(path, taken)| check_one(path, taken, mode, requires_slo)).collect();
-    Ok(Report {
+    Ok(CheckReport {
         format: FORMAT,
         passed: scenarios
             .iter()
@@ -95,12 +95,12 @@ pub fn check(
 /// Runs every scenario and variant in one batch, so that the runners stay busy.
 fn take_snapshots(runners: &Runners, documents: impl Iterator<Item = Result<Document>>) -> Vec<Result<Snapshot>> {
     let mut tasks = Vec::new();
-    let mut enlist = |document: Document| -> Result<Vec<String>> {
+    let mut add_tasks = |document: Document| -> Result<Vec<String>> {
         let (names, variants): (_, Vec<_>) = crate::study::compare::variants_of(&document)?.into_iter().unzip();
         tasks.extend([document].into_iter().chain(variants));
         Ok(names)
     };
-    let names: Vec<_> = documents.map(|document| enlist(document?)).collect();
+    let names: Vec<_> = documents.map(|document| add_tasks(document?)).collect();
     let mut outcomes = runners.map(tasks, |host, document| RunRecord::simulate(host, &document)).into_iter();
     let gather = |names: Result<Vec<String>>| {
         let names = names?;
@@ -114,7 +114,7 @@ fn take_snapshots(runners: &Runners, documents: impl Iterator<Item = Result<Docu
 
 fn check_one(scenario: &Path, taken: Result<Snapshot>, mode: &Mode, requires_slo: bool) -> Checked {
     let missed =
-        taken.iter().flat_map(Snapshot::outcomes).filter(|(_, own)| requires_slo && own.holds() == Some(false));
+        taken.iter().flat_map(Snapshot::outcomes).filter(|(_, own)| requires_slo && own.meets_slo() == Some(false));
     let missed_slo = missed.map(|(variant, _)| variant.map(String::from)).collect();
     let path = file::path_beside(scenario);
     let mut checked = Checked {
@@ -126,14 +126,14 @@ fn check_one(scenario: &Path, taken: Result<Snapshot>, mode: &Mode, requires_slo
         missed_slo,
         error: None,
     };
-    match taken.and_then(|taken| settle(&mut checked, &path, &taken, mode)) {
+    match taken.and_then(|taken| compare_or_save(&mut checked, &path, &taken, mode)) {
         Ok(status) => checked.status = status,
         Err(error) => checked.error = Some(error.to_string()),
     }
     checked
 }
 
-fn settle(checked: &mut Checked, path: &Path, taken: &Snapshot, mode: &Mode) -> Result<Status> {
+fn compare_or_save(checked: &mut Checked, path: &Path, taken: &Snapshot, mode: &Mode) -> Result<Status> {
     match mode {
         Mode::Compare(tolerances) => {
             let Some(saved) = Snapshot::load(path)? else { return Ok(Status::Missing) };

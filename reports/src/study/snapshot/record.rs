@@ -47,7 +47,7 @@ impl RunRecord {
     }
 
     /// Whether it meets its SLO and keeps up. None without an SLO.
-    pub fn holds(&self) -> Option<bool> {
+    pub fn meets_slo(&self) -> Option<bool> {
         let warnings = self.metrics["warnings"].as_str().unwrap_or_default();
         let is_overloaded = warnings.split(", ").any(|code| code == crate::summary::OVERLOADED);
         (self.metrics["slo.declared"] == true).then(|| self.metrics["slo.met"] == true && !is_overloaded)

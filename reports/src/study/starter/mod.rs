@@ -13,7 +13,7 @@ use servesim_sim::plan::EngineKind;
 use servesim_sim::{Error, Result};
 
 use crate::Summary;
-use crate::text::printable;
+use crate::text::{printable, rounded};
 
 /// The example's longest prompt and answer together, unless `max_model_len` is less.
 const LONGEST: u64 = 8000;
@@ -197,10 +197,6 @@ impl Starter {
             pinned = pinned,
         )
     }
-}
-
-fn rounded(value: f64, digits: usize) -> f64 {
-    format!("{value:.*e}", digits - 1).parse().expect("a number reads back")
 }
 
 fn cache(import: &Import) -> String {

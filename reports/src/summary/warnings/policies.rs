@@ -10,7 +10,7 @@ pub(super) fn without_effect(run: &Run) -> Vec<String> {
     let routers = || scenario.pools().filter(|pool| scenario.has_choice(pool)).map(|pool| scenario.routing_of(pool));
     let is_uncached = |pool: &&Pool| !pool.settings.enable_prefix_caching && scenario.has_choice(pool);
     let prefilling = Some(scenario.prefill.as_ref().unwrap_or(&scenario.serve));
-    let seeker = prefilling.filter(is_uncached).and_then(|pool| scenario.routing_of(pool));
+    let uncached_router = prefilling.filter(is_uncached).and_then(|pool| scenario.routing_of(pool));
     let ignores_reports = |pool| scenario.routing_of(pool).is_some_and(|name| !name.reads_reports());
     let shed = &scenario.spec.cluster.admission.shed;
     let idle = [
@@ -20,7 +20,7 @@ pub(super) fn without_effect(run: &Run) -> Vec<String> {
              workload, or use a trace with session ids.",
         ),
         (
-            seeker.is_some_and(RoutingName::follows_prefixes),
+            uncached_router.is_some_and(RoutingName::follows_prefixes),
             "The router is cache-aware, but without `enable_prefix_caching` no replica caches a prefix.",
         ),
         (
@@ -43,7 +43,7 @@ fn has_sessions(run: &Run) -> bool {
     workloads.any(|((own, tally), turns)| *turns > 1.0 || (own.spec.trace.is_some() && tally.in_sessions > 0))
 }
 
-pub(super) fn blind_to_ranks(scenario: &Scenario) -> Option<String> {
+pub(super) fn ignores_ranks(scenario: &Scenario) -> Option<String> {
     let is_blind =
         |pool: &Pool| pool.engine.data_parallel.ranks > 1 && scenario.routing_of(pool) == Some(RoutingName::DynamoKv);
     scenario.pools().any(is_blind).then(|| {

@@ -34,7 +34,7 @@ pub(super) fn oscillation(scenario: &Scenario, history: &History) -> Option<Stri
     let Swing { peak, trough, next_peak, fell, .. } =
         *swings.last().filter(|last| swings.len() > 1 || (load_is_steady && depth(last) <= VERY_DEEP))?;
     let remedy = match &config.controller {
-        Controller::Kubernetes(own) if own.targets.iter().all(|target| !is_of_work_under_way(&target.gauges)) => {
+        Controller::Kubernetes(own) if own.targets.iter().all(|target| !counts_running_work(&target.gauges)) => {
             "A queue is empty whenever there are enough replicas, so scale on \
              `[num_requests_running, num_requests_waiting]`"
         }
@@ -52,7 +52,7 @@ pub(super) fn oscillation(scenario: &Scenario, history: &History) -> Option<Stri
     ))
 }
 
-fn is_of_work_under_way(gauges: &[Gauge]) -> bool {
+fn counts_running_work(gauges: &[Gauge]) -> bool {
     gauges.iter().any(|gauge| matches!(gauge, Gauge::Running | Gauge::KvUse))
 }
 

@@ -10,7 +10,7 @@ fn of(Workload { spec, .. }: &Workload, traces: &[TraceFacts]) -> Option<Prefixe
     spec.hit_ratio.map(|_| Prefixes::Logged).or_else(recorded)
 }
 
-pub(super) fn replays_hits(workload: &Workload, traces: &[TraceFacts]) -> bool {
+pub fn replays_hits(workload: &Workload, traces: &[TraceFacts]) -> bool {
     of(workload, traces) == Some(Prefixes::Logged)
 }
 

@@ -13,7 +13,7 @@ use crate::summary::{BoundCheck, Requests, Warning};
 type Figures = [Option<f64>; Figure::ALL.len()];
 
 #[derive(Clone, Debug)]
-pub(super) struct Sample {
+pub(super) struct SeedResult {
     seed: u64,
     figures: Figures,
     /// Empty with a single workload.
@@ -29,7 +29,7 @@ pub(super) struct Sample {
     warnings: Vec<Warning>,
 }
 
-impl Sample {
+impl SeedResult {
     fn of(summary: &Summary, seed: u64) -> Self {
         let traffic = &summary.traffic;
         let shares = traffic.slo.checks.iter().filter(|check| check.is_latency()).map(BoundCheck::strain);
@@ -67,41 +67,41 @@ impl Sample {
     }
 }
 
-/// For each entrant, `seeds` samples: that of the summary it has already, and then those of the following seeds.
+/// For each entrant, `seeds` results: that of the summary it has already, and then those of the following seeds.
 pub(super) fn of_seeds<'a>(
     runners: &Runners,
     entrants: &[Entrant],
     firsts: impl Iterator<Item = &'a Summary>,
     seeds: usize,
-) -> Result<Vec<Vec<Sample>>> {
+) -> Result<Vec<Vec<SeedResult>>> {
     let random = entrants.iter().map(|entrant| &entrant.scenario).filter(|scenario| scenario.is_random());
     let tasks = random.flat_map(|scenario| (1..seeds as u64).map(|step| (Arc::clone(scenario), step)));
     let later = runners.map(tasks, |host, (scenario, step)| {
         let mut scenario = Scenario::clone(&scenario);
         scenario.seed = scenario.seed.wrapping_add(step);
         let run = host.run_once(&Arc::new(scenario), Vec::new())?;
-        Ok(Sample::of(&Summary::of(&run), run.scenario.seed))
+        Ok(SeedResult::of(&Summary::of(&run), run.scenario.seed))
     });
     let mut later = later.into_iter();
-    let samples = entrants.iter().zip(firsts).map(|(entrant, summary)| {
-        let first = Sample::of(summary, entrant.scenario.seed);
+    let results = entrants.iter().zip(firsts).map(|(entrant, summary)| {
+        let first = SeedResult::of(summary, entrant.scenario.seed);
         match entrant.scenario.is_random() {
             true => [Ok(first)].into_iter().chain(later.by_ref().take(seeds - 1)).collect(),
             false => Ok(vec![first; seeds]),
         }
     });
-    samples.collect()
+    results.collect()
 }
 
 /// One value for each seed, or None if any seed has none.
-pub(super) fn series(samples: &[Sample], value: impl Fn(&Sample) -> Option<f64>) -> Option<Vec<f64>> {
-    samples.iter().map(value).collect()
+pub(super) fn series(results: &[SeedResult], value: impl Fn(&SeedResult) -> Option<f64>) -> Option<Vec<f64>> {
+    results.iter().map(value).collect()
 }
 
 /// The first seed's warnings, and for each other code the first that any seed gave.
-pub(super) fn warnings(samples: &[Sample]) -> Vec<Warning> {
-    let mut warnings = samples[0].warnings.clone();
-    for sample in samples {
+pub(super) fn warnings(results: &[SeedResult]) -> Vec<Warning> {
+    let mut warnings = results[0].warnings.clone();
+    for sample in results {
         for Warning { code, message } in &sample.warnings {
             if warnings.iter().all(|known| known.code != *code) {
                 warnings.push(Warning { code: code.clone(), message: format!("With seed {}: {message}", sample.seed) });

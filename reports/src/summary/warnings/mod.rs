@@ -1,13 +1,14 @@
 //! What a reader must know before trusting the figures. A stable, fully served run has no warning.
 
 mod policies;
+mod prefixes;
 mod scaling;
 
+pub(super) use prefixes::replays_hits;
 use servesim_actors::trace_window::Tally;
 use servesim_scenarios::{Overload, Run};
 use servesim_sim::Warning;
 
-use super::prefixes;
 use super::remedies::Remedies;
 use crate::text::{count, counted, duration, figure};
 
@@ -32,15 +33,15 @@ pub(super) fn of(run: &Run) -> Vec<Warning> {
         .engine
         .max_new_tokens
         .map(|cap| format!("the `max_new_tokens` of {}, or at ", count(cap.into())));
-    let gatekeeper = match (scenario.router_sheds(), scenario.spec.cluster.admission.is_open()) {
+    let rejecter = match (scenario.router_sheds(), scenario.spec.cluster.admission.is_open()) {
         (true, true) => "the router, which sheds load",
         (true, false) => "the router or by `cluster.admission`",
         (false, _) => "`cluster.admission`",
     };
-    let fates = [
+    let outcomes = [
         ("rejected", tally.too_long, format!("rejected, because the prompt reaches {length_limit}")),
         ("rejected", tally.asked_too_much, format!("rejected, because `max_tokens` exceeds {length_limit}")),
-        ("rejected", tally.not_admitted, format!("rejected by {gatekeeper}; the latencies leave them out")),
+        ("rejected", tally.not_admitted, format!("rejected by {rejecter}; the latencies leave them out")),
         ("rejected", tally.without_replica, "rejected, because no replica was up or due to start".into()),
         (
             "rejected",
@@ -59,8 +60,8 @@ pub(super) fn of(run: &Run) -> Vec<Warning> {
         ),
         ("truncated", tally.truncated, format!("cut short at {}{length_limit}", cap.unwrap_or_default())),
     ];
-    for (code, requests, fate) in fates.into_iter().filter(|(_, requests, _)| *requests > 0) {
-        warn(code, format!("{} of {} {fate}.", count(requests), counted(tally.arrived(), "request")));
+    for (code, requests, outcome) in outcomes.into_iter().filter(|(_, requests, _)| *requests > 0) {
+        warn(code, format!("{} of {} {outcome}.", count(requests), counted(tally.arrived(), "request")));
     }
     for (workload, traces) in scenario.workloads.iter().zip(&run.traces) {
         for trace in traces {
@@ -99,7 +100,7 @@ pub(super) fn of(run: &Run) -> Vec<Warning> {
         }
     }
     policies::without_effect(run).into_iter().for_each(|message| warn("no_effect", message));
-    policies::blind_to_ranks(scenario).into_iter().for_each(|message| warn("not_modelled", message));
+    policies::ignores_ranks(scenario).into_iter().for_each(|message| warn("not_modelled", message));
     if !scenario.spec.not_modelled.is_empty() {
         let names = scenario.spec.not_modelled.join(", ");
         warn("not_modelled", format!("The real server uses {names}, which these figures leave out."));

@@ -1,5 +1,4 @@
-//! What must be equal for a ranking to be fair: the requests that are sent, the SLO that they are held to, and
-//! the failures that the fleet suffers.
+//! What must be equal for a ranking to be fair: the traffic, the SLO and the replica failures.
 //!
 //! A workload's `priority`, `timeout` and `retry_delay` are left out. They say how the same requests are treated.
 
@@ -8,14 +7,14 @@ use servesim_scenarios::Run;
 use servesim_scenarios::spec::{EventSpec, Slo, WorkloadSpec};
 
 #[derive(Clone)]
-pub(super) struct Terms {
+pub(super) struct Conditions {
     /// By top-level key.
     whole: Map<String, Value>,
-    workloads: Vec<WorkloadTerms>,
+    workloads: Vec<WorkloadConditions>,
 }
 
 #[derive(Clone)]
-struct WorkloadTerms {
+struct WorkloadConditions {
     name: String,
     /// Its random streams are named after it, so that another name gives other requests.
     is_random: bool,
@@ -23,7 +22,7 @@ struct WorkloadTerms {
     settings: Map<String, Value>,
 }
 
-impl Terms {
+impl Conditions {
     pub fn of(run: &Run) -> Self {
         let scenario = &run.scenario;
         let workloads = scenario.workloads.iter().zip(&run.traces).map(|(workload, traces)| {
@@ -36,11 +35,11 @@ impl Terms {
                 ..spec
             };
             let mut settings = mapping(json!(spec));
-            settings["slo"] = slo_terms(spec.slo.as_ref());
+            settings["slo"] = slo_conditions(spec.slo.as_ref());
             // What was read from a trace counts, and not how its file is laid out.
             settings.remove("columns");
             settings.insert("trace".into(), traces.iter().map(|trace| trace.fingerprint.to_string()).collect());
-            WorkloadTerms {
+            WorkloadConditions {
                 name: workload.name.clone(),
                 is_random: workload.is_random(),
                 is_closed_loop: spec.concurrency.is_some(),
@@ -53,7 +52,8 @@ impl Terms {
         let failure =
             |event: &EventSpec| Some((event.at, event.fail.is_some(), scenario.target(event.fail.or(event.recover)?)));
         let failures: Vec<_> = scenario.spec.events.iter().filter_map(failure).collect();
-        let (slo, down) = (slo_terms(scenario.spec.slo.as_ref()), scenario.spec.cluster.replicas_down.unwrap_or(0));
+        let (slo, down) =
+            (slo_conditions(scenario.spec.slo.as_ref()), scenario.spec.cluster.replicas_down.unwrap_or(0));
         let whole = json!({"seed": seed, "events": failures, "cluster.replicas_down": down, "warmup": scenario.spec.warmup, "slo": slo});
         Self { whole: mapping(whole), workloads }
     }
@@ -62,7 +62,7 @@ impl Terms {
         self.workloads.iter().any(|workload| workload.is_closed_loop)
     }
 
-    /// The dotted keys in which these terms are not the baseline's.
+    /// The dotted keys in which these conditions are not the baseline's.
     pub fn unlike(&self, baseline: &Self) -> Vec<String> {
         let mut keys: Vec<_> = differing(&self.whole, &baseline.whole).cloned().collect();
         let pairs = self.workloads.iter().enumerate().map(|(position, own)| {
@@ -80,7 +80,7 @@ impl Terms {
 }
 
 /// The same whatever the order of its bounds.
-fn slo_terms(slo: Option<&Slo>) -> Value {
+fn slo_conditions(slo: Option<&Slo>) -> Value {
     json!(slo.map(|slo| {
         let bounds: Map<_, _> = slo.clauses().iter().map(|own| (own.name(), json!(own.bound.limit))).collect();
         (bounds, slo.max_failed_share, slo.window)

@@ -5,7 +5,7 @@ use servesim_scenarios::spec::{EngineSpec, SglangSettings, SpeculativeAlgorithm}
 use servesim_scenarios::{Pool, Scenario};
 use servesim_sim::plan::WeightSource;
 
-use super::deploy::{drafter, nodes, spelled};
+use super::{drafter, flag_words, nodes};
 use crate::text::{counted, figure};
 
 pub fn words(
@@ -67,5 +67,5 @@ pub fn words(
             counted((pool.settings.gpus() / nodes).into(), "GPU")
         ));
     }
-    ["sglang", "serve", "--model-path", &model].map(String::from).into_iter().chain(spelled(flags)).collect()
+    ["sglang", "serve", "--model-path", &model].map(String::from).into_iter().chain(flag_words(flags)).collect()
 }

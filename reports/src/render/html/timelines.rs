@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use servesim_actors::protocol::Metric;
 use servesim_scenarios::Run;
-use servesim_scenarios::spec::{Bound, EventSpec, Slo, Statistic};
+use servesim_scenarios::spec::{Bound, Slo, Statistic};
 use servesim_sim::{SimTime, Span};
 
 use super::axis::{ChartAxis, Unit};
-use super::chart::{Chart, Limit, Moments, Series};
+use super::chart::{Chart, Limit, Series};
 use super::page::{self, Block, Section};
-use super::tails;
+use super::percentiles;
+use super::time_marks::{TimeMarks, end, events};
 use crate::render::timeline::{self, TimelineRow};
 use crate::summary::statistic_of;
 use crate::text;
@@ -19,71 +20,68 @@ const FEWEST_POINTS: u64 = 20;
 const MOST_POINTS: usize = 200;
 /// With fewer, a timeline shows little but the chance of single arrivals.
 const REQUESTS_PER_POINT: u64 = 5;
-/// As shares of the run: the room that an event's label needs, and the least distance between two marks.
-const LABEL_ROOM: f64 = 0.2;
-const MARK_ROOM: f64 = 0.01;
 const MINUTE: f64 = 60.0;
 
 /// Neighbouring windows, with enough requests to tell something.
-struct Stretch {
+struct WindowGroup {
     windows: Range<usize>,
     time: Range<SimTime>,
     row: TimelineRow,
     /// What turns the row's rates, which are over whole windows, into those of the time that the run lasted.
-    cut_short: f64,
+    rate_factor: f64,
 }
 
-/// Which of several stretches a point shows.
+/// Which of several groups a point shows.
 #[derive(Clone, Copy)]
 enum Worst {
     Highest,
     Lowest,
 }
 
-type Gauge = fn(&Stretch) -> Option<f64>;
+type Read = fn(&WindowGroup) -> Option<f64>;
 
-pub struct History<'a> {
+pub struct Timelines<'a> {
     run: &'a Run,
-    stretches: Vec<Stretch>,
+    groups: Vec<WindowGroup>,
 }
 
-impl<'a> History<'a> {
+impl<'a> Timelines<'a> {
     pub fn of(run: &'a Run) -> Self {
         let most = (run.last_reading().flow.arrived / REQUESTS_PER_POINT).max(FEWEST_POINTS);
-        let stretch = |windows: Range<usize>| {
+        let group = |windows: Range<usize>| {
             let time = run.readings[windows.start].at..run.readings[windows.end].at;
             let (whole, lasted) = (run.windows.grid.width * windows.len() as u64, time.end - time.start);
-            let cut_short = if lasted > Span::ZERO { whole.seconds() / lasted.seconds() } else { 1.0 };
-            Stretch { row: TimelineRow::over(run, windows.clone()), windows, time, cut_short }
+            let rate_factor = if lasted > Span::ZERO { whole.seconds() / lasted.seconds() } else { 1.0 };
+            WindowGroup { row: TimelineRow::over(run, windows.clone()), windows, time, rate_factor }
         };
-        Self { run, stretches: timeline::stretches(run, most as usize).into_iter().map(stretch).collect() }
+        Self { run, groups: timeline::group_windows(run, most as usize).into_iter().map(group).collect() }
     }
 
     pub fn section(&self) -> Section {
-        let single = |title, caption, unit, worst, gauge: Gauge| {
+        let single = |title, caption, unit, worst, gauge: Read| {
             self.chart(title, caption, unit, &[self.series("", worst, gauge)])
         };
-        let highest = |name, gauge: Gauge| self.series(name, Worst::Highest, gauge);
-        let (flow, slo) = (self.run.last_reading().flow, tails::overall_slo(&self.run.scenario));
+        let highest = |name, gauge: Read| self.series(name, Worst::Highest, gauge);
+        let (flow, slo) = (self.run.last_reading().flow, percentiles::overall_slo(&self.run.scenario));
         let mut load = vec![self.arrivals(), highest("completed", completed)];
-        load.extend((flow.failed > 0).then(|| highest("failed", |own| Some(own.row.failed_per_s * own.cut_short))));
+        load.extend((flow.failed > 0).then(|| highest("failed", |own| Some(own.row.failed_per_s * own.rate_factor))));
         load.extend(self.busiest_minutes());
-        let held = [highest("running", |own| Some(own.row.running)), highest("waiting", |own| Some(own.row.waiting))];
+        let queue = [highest("running", |own| Some(own.row.running)), highest("waiting", |own| Some(own.row.waiting))];
 
         let mut charts = vec![self.chart("Load", "requests/s", Unit::Number, &load)];
-        let metrics = tails::metrics(&tails::USUAL, slo.as_ref());
+        let metrics = percentiles::metrics(&percentiles::USUAL, slo.as_ref());
         charts.extend(metrics.into_iter().map(|metric| self.latency_chart(None, metric, slo.as_ref())));
         charts.extend([
-            self.chart("Queue", "requests in the fleet", Unit::Number, &held),
+            self.chart("Queue", "requests in the fleet", Unit::Number, &queue),
             single("KV use", "of the serving replicas", Unit::Share, Worst::Highest, |own| Some(own.row.kv_use)),
             single("Cache hits", "of prompt tokens", Unit::Share, Worst::Lowest, |own| own.row.hit_ratio),
             single("Output", "tokens/s", Unit::Number, Worst::Highest, |own| {
-                Some(own.row.output_tokens_per_s * own.cut_short)
+                Some(own.row.output_tokens_per_s * own.rate_factor)
             }),
             single("Replicas", "that are up", Unit::Number, Worst::Lowest, |own| Some(own.row.replicas_up)),
         ]);
-        let absent: Gauge = |own| Some(own.row.replicas_billed - own.row.replicas_up);
-        if self.stretches.iter().any(|own| absent(own) > Some(0.0)) {
+        let absent: Read = |own| Some(own.row.replicas_billed - own.row.replicas_up);
+        if self.groups.iter().any(|own| absent(own) > Some(0.0)) {
             charts.push(single(
                 "Replicas",
                 "paid for, but down, starting or draining",
@@ -93,7 +91,7 @@ impl<'a> History<'a> {
             ));
         }
         if flow.preemptions > 0 {
-            let preemptions: Gauge = |own| Some(own.row.preemptions as f64);
+            let preemptions: Read = |own| Some(own.row.preemptions as f64);
             charts.push(single("Preemptions", "in each window", Unit::Number, Worst::Highest, preemptions));
         }
         Section::new("Over time", self.introduction(), vec![Block::Charts(charts)])
@@ -115,10 +113,9 @@ impl<'a> History<'a> {
     }
 
     fn introduction(&self) -> String {
-        let (scenario, width) =
-            (&self.run.scenario, self.run.windows.grid.width * self.stretches[0].windows.len() as u64);
+        let (scenario, width) = (&self.run.scenario, self.run.windows.grid.width * self.groups[0].windows.len() as u64);
         let mut words = format!("Windows are {width} wide, and a latency counts in the window in which it ends.");
-        if let each @ 2.. = self.stretches.len().div_ceil(MOST_POINTS) {
+        if let each @ 2.. = self.groups.len().div_ceil(MOST_POINTS) {
             words += &format!(" Each point shows the worst of {each} windows.");
         }
         if scenario.spec.warmup.0 > 0 {
@@ -137,7 +134,7 @@ impl<'a> History<'a> {
         let last = self.run.tallies.iter().map(|tally| tally.last_arrival).max().unwrap_or_default();
         let mean = self.run.last_reading().flow.arrived as f64 / last.seconds();
         self.series("arrived", Worst::Highest, |own| {
-            let (rate, lasted) = (own.row.arrived_per_s * own.cut_short, (own.time.end - own.time.start).seconds());
+            let (rate, lasted) = (own.row.arrived_per_s * own.rate_factor, (own.time.end - own.time.start).seconds());
             match (last.seconds() - own.time.start.seconds()) / lasted {
                 covered if covered >= 0.5 => Some(rate / covered.min(1.0)),
                 _ => (own.windows.start == 0 || rate > mean).then_some(rate),
@@ -147,13 +144,13 @@ impl<'a> History<'a> {
 
     /// None unless windows are whole minutes, and some minute stands far above its own.
     fn busiest_minutes(&self) -> Option<Series> {
-        let busiest = |own: &Stretch| {
+        let busiest = |own: &WindowGroup| {
             let readings = &self.run.readings[own.windows.start + 1..=own.windows.end];
             readings.iter().map(|reading| reading.busiest_minute).max().map(|most| most as f64 / MINUTE)
         };
-        let stands_out = |own: &Stretch| busiest(own) > Some(1.5 * own.row.arrived_per_s * own.cut_short + 1.0);
+        let stands_out = |own: &WindowGroup| busiest(own) > Some(1.5 * own.row.arrived_per_s * own.rate_factor + 1.0);
         let width = self.run.windows.grid.width.seconds();
-        (width % MINUTE == 0.0 && self.stretches.iter().rev().skip(1).any(stands_out))
+        (width % MINUTE == 0.0 && self.groups.iter().rev().skip(1).any(stands_out))
             .then(|| self.series("busiest minute", Worst::Highest, busiest))
     }
 
@@ -166,14 +163,14 @@ impl<'a> History<'a> {
     }
 
     /// A point lies at the start of its window, as in timeline.csv.
-    fn series(&self, name: &str, worst: Worst, value: impl Fn(&Stretch) -> Option<f64>) -> Series {
+    fn series(&self, name: &str, worst: Worst, value: impl Fn(&WindowGroup) -> Option<f64>) -> Series {
         let sign = if matches!(worst, Worst::Highest) { 1.0 } else { -1.0 };
-        let point = |several: &[Stretch]| {
+        let point = |several: &[WindowGroup]| {
             let points = several.iter().rev().filter_map(|own| Some((own.time.start.millis(), value(own)?)));
             let worst = points.max_by(|a, b| (sign * a.1).total_cmp(&(sign * b.1)));
             worst.map_or((several[0].time.start.millis(), None), |(at, value)| (at, Some(value)))
         };
-        let points = self.stretches.chunks(self.stretches.len().div_ceil(MOST_POINTS)).map(point);
+        let points = self.groups.chunks(self.groups.len().div_ceil(MOST_POINTS)).map(point);
         Series { name: name.into(), points: points.collect() }
     }
 
@@ -184,23 +181,23 @@ impl<'a> History<'a> {
     fn chart_with(&self, title: &str, caption: &str, (unit, y): (Unit, ChartAxis), series: &[Series]) -> Chart {
         let names: Vec<_> = series.iter().map(|series| series.name.as_str()).collect();
         let mut chart = Chart::new(title, caption, ChartAxis::time(end(self.run)), y, series);
-        chart.moments = moments(self.run);
+        chart.marks = TimeMarks::of(self.run);
         chart.with_values(unit, series, &names)
     }
 }
 
-fn completed(own: &Stretch) -> Option<f64> {
-    Some(own.row.completed_per_s * own.cut_short)
+fn completed(own: &WindowGroup) -> Option<f64> {
+    Some(own.row.completed_per_s * own.rate_factor)
 }
 
 /// The first few that the SLO bounds, or else p99.
 fn bounded(metric: Metric, slo: Option<&Slo>) -> Vec<Statistic> {
-    let statistics: Vec<_> = tails::bounds(slo, metric).map(|bound| bound.statistic).take(3).collect();
+    let statistics: Vec<_> = percentiles::bounds(slo, metric).map(|bound| bound.statistic).take(3).collect();
     if statistics.is_empty() { vec![Statistic::Percentile(99.0)] } else { statistics }
 }
 
 fn limits(metric: Metric, slo: Option<&Slo>) -> Vec<Limit> {
-    tails::bounds(slo, metric)
+    percentiles::bounds(slo, metric)
         .take(3)
         .map(|bound: &Bound| Limit::on(&bound.name(), bound.limit.millis(), None))
         .collect()
@@ -208,11 +205,11 @@ fn limits(metric: Metric, slo: Option<&Slo>) -> Vec<Limit> {
 
 /// Several runs on the same charts, a line each.
 pub fn overlaid(runs: &[&Run], names: &[&str]) -> Vec<Chart> {
-    let histories: Vec<_> = runs.iter().map(|run| History::of(run)).collect();
+    let all: Vec<_> = runs.iter().map(|run| Timelines::of(run)).collect();
     let longest = runs.iter().max_by_key(|run| run.last_reading().at).expect("there is a run");
     let marks = |run: &Run| (run.scenario.spec.warmup, events(run));
-    let chart = |title: &str, caption, unit, limits: Vec<Limit>, line: &dyn Fn(&History) -> Series| {
-        let series: Vec<_> = histories.iter().map(|history| Series { name: String::new(), ..line(history) }).collect();
+    let chart = |title: &str, caption, unit, limits: Vec<Limit>, line: &dyn Fn(&Timelines) -> Series| {
+        let series: Vec<_> = all.iter().map(|timelines| Series { name: String::new(), ..line(timelines) }).collect();
         // One overloaded run would flatten all the others on a linear scale.
         let y = match unit {
             Unit::Millis => ChartAxis::logarithmic(unit, Series::values(&series).chain(limits.iter().map(|own| own.y))),
@@ -220,23 +217,23 @@ pub fn overlaid(runs: &[&Run], names: &[&str]) -> Vec<Chart> {
         };
         let mut chart = Chart::new(title, caption, ChartAxis::time(end(longest)), y, &series);
         if runs.iter().all(|run| marks(run) == marks(runs[0])) {
-            chart.moments = moments(longest);
+            chart.marks = TimeMarks::of(longest);
         }
         chart.limits = limits;
         chart.with_values(unit, &series, names)
     };
-    let gauge = |title, caption, unit, worst, gauge: Gauge| {
-        chart(title, caption, unit, Vec::new(), &|history| history.series("", worst, gauge))
+    let gauge = |title, caption, unit, worst, gauge: Read| {
+        chart(title, caption, unit, Vec::new(), &|timelines| timelines.series("", worst, gauge))
     };
-    let slo = tails::overall_slo(&runs[0].scenario);
+    let slo = percentiles::overall_slo(&runs[0].scenario);
     let latency = |metric| {
         let statistic = bounded(metric, slo.as_ref())[0];
         let title = format!("{} {}", text::metric_label(metric), statistic.name());
         let limit = limits(metric, slo.as_ref()).into_iter().take(1).collect();
-        chart(&title, "", Unit::Millis, limit, &|history| history.latencies(None, metric, statistic))
+        chart(&title, "", Unit::Millis, limit, &|timelines| timelines.latencies(None, metric, statistic))
     };
     let mut charts = vec![gauge("Completed", "requests/s", Unit::Number, Worst::Highest, completed)];
-    charts.extend(tails::metrics(&[Metric::Ttft, Metric::Itl], slo.as_ref()).into_iter().map(latency));
+    charts.extend(percentiles::metrics(&[Metric::Ttft, Metric::Itl], slo.as_ref()).into_iter().map(latency));
     charts.extend([
         gauge("Queue", "requests waiting", Unit::Number, Worst::Highest, |own| Some(own.row.waiting)),
         gauge("KV use", "of the serving replicas", Unit::Share, Worst::Highest, |own| Some(own.row.kv_use)),
@@ -251,40 +248,4 @@ pub fn overlaid(runs: &[&Run], names: &[&str]) -> Vec<Chart> {
 /// A share is always shown against the whole.
 fn linear(unit: Unit, series: &[Series]) -> ChartAxis {
     ChartAxis::from_zero(unit, Series::values(series).chain((unit == Unit::Share).then_some(1.0)))
-}
-
-/// In milliseconds.
-pub fn end(run: &Run) -> f64 {
-    run.last_reading().at.millis()
-}
-
-pub fn moments(run: &Run) -> Moments {
-    let (mut marks, end) = (events(run), end(run));
-    marks.dedup_by(|later, earlier| later.0 - earlier.0 < MARK_ROOM * end);
-    let mut free_from = 0.0;
-    for (at, label) in &mut marks {
-        if *at < free_from {
-            label.clear();
-        } else {
-            free_from = *at + LABEL_ROOM * end;
-        }
-    }
-    Moments { warm_up: run.scenario.spec.warmup.millis(), events: marks }
-}
-
-/// Those within the run, in order, under the scenario's own words.
-fn events(run: &Run) -> Vec<(f64, String)> {
-    let describe = |event: &EventSpec| {
-        let actions = [
-            ("fail", event.fail),
-            ("recover", event.recover),
-            ("resize", event.resize),
-            ("prefill", event.resize_prefill),
-        ];
-        let actions = actions.into_iter().filter_map(|(verb, number)| Some(format!("{verb} {}", number?)));
-        (event.at.millis(), actions.collect::<Vec<_>>().join(", "))
-    };
-    let mut events: Vec<_> = run.scenario.spec.events.iter().map(describe).filter(|(at, _)| *at <= end(run)).collect();
-    events.sort_by(|a, b| a.0.total_cmp(&b.0));
-    events
 }

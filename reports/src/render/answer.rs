@@ -12,27 +12,27 @@ use crate::study::compare::Comparison;
 use crate::study::size::Sizing;
 use crate::text::printable;
 
-pub struct Recommendation<'a> {
+pub struct SizingReport<'a> {
     pub sizing: &'a Sizing,
     /// Of the best deployment or, if none holds, of the closest.
     pub run: Option<&'a Run>,
-    pub rollout: Rollout,
+    pub deploy: DeploySteps,
 }
 
-pub struct Choice<'a> {
+pub struct ComparisonReport<'a> {
     pub comparison: &'a Comparison,
-    pub rollout: Rollout,
+    pub deploy: DeploySteps,
 }
 
 /// What deploys an answer. Empty if there is none.
 #[derive(Default)]
-pub struct Rollout {
+pub struct DeploySteps {
     /// One for each pool. Empty where the scenario names no model.
     pub launches: Vec<Launch>,
     pub configs: Vec<Config>,
 }
 
-impl Rollout {
+impl DeploySteps {
     fn of(scenario: &Scenario, summary: &Summary, longest_drain: Span) -> Self {
         // Any request may be under way when its replica is removed, whether or not one was in this run.
         let drain = longest_drain.max(Span::from_seconds(summary.traffic.e2e_ms.max / 1000.0));
@@ -55,29 +55,29 @@ impl Rollout {
     }
 }
 
-impl<'a> Choice<'a> {
+impl<'a> ComparisonReport<'a> {
     pub fn new(comparison: &'a Comparison) -> Self {
-        let rollout = comparison.winner().map(|best| Rollout::of(&best.scenario, &best.summary, best.longest_drain));
-        Self { comparison, rollout: rollout.unwrap_or_default() }
+        let deploy = comparison.winner().map(|best| DeploySteps::of(&best.scenario, &best.summary, best.longest_drain));
+        Self { comparison, deploy: deploy.unwrap_or_default() }
     }
 }
 
-impl<'a> Recommendation<'a> {
+impl<'a> SizingReport<'a> {
     pub fn new(sizing: &'a Sizing, run: Option<&'a Run>) -> Self {
         let best = run.zip(sizing.summary.as_ref()).filter(|_| sizing.best.is_some());
-        let rollout = best.map(|(run, summary)| Rollout::of(&run.scenario, summary, run.longest_drain()));
-        Self { sizing, run, rollout: rollout.unwrap_or_default() }
+        let deploy = best.map(|(run, summary)| DeploySteps::of(&run.scenario, summary, run.longest_drain()));
+        Self { sizing, run, deploy: deploy.unwrap_or_default() }
     }
 }
 
-impl Serialize for Recommendation<'_> {
+impl Serialize for SizingReport<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.rollout.within(json!(self.sizing), "summary").serialize(serializer)
+        self.deploy.within(json!(self.sizing), "summary").serialize(serializer)
     }
 }
 
-impl Serialize for Choice<'_> {
+impl Serialize for ComparisonReport<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.rollout.within(json!(self.comparison), "variants").serialize(serializer)
+        self.deploy.within(json!(self.comparison), "variants").serialize(serializer)
     }
 }
