@@ -69,7 +69,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         min_length_ratio,
     };
     let document = args.settings.load(&args.scenario)?;
-    // The fit starts from the datasheet, so the calibration that the scenario applies is there to be renewed.
+    // The fit starts from the datasheet, so it may overwrite the calibration that the scenario applies.
     let named = document.get("timing.calibration").unwrap_or_default();
     let named = named.as_array().map_or(std::slice::from_ref(&named), Vec::as_slice);
     let applied: Vec<_> = named.iter().filter_map(|path| Some(document.folder().join(path.as_str()?))).collect();

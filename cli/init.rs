@@ -16,7 +16,7 @@ use servesim_sim::{Error, Result, Span, files};
 
 use crate::output;
 
-/// Of a manifest, in bytes.
+/// The largest manifest, in bytes.
 const LONGEST_INPUT: u64 = 1 << 20;
 
 #[derive(clap::Args)]
@@ -57,7 +57,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let traffic = if metrics.is_some() { "the scraped traffic" } else { "example traffic" };
     let mut starter = Starter::new(fleet, metrics, &args.gpu)?;
     let fitted = starter.fit_traffic(&args.file, &Runners::new(None, Device::Cpu)?);
-    // Anything else is the command's own, and easier to put right in the file.
+    // Any other error comes from the pasted command, and is easier to fix in the written file.
     if let Some(error) = fitted.as_ref().err().filter(|error| error.blamed_key() == Some("gpu")) {
         let names: Vec<_> = Catalog::builtin().gpu_names().collect();
         return Err(Error::new(error.problem()).remedy(format!("give --gpu one of {}", names.join(", "))));

@@ -24,7 +24,8 @@ use servesim_sim::Result;
 const UNMET: u8 = 1;
 /// Bad input, or work that could not be done. It is also what clap gives a bad option.
 const FAILED: u8 = 2;
-/// It uses huge pages, and a run of a thousand replicas measures about a tenth faster with it.
+
+/// mimalloc uses huge pages, and a run of a thousand replicas measures about a tenth faster with it.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -31,7 +31,7 @@ pub fn note(message: impl Display) {
     let _ = writeln!(io::stderr(), "{message}");
 }
 
-/// `logs` are those that were written with it.
+/// `logs` are the logs that were written with the report.
 pub fn note_report(folder: &Path, logs: &[&Path]) {
     note(format_args!("Wrote the report to {}", folder.join("report.html").display()));
     note_other_logs(folder, logs);
@@ -43,7 +43,7 @@ pub fn note_other_logs(folder: &Path, own: &[&Path]) {
     }
 }
 
-/// Refuses a folder that cannot take the report, or where the report would cost the user a file.
+/// Refuses a folder that cannot be written, or where the report would replace a user's file.
 pub fn check_folder(out: Option<&Path>, report: ReportKind, inputs: impl IntoIterator<Item = PathBuf>) -> Result<()> {
     out.map_or(Ok(()), |out| Destinations::default().report(out, report)?.check(inputs))
 }

@@ -10,13 +10,13 @@ use crate::output;
 /// As a shell reports death by SIGINT.
 const INTERRUPTED: i32 = 130;
 
-static PARTING_NOTE: OnceLock<&str> = OnceLock::new();
+static STOP_NOTE: OnceLock<&str> = OnceLock::new();
 
 pub fn say_when_stopped(note: &'static str) {
-    PARTING_NOTE.get_or_init(|| note);
+    STOP_NOTE.get_or_init(|| note);
 }
 
-/// The thread is its own, for the others may all be busy with runs or blocked on a pipe.
+/// Uses a thread of its own, because the others may all be busy with runs or blocked on a pipe.
 pub fn watch() -> Result<()> {
     let start = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -55,7 +55,7 @@ fn stop(status: i32) {
     if io::stderr().is_terminal() {
         output::note("");
     }
-    PARTING_NOTE.get().iter().for_each(output::note);
+    STOP_NOTE.get().iter().for_each(output::note);
     output::note("error: interrupted");
     std::process::exit(status);
 }

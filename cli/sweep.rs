@@ -50,7 +50,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // The values in `search` may name further inputs.
     output::check_folder(Some(&args.out), ReportKind::Sweep, cells.inputs())?;
     let survey = Survey::new(cells, &args.out, args.shard)?;
-    // Before any cell runs: should this race with a shard that publishes, this process publishes again at its end.
+    // This comes before any cell runs. If it races with a shard that writes the report, this process writes the report
+    // again when it ends.
     if !survey.is_complete() {
         folder::retire(&args.out)?;
     }

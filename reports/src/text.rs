@@ -1,4 +1,4 @@
-//! How numbers and settings are written, in the sentences of a result and wherever it is shown.
+//! How numbers, settings and users' text are written in every kind of output.
 
 use serde::Serialize;
 use serde_json::Value;
@@ -93,7 +93,7 @@ pub fn shell_word(word: &str) -> String {
     if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
-/// A result as `--json` prints it and its file holds it.
+/// A result as `--json` prints it and as it is saved.
 pub fn json(result: &impl Serialize) -> String {
     serde_json::to_string_pretty(result).expect("results are plain data") + "\n"
 }
@@ -103,8 +103,7 @@ pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
-/// Printable, and about `most` characters at most. It is the middle that goes, because long names tend to differ at
-/// either end.
+/// Printable, and cut to about `most` characters. The middle is cut, because long names tend to differ at an end.
 pub fn shortened(text: &str, most: usize) -> String {
     let letters: Vec<_> = printable(text).chars().collect();
     if letters.len() <= most {

@@ -14,7 +14,7 @@ use crate::text::printable;
 
 pub struct SizingReport<'a> {
     pub sizing: &'a Sizing,
-    /// Of the best deployment or, if none holds, of the closest.
+    /// The run of the best deployment, or of the closest if none meets the SLO.
     pub run: Option<&'a Run>,
     pub deploy: DeploySteps,
 }
@@ -24,7 +24,7 @@ pub struct ComparisonReport<'a> {
     pub deploy: DeploySteps,
 }
 
-/// What deploys an answer. Empty if there is none.
+/// The commands and configs that deploy an answer. Empty if there is no answer.
 #[derive(Default)]
 pub struct DeploySteps {
     /// One for each pool. Empty where the scenario names no model.

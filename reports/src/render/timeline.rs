@@ -31,7 +31,7 @@ pub struct TimelineRow {
     pub kv_use: f64,
     pub replicas_up: f64,
     pub replicas_billed: f64,
-    /// At most 1.6% high, as are the rest.
+    /// This and the other percentiles are at most 1.6% too high.
     pub ttft_p50_ms: Option<f64>,
     pub ttft_p90_ms: Option<f64>,
     pub ttft_p99_ms: Option<f64>,
@@ -53,8 +53,8 @@ pub fn windows(run: &Run) -> Vec<TimelineRow> {
     (0..run.windows.grid.windows()).map(|number| TimelineRow::over(run, number..number + 1)).collect()
 }
 
-/// The grid's windows as about `most` stretches of neighbours. The run ends somewhere within its last window, so a
-/// short remainder, which may hold no time at all, joins the stretch before it.
+/// The grid's windows as about `most` groups of neighbours. The run ends somewhere within its last window, so a
+/// short remainder, which may be empty, joins the group before it.
 pub fn group_windows(run: &Run, most: usize) -> Vec<Range<usize>> {
     let (grid, end) = (&run.windows.grid, run.last_reading().at);
     let length = grid.windows().div_ceil(most);

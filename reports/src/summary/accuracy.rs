@@ -13,21 +13,21 @@ pub struct TimingSource {
     pub linear: bool,
     pub calibrated: bool,
     pub note: String,
-    /// Of the replicas that decode. None with linear timing.
+    /// For the replicas that decode. None with linear timing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accuracy: Option<Accuracy>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prefill_accuracy: Option<Accuracy>,
 }
 
-/// The errors are shares of the simulated means, within which nine of ten real ones are expected.
+/// Each error is a share of the simulated mean. The real mean is expected within it nine times in ten.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Accuracy {
     pub class: Class,
     pub basis: Basis,
     pub tpot_error: f64,
     pub ttft_error: f64,
-    /// What no measured run had, although its class may have been measured.
+    /// Features of this deployment that no measured run had, even if its class was measured.
     pub untested: Vec<String>,
     /// Why a calibration does not narrow the errors, in sentences.
     pub caveats: Vec<String>,
@@ -45,7 +45,7 @@ pub enum Basis {
     Estimated,
 }
 
-/// The sizes that decide which parts of the timing a pool's steps lean on.
+/// The mean prompt, context and batch sizes of a pool. A calibration counts only if it covered them.
 pub(crate) fn work_of(run: &Run, pool: &Pool) -> Coverage {
     let tally: Tally = run.tallies.iter().sum();
     let mean = |sum: u128, tokens: u64| Interval::at(sum as f64 / tokens.max(1) as f64);
@@ -57,7 +57,7 @@ pub(crate) fn work_of(run: &Run, pool: &Pool) -> Coverage {
     own_part(all, &run.scenario, pool)
 }
 
-/// Less the work that the other pool does.
+/// `all` without the work that the other pool of a disaggregated fleet does.
 pub(crate) fn own_part(all: Coverage, scenario: &Scenario, pool: &Pool) -> Coverage {
     match (pool.engine.role, &scenario.prefill) {
         (Role::Prefill, _) => Coverage { prompt_tokens: all.prompt_tokens, ..Coverage::default() },

@@ -1,4 +1,4 @@
-//! The one sentence that names a run's bottleneck, and the setting that would move it.
+//! The advice that names a run's bottleneck, and the settings that would ease it.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ use super::warnings::replays_hits;
 use super::{SlowTail, Traffic, stage_key, stage_label};
 use crate::text::{count, counted, percent};
 
-/// The hit ratios at which the traffic evidently repeats itself, and most of it may yet miss.
+/// At these hit ratios, prompts clearly share prefixes, and a better cache could still save much.
 const SOME_HITS: Range<f64> = 0.02..0.6;
 /// A stage this many times as long as on an idle fleet is slow because it is shared.
 const SHARED_FACTOR: f64 = 1.5;
@@ -23,7 +23,7 @@ pub(super) struct Adviser<'a> {
 }
 
 impl Adviser<'_> {
-    /// About the first latency bound that is missed, and about TTFT if none is.
+    /// Explains the first latency bound that is missed, or TTFT if none is.
     pub fn bottleneck(&self, ttft: &SlowTail, e2e: &SlowTail) -> (Stage, String) {
         let mut missed = self.traffic.slo.checks.iter().filter(|check| !check.met);
         let failures = missed.clone().find(|check| !check.is_latency());
@@ -60,7 +60,7 @@ impl Adviser<'_> {
         stage_label(stage, &self.run.scenario.serve.settings)
     }
 
-    /// A long gap between tokens is a pause, a step that held somebody's prefill, or just a large batch.
+    /// A long gap between tokens is a pause, a step that also ran a prefill, or just a large batch.
     fn between_tokens(&self, tail: &SlowTail) -> (Stage, String) {
         let (scenario, gaps) = (&self.run.scenario, &self.traffic.itl_ms);
         let is_pause =
@@ -106,7 +106,7 @@ impl Adviser<'_> {
             None => "lower `cluster.kv_link.latency`",
         };
         match stage {
-            // Both ends hold their blocks for as long as a transfer waits.
+            // Both replicas keep a request's blocks while its transfer waits.
             Stage::Slot | Stage::Blocks if self.link_is_saturated(tail) => {
                 format!(", which KV transfers occupy while they wait for the link{}", fix([faster_link.into()]))
             }
@@ -202,7 +202,7 @@ fn fix(remedies: impl IntoIterator<Item = String>) -> String {
     }
 }
 
-/// What the tail's mean prompt would take, after its mean hit, on a replica with nothing else to do.
+/// The prefill time of the tail's mean prompt, less its mean cache hit, on an idle replica.
 fn prefill_alone(tail: &SlowTail, pool: &Pool) -> Span {
     let (engine, prompt) = (&pool.engine, tail.prompt_tokens.round() as u32);
     let starts = (tail.cached_tokens as u32..prompt).step_by(engine.max_num_batched_tokens as usize);

@@ -1,4 +1,4 @@
-//! The value that a run gives one of an SLO's bounds, over all its time or in some windows.
+//! The measured value of one of an SLO's bounds, over the whole run or in some windows.
 //!
 //! A request that timed out counts as infinitely slow, so that no bound is met by giving up on the slowest.
 
@@ -18,7 +18,7 @@ pub enum Measure {
 }
 
 impl Measure {
-    /// In milliseconds, or a share. None where nothing happened to the `bands` in those windows.
+    /// In milliseconds, or a share. None if the `bands` have no request in those windows.
     pub fn during(&self, run: &Run, bands: &[usize], windows: &Range<usize>) -> Option<f64> {
         match self {
             Self::Latency(bound) => {
@@ -37,7 +37,7 @@ pub fn over_the_run(run: &Run, bound: &Bound, bands: &[usize]) -> Option<f64> {
     value(run, bound, &run.windows.pooled(bound.metric, bands), bands, &(0..run.windows.grid.windows()))
 }
 
-/// In milliseconds, of the samples alone.
+/// In milliseconds, ignoring timeouts.
 pub fn statistic_of(latency: &Latency, statistic: Statistic) -> f64 {
     match statistic {
         Statistic::Mean => latency.mean_ms(),

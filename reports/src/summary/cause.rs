@@ -1,4 +1,4 @@
-//! What lies behind a bad window: an event, a burst, or a fleet that is behind or still starting.
+//! The likely cause of a bad window: an event, a burst, or a fleet that is behind or still starting.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ use crate::text::{clock, figure};
 const BURST: f64 = 1.5;
 const BEYOND_CHANCE: f64 = 4.0;
 
-/// `latency` is that of the window's slow requests, which may have met their trouble that long before it.
+/// `latency` is that of the window's slow requests. The cause may lie that long before the window.
 pub fn of(run: &Run, windows: &Range<usize>, latency: Span) -> Option<String> {
     let (start, end) = (run.readings[windows.start].at, run.readings[windows.end].at);
     let from = SimTime(start.0.saturating_sub(latency.0));
@@ -25,7 +25,7 @@ pub fn of(run: &Run, windows: &Range<usize>, latency: Span) -> Option<String> {
         .or_else(|| long_prompts(run, windows))
 }
 
-/// The latest that is still felt: the backlog of an outage or a start-up may take as long again to clear.
+/// The latest event that still has an effect. The backlog of an outage or a start-up may take as long again to clear.
 fn event(run: &Run, from: SimTime, to: SimTime) -> Option<String> {
     let events = &run.scenario.spec.events;
     let is_written = |outage: &Outage| events.iter().any(|event| event.fail == Some(outage.replica as u32));
@@ -62,7 +62,7 @@ fn starting(run: &Run, reach: &Range<usize>) -> Option<String> {
     grew.then(|| "while the autoscaler added replicas".to_owned())
 }
 
-/// By the tokens that were computed for the requests which ended in the window.
+/// Compares the uncached prompt tokens of the requests that ended in the window with the run's mean.
 fn long_prompts(run: &Run, windows: &Range<usize>) -> Option<String> {
     let each = |first: &Reading, last: &Reading| {
         let computed = |reading: &Reading| reading.flow.input_tokens - reading.flow.cached_tokens;

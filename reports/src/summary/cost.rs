@@ -20,7 +20,7 @@ pub struct Cost {
     /// The part of `per_hour` that is for host memory and the shared cache, if either has a price.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory_per_hour: Option<f64>,
-    /// Input and output together. This and the next two are of the time under load.
+    /// Input and output together. This and the next two cover only the time under load.
     pub per_million_tokens: Option<f64>,
     pub per_million_output_tokens: Option<f64>,
     pub gpu_seconds_per_million_tokens: Option<f64>,
@@ -40,7 +40,7 @@ struct Bill {
 }
 
 impl Bill {
-    /// `billed` is the replicas of each pool times nanoseconds.
+    /// `billed` is each pool's replica time, in nanoseconds.
     fn new(scenario: &Scenario, (time, billed): (Span, &[u128]), input_tokens: u64, output_tokens: u64) -> Self {
         let gpu_hours = |pool: &Pool| (billed[pool.id.index()] * u128::from(pool.engine.gpus)) as f64 / HOUR;
         let on_hosts = |pool: &Pool| scenario.host_price_per_hour(pool) * billed[pool.id.index()] as f64;

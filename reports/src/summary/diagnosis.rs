@@ -22,7 +22,7 @@ pub struct Diagnosis {
     pub e2e: SlowTail,
 }
 
-/// The slowest hundredth of the requests by one metric, or a few more. All are means.
+/// The slowest 1% of requests by one metric, or slightly more. All figures but `requests` are means.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SlowTail {
     pub requests: u64,

@@ -1,18 +1,19 @@
-//! The one verdict on a run, which every command and every page takes from here.
+//! The overall verdict on a run. Every command and page uses this one.
 
 use super::{Summary, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Judgement {
-    /// It meets the SLO, and keeps up.
+    /// The fleet meets the SLO and keeps up with the load.
     Holds,
     Missed,
-    /// It misses no bound, and would in a longer run, or builds a queue that no bound sees.
+    /// The fleet meets every bound so far, but its queue keeps growing.
     Overloaded,
-    /// It would hold, but by cutting answers that a rival gives in full. Only a sweep has rivals to tell by.
+    /// The fleet meets the SLO, but cuts short answers that another cell of the sweep gives in full.
     CutsShort,
-    /// With no SLO: all is served, or some requests fail.
+    /// There is no SLO, and no request failed.
     NoSlo,
+    /// There is no SLO, and some requests failed.
     Failures,
 }
 

@@ -1,4 +1,4 @@
-//! A run's outcome in figures. It holds no wall-clock time, path, device or thread count, so equal scenarios give
+//! A run's outcome in figures. It contains no wall-clock time, path, device or thread count, so equal scenarios give
 //! equal bytes. docs/metrics.md defines every key.
 
 mod accuracy;
@@ -68,12 +68,12 @@ pub struct Fingerprints {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Deployment {
     pub model: Option<String>,
-    /// Of both pools, at the start.
+    /// In both pools together, at the start.
     pub gpus: u32,
     #[serde(flatten)]
     pub serve: Replicas,
     pub prefill: Option<Replicas>,
-    /// Of each pool, throughout the run.
+    /// In each pool, throughout the run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replicas_down: Option<u32>,
 }
@@ -91,20 +91,20 @@ pub struct Replicas {
     pub speculation: Option<Assumed>,
 }
 
-/// What speculative decoding was taken to do.
+/// What the run assumed about speculative decoding.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assumed {
     /// The mean tokens that a request gets from a step, unless its row of a trace has `accepted`.
     pub acceptance_length: f64,
     pub acceptance_rates: Vec<f64>,
-    /// Whether the drafter has the target's sizes, for want of its own config.json.
+    /// Whether the drafter has the target's sizes, because it has no config.json of its own.
     pub drafter_like_target: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sensitivity {
     pub near_saturation: bool,
-    /// With steps 5% slower. None where nothing was close enough to full to be worth the second run.
+    /// With steps 5% slower. None if the fleet was too far from saturation to need that second run.
     pub mean_ttft_factor: Option<f64>,
     pub p99_ttft_factor: Option<f64>,
     pub note: Option<String>,
@@ -117,7 +117,7 @@ pub struct KvUse {
     pub prefill: Option<PoolUse>,
 }
 
-/// Of one replica.
+/// The KV pool of one replica.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PoolUse {
     /// The null block included.
@@ -130,7 +130,7 @@ pub struct PoolUse {
     pub mean_waiting: f64,
 }
 
-/// What a step of the mean batch size reads back, if it holds a request with the largest `logprobs`.
+/// What a step of the mean batch size reads back, if it contains a request with the largest `logprobs`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Readback {
     pub sequences: u32,
@@ -220,7 +220,7 @@ impl Deployment {
 }
 
 impl Sensitivity {
-    /// Ten times the slowdown itself.
+    /// TTFT grows by 50%, ten times as much as the steps.
     const STEEP: f64 = 1.5;
 
     fn of(run: &Run) -> Self {

@@ -1,4 +1,4 @@
-//! The changes that are open to one pool, and that would meet the cause. Advice names no others.
+//! The changes that are possible for one pool and would address its bottleneck. Advice names no others.
 
 use servesim_actors::engine::Role;
 use servesim_actors::protocol::Gauges;
@@ -7,9 +7,9 @@ use servesim_scenarios::{Pool, Run, Target};
 use servesim_sim::SimTime;
 use servesim_sim::plan::{Catalog, Element, Gpu};
 
-/// A replica with less than this share of the busiest one's requests stands idle beside it.
+/// A replica with less than this share of the busiest one's requests counts as idle.
 const IDLE_SHARE: f64 = 0.25;
-/// A failure is the cause where it leaves this many times as many requests on each replica.
+/// A failure is the cause if the requests per replica grow by this factor after it.
 const FAILURE_FACTOR: f64 = 1.2;
 
 pub(crate) struct Remedies<'a> {
@@ -126,7 +126,7 @@ impl<'a> Remedies<'a> {
         let own = run.last_reading().replicas.iter().zip(&run.pools).filter(|(_, own)| **own == self.pool.id);
         let loads = own.map(|(gauges, _)| requests(gauges) as f64);
         let (least, most) = (loads.clone().fold(f64::INFINITY, f64::min), loads.fold(0.0, f64::max));
-        // Where the fleet changes, a replica may have had little to do because it was hardly there.
+        // Where the fleet changes, a replica may have had little to do because it was up only briefly.
         run.scenario.spec.events.is_empty() && least < IDLE_SHARE * most
     }
 }

@@ -18,7 +18,7 @@ pub struct Traffic {
     pub tpot_ms: LatencyStats,
     pub e2e_ms: LatencyStats,
     pub queue_ms: LatencyStats,
-    /// Of the time under load, or of the whole run where `under_load_s` is None.
+    /// Over the time under load, or over the whole run if `under_load_s` is None.
     pub throughput: Throughput,
     pub under_load_s: Option<f64>,
     /// None only in a summary that release 0.1.0 stored.

@@ -1,7 +1,7 @@
-//! Whether the SLOs hold.
+//! Whether the SLOs are met.
 //!
-//! The scenario's bounds are on all traffic together, and a workload's own on its requests alone. A workload with an
-//! SLO of its own answers for its failed requests; those of all others count against the scenario's share.
+//! The scenario's bounds are on all traffic together, and a workload's own on its requests alone. If a workload has its
+//! own SLO, its failed requests count against that. All other failures count against the scenario's `max_failed_share`.
 //! With a `window`, a bound's value is that of its worst window.
 
 use std::ops::Range;
@@ -22,7 +22,7 @@ pub struct Verdict {
     pub met: bool,
     /// False if the scenario states no SLO. `met` then only says that no request failed.
     pub declared: bool,
-    /// For all traffic together, the workloads' own checks too.
+    /// The verdict on all traffic also lists the workloads' own checks.
     pub checks: Vec<BoundCheck>,
     /// None without an SLO.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -33,14 +33,14 @@ pub struct Verdict {
 pub struct BoundCheck {
     /// As in the scenario: `ttft_p99`, or `max_failed_share`. A bound by length reads `ttft_p99 up to 4096 tokens`.
     pub name: String,
-    /// Whose requests it is about, unless it is about all.
+    /// None if the check is on all traffic.
     pub workload: Option<String>,
     /// Milliseconds, or a share.
     pub limit: f64,
-    /// Likewise, or [`BoundCheck::NEVER`].
+    /// In the unit of `limit`, or [`BoundCheck::NEVER`].
     pub value: f64,
     pub met: bool,
-    /// Where the value is that of one window.
+    /// Set if `value` is from one window and not from the whole run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub window: Option<Period>,
 }
@@ -182,13 +182,13 @@ fn bounds(run: &Run, slo: Option<&Slo>, workload: Option<usize>) -> Vec<Judged> 
     slo.into_iter().flat_map(Slo::clauses).map(judge).collect()
 }
 
-/// A bound with no sample is missed, unless it has nothing to say: no prompt has its lengths, or it is the scenario's
-/// and one workload's answers are single tokens.
+/// The value of a bound with no sample. It is missed, with two exceptions: no prompt has the bound's lengths, or a
+/// workload with one-token answers inherits the bound from the scenario.
 fn unmeasured(run: &Run, workload: Option<usize>, bands: &[usize]) -> f64 {
-    let is_borrowed = workload.is_some_and(|position| run.scenario.workloads[position].spec.slo.is_none());
+    let is_inherited = workload.is_some_and(|position| run.scenario.workloads[position].spec.slo.is_none());
     let all_time = 0..run.windows.grid.windows();
     let ends = run.windows.grid.total(bands.iter().copied().map(Entity::Band), Metric::E2e, &all_time);
-    if ends.events == 0 || is_borrowed && ends.errors == 0 { 0.0 } else { BoundCheck::NEVER }
+    if ends.events == 0 || is_inherited && ends.errors == 0 { 0.0 } else { BoundCheck::NEVER }
 }
 
 fn failures(run: &Run, slo: Option<&Slo>, workloads: &[usize]) -> Judged {

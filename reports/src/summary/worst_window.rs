@@ -10,9 +10,9 @@ use super::BoundCheck;
 use super::bound::Measure;
 use crate::text::clock;
 
-/// Where no setting gives a width, windows hold this many requests on average, so that a p99 means something.
+/// Where no setting gives a width, windows contain this many requests on average, so that a p99 means something.
 const REQUESTS_PER_WINDOW: u64 = 100;
-/// The multiples of the grid's width that they may have.
+/// The widths that such windows may have, as multiples of the grid's.
 const ROUND_MULTIPLES: [usize; 8] = [1, 2, 4, 6, 12, 24, 60, 200];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub struct Period {
     pub width_s: f64,
 }
 
-/// The window in which an SLO was strained most, and the bound that was tightest there.
+/// The window in which a bound's value was highest relative to its limit, and that bound.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WorstWindow {
     #[serde(flatten)]
@@ -52,8 +52,8 @@ impl WorstWindow {
     }
 }
 
-/// The windows in which an SLO of this `width` is judged, as ranges of the grid's. The one that holds the last arrival
-/// goes on to the run's end, because only the longest answers are left after it.
+/// The windows in which an SLO of this `width` is judged, as ranges of the grid's. The window of the last arrival
+/// extends to the run's end, because only the longest answers are left after it.
 pub(super) fn windows(run: &Run, width: Option<Span>) -> Vec<Range<usize>> {
     let (grid, arrived) = (&run.windows.grid, run.last_reading().flow.arrived);
     let loaded = run.readings.partition_point(|reading| reading.flow.arrived < arrived).clamp(1, grid.windows());

@@ -14,7 +14,7 @@ use crate::text::printable;
 
 /// The default of `--horizontal-pod-autoscaler-sync-period`.
 const SYNC_PERIOD: Span = Span::from_millis(15_000);
-/// What a pod gets to exit in, once its requests are done.
+/// The seconds that a pod gets to exit, once its requests are done.
 const EXIT_S: u64 = 30;
 const UNKNOWN_MODEL: &str = "MODEL";
 
@@ -25,7 +25,7 @@ struct Scaled<'a> {
     engine: &'static EngineNames,
     outer: &'a AutoscaleConfig,
     own: &'a KubernetesConfig,
-    /// Of its Deployment.
+    /// The name of the pool's Deployment.
     name: &'static str,
 }
 
@@ -95,7 +95,7 @@ impl Scaled<'_> {
             )
     }
 
-    /// The total of the pool. With no replica a gauge has no series, and one empty term would empty the sum.
+    /// The PromQL for the pool's total. With no replica a gauge has no series, and one empty term would empty the sum.
     fn query(&self, target: &Target, model: &str) -> String {
         let pods = self.scenario.prefill.as_ref().map(|_| format!(r#",pod=~"{}-.*""#, self.name));
         // PromQL reads a JSON string as the same text.

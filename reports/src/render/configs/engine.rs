@@ -5,18 +5,18 @@ use servesim_scenarios::Pool;
 
 pub struct EngineNames {
     pub product: &'static str,
-    /// Of the Deployments: the only one, the one that prefills, and the one that decodes.
+    /// The names of the Deployments: of an undivided fleet, of the prefill pool and of the decode pool.
     pub deployments: [&'static str; 3],
     waiting: &'static str,
     running: &'static str,
     kv_use: &'static str,
-    /// What it needs in order to serve those.
+    /// The flag that turns those metrics on, if they are off by default.
     pub metrics_flag: Option<&'static str>,
-    /// What makes it finish its requests when it is told to stop, unless it does so anyway.
+    /// The flag that makes the engine finish its requests before it stops, if it needs one.
     pub drain_flag: Option<&'static str>,
     /// What llm-d needs on its pods.
     pub llm_d_label: Option<&'static str>,
-    /// How its own command starts, and how Dynamo's worker does.
+    /// The first words of the engine's own command, and of Dynamo's worker for it.
     pub serve: &'static str,
     pub dynamo_worker: &'static str,
     pub kv_events: &'static str,
@@ -55,7 +55,7 @@ impl EngineNames {
         if pool.settings.sglang.is_some() { &SGLANG } else { &VLLM }
     }
 
-    /// Its name in Prometheus.
+    /// The gauge's name in Prometheus.
     pub fn gauge(&self, gauge: Gauge) -> &'static str {
         match gauge {
             Gauge::Waiting => self.waiting,

@@ -30,7 +30,7 @@ fn scorers(pool: &Pool) -> Option<Vec<(&'static str, f64)>> {
     Some(scorers.weights().into_iter().filter(|(_, weight)| *weight > 0.0).collect())
 }
 
-/// `pools` has the prefill pool first. None if llm-d lacks the policy of one.
+/// `pools` has the prefill pool first. None if llm-d lacks the policy of either pool.
 pub fn config(scenario: &Scenario, pools: &[&Pool]) -> Option<Config> {
     let weights = pools.iter().map(|pool| scorers(pool)).collect::<Option<Vec<_>>>()?;
     let given = pools.iter().filter_map(|pool| own_settings(pool));
@@ -61,8 +61,7 @@ pub fn config(scenario: &Scenario, pools: &[&Pool]) -> Option<Config> {
         .note_if(
             !sheddable.is_empty(),
             format!(
-                "llm-d sheds requests of {} only under an InferenceObjective with a negative \
-                     `priority`.",
+                "llm-d sheds requests of {} only under an InferenceObjective with a negative `priority`.",
                 sheddable.join(", ")
             ),
         )

@@ -20,7 +20,7 @@ pub struct Config {
     pub heading: String,
     /// A shell command, or one YAML document. Empty where nothing can be installed.
     pub text: String,
-    /// What else it takes to get what was simulated.
+    /// What else the user must do to match the simulation.
     pub notes: Vec<String>,
 }
 
@@ -57,7 +57,7 @@ fn yaml(document: &Value) -> String {
     serde_saphyr::to_string(document).expect("a config is plain data").trim_end().to_owned()
 }
 
-/// A whole number has no point.
+/// Writes a whole number without a decimal point.
 fn number(value: f64) -> Value {
     if value.fract() == 0.0 { (value as u64).into() } else { value.into() }
 }

@@ -9,7 +9,7 @@ use super::{Config, ConfigKind, llm_d, yaml};
 
 const LEAST_REQUEST: &str = "envoy.extensions.load_balancing_policies.least_request.v3.LeastRequest";
 
-/// None where there is nothing to route, or the policy is the caller's own.
+/// Empty if there is nothing to route, or the policy is the caller's own.
 pub fn configs(scenario: &Scenario) -> Vec<Config> {
     if scenario.routing_of(&scenario.serve).is_none()
         || (scenario.prefill.is_none() && !scenario.has_choice(&scenario.serve))
@@ -27,7 +27,7 @@ pub fn configs(scenario: &Scenario) -> Vec<Config> {
     vec![found.unwrap_or_else(|| none_fits(&pools))]
 }
 
-/// For the note that says so, where one gateway has one set of `settings` for both pools.
+/// Whether the pools' `settings` differ. A gateway takes only one set, so that calls for the note [`ONE_SET`].
 pub(super) fn differ<T: PartialEq>(settings: &[T]) -> bool {
     settings.iter().any(|own| *own != settings[0])
 }
@@ -163,7 +163,7 @@ fn dynamo(pools: &[&Pool]) -> Option<Config> {
     Some(Config::new(ConfigKind::Router, "Route with Dynamo", command).note_if(differ(&all), ONE_SET))
 }
 
-/// They publish no KV events unless they are told to.
+/// Dynamo's workers publish no KV events by default.
 fn dynamo_workers(pools: &[&Pool]) -> Config {
     let EngineNames { serve, dynamo_worker, kv_events, .. } = EngineNames::of(pools[0]);
     let heading = format!("For Dynamo, replace `{serve}` with `{dynamo_worker}`, and add");

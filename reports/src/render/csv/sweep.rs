@@ -48,7 +48,7 @@ const WORDS: [Column<Summary>; 3] = [
     ("fingerprint", |run| run.fingerprint.clone()),
 ];
 
-/// One line for each cell, whatever its settings and errors hold.
+/// One line for each cell, whatever its settings and errors contain.
 pub fn write(sweep: &Sweep, out: &mut dyn Write) -> io::Result<()> {
     let mut table = csv::Writer::from_writer(out);
     for (cell, judgement) in sweep.cells.iter().zip(sweep.judgements()) {

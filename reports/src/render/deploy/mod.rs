@@ -1,4 +1,4 @@
-//! The command that starts one replica as the scenario simulates it, and what no flag can say.
+//! The command that starts one replica as the scenario simulates it, with notes on what no flag can set.
 
 mod sglang;
 mod vllm;
@@ -15,12 +15,12 @@ use crate::text::{counted, shell_word};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Launch {
-    /// `serve`; or `prefill` and `decode` where the pools are apart.
+    /// `serve`, or in a disaggregated fleet `prefill` or `decode`.
     pub role: &'static str,
     pub replicas: u32,
     /// For each replica, quoted for a POSIX shell.
     pub command: String,
-    /// What else it takes to get what was simulated.
+    /// What else the user must do to match the simulation.
     pub notes: Vec<String>,
 }
 
@@ -61,7 +61,7 @@ fn flag_words(flags: Map<String, Value>) -> impl Iterator<Item = String> {
     })
 }
 
-/// The word for an EAGLE checkpoint.
+/// The EAGLE checkpoint's folder or repository, or a placeholder with a note.
 fn drafter(scenario: &Scenario, given: Option<&str>, notes: &mut Vec<String>) -> String {
     given.and_then(|given| weights(scenario, given)).unwrap_or_else(|| {
         notes.push("Replace DRAFT_MODEL with the folder or repository of the EAGLE checkpoint.".into());
@@ -75,7 +75,7 @@ fn nodes(pool: &Pool) -> Option<u32> {
     (filled..=gpus).find(|nodes| gpus.is_multiple_of(*nodes)).filter(|nodes| *nodes > 1)
 }
 
-/// What vLLM could load for a scenario's name of a model.
+/// The folder or repository that an engine could load, for a model as the scenario names it.
 fn weights(scenario: &Scenario, given: &str) -> Option<String> {
     let path = scenario.document.folder().join(given);
     if path.is_dir() || (given.contains('/') && !path.exists()) {
@@ -84,7 +84,7 @@ fn weights(scenario: &Scenario, given: &str) -> Option<String> {
     Catalog::builtin().repository(given).filter(|_| !path.exists()).map(str::to_owned)
 }
 
-/// The word that names the weights, or `MODEL` with a note where we know of none that vLLM could load.
+/// The model's folder or repository. If none is known that the engine could load, `MODEL` with a note.
 pub(super) fn model(scenario: &Scenario, plan: &Plan, notes: &mut Vec<String>) -> String {
     let placeholder = |weights: &str| format!("Replace MODEL with the folder or repository of {weights}.");
     let known = scenario.spec.model.as_deref().and_then(|given| weights(scenario, given));

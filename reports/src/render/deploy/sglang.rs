@@ -47,7 +47,7 @@ pub fn words(
         ..given.clone()
     };
     let Value::Object(mut flags) = json!(flags) else { unreachable!("settings are a mapping") };
-    // No switch has an opposite.
+    // SGLang has no `--no-` flags.
     flags.retain(|_, value| !matches!(value, Value::Null | Value::Bool(false)));
     match json!(plan.kv_cache_dtype()) {
         dtype if dtype == "auto" => {}

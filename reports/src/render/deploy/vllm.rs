@@ -11,7 +11,7 @@ use super::{drafter, flag_words, nodes};
 use crate::text::{counted, figure};
 
 const GIB: f64 = (1u64 << 30) as f64;
-/// Of KV on each GPU. No logged pool was so much smaller than its estimate.
+/// Spare KV memory on each GPU. No pool in vLLM's logs was this much smaller than our estimate.
 const SAFE_MARGIN_BYTES: u64 = 1 << 30;
 
 pub fn words(model: String, scenario: &Scenario, pool: &Pool, notes: &mut Vec<String>) -> Vec<String> {
@@ -23,7 +23,7 @@ pub fn words(model: String, scenario: &Scenario, pool: &Pool, notes: &mut Vec<St
     ["vllm".into(), "serve".into(), model].into_iter().chain(flag_words(flags)).collect()
 }
 
-/// A real server finds its own acceptance. Given ours, it would accept drafts at random.
+/// Leaves out the assumed acceptance rates: with them, a real server would accept drafts at random.
 fn set_speculation(flags: &mut Map<String, Value>, scenario: &Scenario, pool: &Pool, notes: &mut Vec<String>) {
     let Some(own) = &pool.settings.speculative_config else { return };
     let is_eagle = matches!(own.method, DraftMethod::Eagle | DraftMethod::Eagle3);
@@ -48,7 +48,7 @@ fn set_nodes(flags: &mut Map<String, Value>, pool: &Pool, notes: &mut Vec<String
     ));
 }
 
-/// Whether the pool's size is our estimate, and a real one might not hold a sequence of `max_model_len`.
+/// Whether the pool's size is our estimate, and a real one might be too small for a sequence of `max_model_len`.
 fn is_tight(pool: &Pool, engine: &Map<String, Value>) -> bool {
     let is_given = pool.settings.kv_cache_memory_bytes.is_some() || engine.contains_key("num_gpu_blocks_override");
     let spare_bytes = |layout: &KvLayout| {
@@ -58,7 +58,7 @@ fn is_tight(pool: &Pool, engine: &Map<String, Value>) -> bool {
     !is_given && pool.kv_layout.as_ref().is_some_and(|layout| spare_bytes(layout) < SAFE_MARGIN_BYTES)
 }
 
-/// vLLM refuses a length that its real pool cannot hold, so none is pinned to our estimate of that pool.
+/// vLLM refuses a `max_model_len` that does not fit its real pool, so the command never derives one from our estimate.
 fn set_length(flags: &mut Map<String, Value>, scenario: &Scenario, pool: &Pool, notes: &mut Vec<String>) {
     let (length, tight) = (pool.settings.max_model_len, is_tight(pool, flags));
     if flags.contains_key("max_model_len") {
@@ -75,14 +75,14 @@ fn set_length(flags: &mut Map<String, Value>, scenario: &Scenario, pool: &Pool, 
         // A saved plan may be for more than the model's default length.
         flags.insert("max_model_len".into(), length.into());
     }
-    // vLLM holds the budget against the model's whole length, before the pool shortens it.
+    // vLLM checks the token budget against the model's full length, before it shortens that to fit the pool.
     if !pool.settings.enable_chunked_prefill && pool.length_limited_by_pool {
         let whole = pool.plan.as_ref().map_or(0, |plan| plan.max_model_len());
         flags.insert("max_num_batched_tokens".into(), pool.settings.max_num_batched_tokens.max(whole).into());
     }
 }
 
-/// Those that the scenario sets, and those whose default in vLLM would be another or depends on the GPU.
+/// The flags that the scenario sets, and those whose default in vLLM differs from ours or depends on the GPU.
 fn flags(scenario: &Scenario, pool: &Pool) -> Map<String, Value> {
     let (spec, settings) = (&scenario.spec, &pool.settings);
     let plan = pool.plan.as_ref().filter(|_| spec.model.is_none());

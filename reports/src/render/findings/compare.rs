@@ -5,7 +5,7 @@ use crate::study::size::assignments;
 use crate::summary::Judgement;
 use crate::text::{self, counted};
 
-/// The JSON and the CSV have all figures of all workloads, and every change whole.
+/// This and the limits below apply only to what people read. The JSON and the CSV leave nothing out.
 const OF_A_WORKLOAD: [Figure; 7] = [
     Figure::TtftP50,
     Figure::TtftP99,
@@ -37,7 +37,7 @@ pub fn title(comparison: &Comparison) -> String {
 
 /// What each variant changes, the verdict, the notes and every variant's warnings, as labelled sentences.
 pub fn remarks(comparison: &Comparison) -> Vec<(&'static str, String)> {
-    // The names of `--vary` are their changes.
+    // A variant from `--vary` already has its changes in its name.
     let changed =
         comparison.variants.iter().filter(|own| own.changes.keys().any(|key| !own.name.contains(&format!("{key}="))));
     let mut remarks: Vec<_> = changed.map(|own| ("Changes", format!("`{}`: {}", own.name, changes(own)))).collect();
@@ -53,7 +53,7 @@ pub fn remarks(comparison: &Comparison) -> Vec<(&'static str, String)> {
     remarks
 }
 
-/// What is said of each variant, under its name. What holds for all of them is said once.
+/// The remarks on each variant, under its name. A remark that applies to all variants appears once.
 fn about_each(
     comparison: &Comparison,
     label: &'static str,
@@ -87,7 +87,7 @@ pub fn rows(comparison: &Comparison, variants: &[&Variant]) -> Vec<(String, Vec<
     rows.iter().map(|row| (row.label.clone(), cells(row))).collect()
 }
 
-/// One thing that every variant may have a value for.
+/// A row of the table, which has a cell for each variant.
 pub struct Row<'a> {
     pub label: String,
     pub cell: ReadCell<'a>,
@@ -122,14 +122,14 @@ pub fn bounded(comparison: &Comparison) -> Vec<Row<'_>> {
         let limit = limits.all(|own| own == bound.limit_ms).then(|| format!(" ≤ {}", text::duration(bound.limit_ms)));
         Row::new(format!("{owner}{}{}", bound.name, limit.unwrap_or_default()), move |variant| {
             let measured = variant.bound(bound)?.measured;
-            // All latencies read alike.
+            // Any latency's `Figure` would do: they are all formatted alike.
             Some(measured.map_or(("no answer".into(), String::new()), |own| shown(Figure::TtftP99, &own)))
         })
     });
     rows.collect()
 }
 
-/// The first so many, each with its rows.
+/// The first [`MOST_WORKLOADS`] workloads, each with its rows.
 pub fn workloads(comparison: &Comparison) -> Vec<(&String, Vec<Row<'_>>)> {
     let each = comparison.workloads().into_iter().take(MOST_WORKLOADS).map(|name| {
         let row = |figure: Figure| {

@@ -29,7 +29,7 @@ pub const RUNNERS_UP: &str =
 
 const MOST_REASONS: usize = 8;
 const MONTH_HOURS: f64 = 730.0;
-/// How many times as tight a bound must be in the scenario as written, to be shown beside the long run's.
+/// A check from the scenario's own, shorter run is shown only if it is this many times as close to its limit.
 const NOTABLY: f64 = 1.1;
 
 /// The verdict in one line.
@@ -51,7 +51,7 @@ pub fn headline(sizing: &Sizing) -> String {
     }
 }
 
-/// The bounds that the closest miss reached, where they are all that it missed.
+/// The latencies that the closest miss reached. None if it also has failures or is overloaded.
 fn reachable(miss: &Trial) -> Option<String> {
     let reached = |check: &BoundCheck| {
         let owner: String = check.workload.iter().map(|workload| format!(" for {workload}")).collect();
@@ -102,14 +102,8 @@ fn support(sizing: &Sizing, best: &Trial) -> Vec<(&'static str, String)> {
         Goal::MaxLoad => ("More traffic", heavier(miss)),
     }));
     let larger = |trial: &&Trial| trial.replicas > best.replicas && trial.combination() == best.combination();
-    facts.extend(
-        sizing
-            .tried
-            .iter()
-            .filter(larger)
-            .find(|trial| !trial.holds())
-            .map(|miss| (label::CAUTION, format!("more replicas can do worse here: {}", resized(miss)))),
-    );
+    let larger_miss = sizing.tried.iter().filter(larger).find(|trial| !trial.holds());
+    facts.extend(larger_miss.map(|miss| (label::CAUTION, format!("more replicas can do worse: {}", resized(miss)))));
     facts.extend(sizing.headroom.iter().map(|most| {
         let met = if most.load.factor > 1.0 { format!("up to {}", load(most)) } else { "none".into() };
         let beyond = sizing.beyond_headroom.as_ref().map(|miss| format!("; {}", heavier(miss)));
@@ -199,7 +193,7 @@ fn load(trial: &Trial) -> String {
     format!("{} times the traffic{}", figure(trial.load.factor), rate.unwrap_or_default())
 }
 
-/// What a trial that doesn't hold does instead.
+/// How a trial missed the SLO, to follow "the fleet".
 fn outcome(miss: &Trial) -> String {
     let missed: Vec<_> = miss.checks.iter().filter(|check| !check.met).map(BoundCheck::describe).collect();
     let outcome =

@@ -1,4 +1,4 @@
-//! Finds out, before a run and without changing anything, whether its outputs can be written and cost the user no file.
+//! Checks, before a run and without changing anything, that its outputs can be written and replace no user's file.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use super::previous;
 /// Everything that a command will write.
 #[derive(Default)]
 pub struct Destinations {
-    /// The real path of the report's.
+    /// The real path of the report's folder.
     folder: Option<PathBuf>,
     outputs: Vec<Output>,
     /// The files of an earlier report that will move to previous/.
@@ -77,7 +77,7 @@ impl Destinations {
         Ok(())
     }
 
-    /// Only that no input is replaced.
+    /// Checks only that no input is replaced.
     pub fn check_inputs(&self, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
         // A terminal may well be both read and written.
         let identity = |path: &Path| Identity::of(path).filter(|_| path.is_file());
@@ -102,7 +102,7 @@ impl Destinations {
         Ok(())
     }
 
-    /// Whether it is the report's folder, or one on the way there.
+    /// Whether `real` is the report's folder or one of its parents, which the command creates.
     fn makes(&self, real: &Path) -> bool {
         self.folder.as_ref().is_some_and(|folder| folder.starts_with(real))
     }

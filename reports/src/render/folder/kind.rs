@@ -1,7 +1,7 @@
 //! The files that servesim writes, and how to tell them from a user's of the same name.
 //!
-//! It goes by content, so that it also knows a folder that was copied, or that an earlier release wrote. It asks only
-//! for what every release writes: one may add keys and columns.
+//! Files are recognised by content, so that a copied folder and the files of an earlier release count too. Only the
+//! keys and columns that every release writes are required.
 
 use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
@@ -56,9 +56,9 @@ pub enum FileKind {
     Page,
     Histograms,
     Markdown,
-    /// A damaged one counts, for `check --update` is how it is repaired.
+    /// A damaged snapshot counts too, because `check --update` repairs it.
     Snapshot,
-    /// Of requests, steps or KV events, or for Perfetto.
+    /// A log of requests, steps or KV events, or for Perfetto.
     Log,
     Plan,
     Calibration,
@@ -72,7 +72,7 @@ impl FileKind {
 
     /// Refuses to replace anything at `path` but a file of this kind, or an empty one such as `mktemp` makes.
     pub(crate) fn check_own(self, path: &Path) -> Result<()> {
-        // One opening decides, for another shard may move the file at any moment.
+        // The file is opened only once, because another shard may move the file at any moment.
         let is_own = |file: File| file.metadata().is_ok_and(|found| found.len() == 0) || self.describes(file);
         let may_replace = |found: Metadata| {
             found.is_file() && File::open(path).map_or_else(|cause| cause.kind() == ErrorKind::NotFound, is_own)

@@ -18,7 +18,7 @@ use servesim_sim::files::{self, AtomicFile};
 /// What writes one file.
 type Contents<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
 
-/// Makes these files the folder's report. That of another command moves to previous/.
+/// Makes these files the folder's report. Another command's report moves to previous/.
 ///
 /// Writes every file before it replaces any, so that a full disk leaves the earlier report whole.
 fn publish(folder: &Path, contents: &[(&str, Contents)], mut staged: Vec<AtomicFile>) -> Result<()> {

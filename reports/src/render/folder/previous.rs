@@ -1,4 +1,4 @@
-//! A folder shows one report at a time. Writers take turns, and a report that gives way moves to previous/.
+//! A folder shows one report at a time. Writers take turns, and a replaced report moves to previous/.
 
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
@@ -11,7 +11,7 @@ use servesim_sim::{Error, Result};
 use super::kind::{DATA_FILES, FileKind, PAGE};
 
 const PREVIOUS: &str = "previous";
-/// A turn is a few renames. Whoever keeps the folder this long is no servesim.
+/// servesim locks the folder for a few renames only, so a longer wait means that another program has the lock.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// Keeps other writers out until it is dropped. The lock is on the folder itself, so it leaves no file and ends with
@@ -28,7 +28,7 @@ pub(super) fn lock(folder: &Path) -> Result<Option<File>> {
     Ok(Some(handle))
 }
 
-/// servesim's files in the folder that would pass for a part of a report of these `names`, and their page.
+/// The files of an earlier report that must move before a report with these `names` is written, its page included.
 pub(super) fn displaced(folder: &Path, names: &[&str]) -> Vec<&'static str> {
     let others = DATA_FILES.iter().filter(|(_, name, kind)| !names.contains(name) && kind.is_at(&folder.join(name)));
     let mut displaced: Vec<_> = others.map(|(_, name, _)| *name).collect();
@@ -64,7 +64,8 @@ pub fn retire(folder: &Path) -> Result<()> {
     files::commit_together(Vec::new(), || set_aside(folder, &report))
 }
 
-/// The logs in the folder other than the `own`. They stay: their names are the user's choice, and may be in use.
+/// The logs in the folder other than `own`. They are never moved, because the user chose their names and may rely on
+/// them.
 pub fn other_logs(folder: &Path, own: &[&Path]) -> Vec<PathBuf> {
     let own: Vec<_> = own.iter().map(|path| Identity::of(path)).collect();
     let entries = folder.read_dir().into_iter().flatten().flatten();

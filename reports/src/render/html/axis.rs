@@ -3,7 +3,7 @@
 use super::page;
 use crate::text;
 
-/// What fits along the narrowest chart.
+/// The characters of text that fit across the narrowest chart.
 pub const CHARACTERS_ACROSS: usize = 38;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,7 +28,7 @@ enum Spacing {
 }
 
 impl ChartAxis {
-    /// From zero to a round value that holds all the `values`.
+    /// From zero to a round value that covers all the `values`.
     pub fn from_zero(unit: Unit, values: impl IntoIterator<Item = f64>) -> Self {
         let top = values.into_iter().fold(0.0, f64::max);
         let top = if top > 0.0 { top } else { 1.0 };
@@ -49,7 +49,7 @@ impl ChartAxis {
         axis
     }
 
-    /// Holds the `values` down to a millionth of the largest. Smaller ones, and zero, lie on its lower end.
+    /// Covers the `values` down to a millionth of the largest. Smaller ones, and zero, lie on its lower end.
     pub fn logarithmic(unit: Unit, values: impl IntoIterator<Item = f64>) -> Self {
         let positive = values.into_iter().filter(|value| *value > 0.0);
         let (least, most) = positive.fold((f64::MAX, 0.0), |(least, most), value| (value.min(least), value.max(most)));

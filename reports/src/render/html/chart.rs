@@ -13,7 +13,7 @@ use crate::text;
 pub const MOST_LINES: usize = 8;
 /// The side of the square in which lines are drawn.
 pub const RESOLUTION: f64 = 1000.0;
-/// The most upright strips of a timeline that each give its values under the pointer.
+/// A timeline is cut into this many vertical strips, each with a tooltip of its values.
 const MOST_STRIPS: u32 = 25;
 /// As shares of a plot: half a label's height, and a dot's radius across.
 const HALF_LINE: f64 = 0.04;
@@ -59,7 +59,7 @@ pub struct Limit {
     pub label: String,
     pub y: f64,
     pub until: Option<f64>,
-    /// A rising line has passed it, which leaves room for the label at the lower right instead of the upper left.
+    /// Whether the curve rises above the limit. The label then goes to the lower right, and not to the upper left.
     pub is_passed: bool,
 }
 
@@ -109,8 +109,7 @@ impl Chart {
         }
     }
 
-    /// Makes a timeline tell its values: the highest in its caption, and each line's highest in the strip under the
-    /// pointer.
+    /// Adds a timeline's peak to its caption, and to each strip a tooltip with each line's highest value there.
     pub fn with_values(mut self, unit: Unit, series: &[Series], names: &[&str]) -> Self {
         let describe = |line: usize, (at, value): (f64, f64)| {
             let name =

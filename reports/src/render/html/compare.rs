@@ -1,4 +1,4 @@
-//! The page of a comparison. Its tables hold every variant, as means over the seeds; its curves are of the first seed.
+//! The page of a comparison. Its tables show every variant, as means over the seeds. Its curves show the first seed.
 
 use servesim_scenarios::Run;
 

@@ -1,4 +1,4 @@
-//! Cost against latency. The frontier joins the deployments than which no other is both cheaper and faster.
+//! Cost against latency. A deployment is on the frontier if no other is both cheaper and faster.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use crate::summary::{Judgement, Verdict};
 use crate::text;
 
 pub const METRICS: [Metric; 2] = [Metric::Ttft, Metric::Itl];
-/// Of the dots that are alike and fall in one square of a grid this fine, one is drawn.
+/// The plot is cut into this many rows and columns. Each square shows one dot of each kind.
 const GRID: f64 = 40.0;
 /// The share of the plot's width and height that a label keeps for itself.
 const LABEL_ROOM: (f64, f64) = (0.25, 0.06);
@@ -39,12 +39,12 @@ pub enum SloStatus {
     HasNoSlo,
     /// Or is overloaded.
     MissesSlo,
-    /// Its latencies are flattered by the requests that it left out, or are of other traffic.
+    /// Its latencies look better because it dropped requests, or it had other traffic.
     NotComparable,
 }
 
 impl SloStatus {
-    /// `least_unserved` is the least [`unserved`] share among its rivals.
+    /// `least_unserved` is the least [`unserved`] share of any deployment in the chart.
     pub fn of(summary: &Summary, judgement: Judgement, least_unserved: f64) -> Self {
         match judgement {
             _ if summary.traffic.requests.completed == 0 => Self::NotComparable,
@@ -87,7 +87,7 @@ impl LatencyChart {
         })
     }
 
-    /// A logarithmic chart that holds the `values` and the limit.
+    /// A logarithmic chart that covers the `values` and the limit.
     pub fn chart(&self, caption: &str, x: &ChartAxis, values: impl Iterator<Item = f64>, series: &[Series]) -> Chart {
         let y = ChartAxis::logarithmic(Unit::Millis, values.chain(self.limit.iter().map(|limit| limit.y)));
         let mut chart = Chart::new(&self.title, caption, x.clone(), y, series);
@@ -96,7 +96,7 @@ impl LatencyChart {
     }
 }
 
-/// None where all cost much the same. Of labels that would collide, the earlier point's stays.
+/// None if all points cost about the same. Of labels that would collide, the earlier point's stays.
 pub fn section(points: &[CostPoint], cost_name: &str, measures: &[LatencyChart]) -> Option<Section> {
     let costs = || points.iter().map(|point| point.cost);
     let (least, most) = (costs().reduce(f64::min)?, costs().reduce(f64::max)?);

@@ -20,7 +20,7 @@ use crate::render::timeline;
 const MOST_ROWS: usize = 40;
 const MOST_COLUMNS: usize = 100;
 const MOST_ROW_LABELS: usize = 8;
-/// A shorter one is drawn this long, to be seen.
+/// A shorter outage is drawn this long, to stay visible.
 const SHORTEST_OUTAGE: u32 = 8;
 /// From light to dark, so that the order survives grey print and colour blindness.
 const SHADES: [&str; 10] =
@@ -43,7 +43,7 @@ pub struct HeatMap {
     outages: String,
 }
 
-/// None for a fleet of one replica, of which the timelines say it all.
+/// None for a fleet of one replica, where the timelines already show everything.
 pub fn section(run: &Run) -> Option<Section> {
     let maps = (run.pools.len() > 1).then(|| run.scenario.pools().flat_map(|pool| of_pool(run, pool)))?;
     let introduction = "Each row is a replica. Similar rows mean an even load. Blank means idle, and red means down.";

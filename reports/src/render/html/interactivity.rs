@@ -16,7 +16,7 @@ pub struct Candidate<'a> {
     pub status: SloStatus,
 }
 
-/// The tokens a second that count.
+/// Reads the tokens per second that a chart shows.
 type Tokens = fn(&Summary) -> f64;
 
 const CHARTS: [(&str, Tokens); 2] = [

@@ -1,6 +1,6 @@
 //! `report.html`: one file with no script, which loads nothing.
 //!
-//! Each command's module only says what its page holds, in the terms of [`page`]. All markup is in the templates,
+//! Each command's module only says what its page contains, in the terms of [`page`]. All markup is in the templates,
 //! which escape every text. docs/reports.md describes the pages.
 
 mod axis;

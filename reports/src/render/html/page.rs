@@ -77,7 +77,7 @@ pub struct Bars {
 
 pub struct Table {
     pub header: Vec<String>,
-    /// How many columns at the left hold words. The others hold figures.
+    /// How many columns at the left contain words. The others contain figures.
     pub words: usize,
     pub rows: Vec<Vec<TableCell>>,
 }
@@ -158,7 +158,7 @@ impl From<String> for TableCell {
     }
 }
 
-/// Users' text at a length that a table or a legend can hold.
+/// Users' text at a length that fits a table or a legend.
 pub fn name(text: &str) -> String {
     shortened(text, LONGEST_NAME)
 }

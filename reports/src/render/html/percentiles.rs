@@ -1,4 +1,4 @@
-//! Latency against percentile, stretched so that each further nine gets the same room.
+//! Latency against percentile, on an axis where p90, p99 and p99.9 are evenly spaced.
 
 use servesim_actors::protocol::Metric;
 use servesim_actors::window_device::Latency;
@@ -26,7 +26,7 @@ fn title(metric: Metric) -> &'static str {
     ][metric as usize]
 }
 
-/// The bounds on all traffic together, which those of a lone workload are too.
+/// The bounds on all traffic together. With a single workload, they include that workload's own.
 pub fn overall_slo(scenario: &Scenario) -> Option<Slo> {
     let own = scenario.workloads[0].spec.slo.as_ref().filter(|_| scenario.workloads.len() == 1);
     scenario.spec.slo.iter().chain(own).cloned().reduce(|mut all, own| {

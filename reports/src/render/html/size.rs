@@ -25,7 +25,7 @@ pub fn size(report: &SizingReport) -> String {
     let is_fragile = sizing.timing_error.as_ref().is_some_and(|error| !error.survives);
     for (label, fact) in findings::size::facts(sizing) {
         match label {
-            // These come from the summary below, also when nothing holds.
+            // These come from the summary below, also when nothing meets the SLO.
             label::WARNING | label::TIMING => {}
             label::CAUTION | label::CLOSE_CALL => warnings.push(format!("{label}: {fact}.")),
             label::SLOWER_STEPS if is_fragile => warnings.push(format!("{label}: {fact}.")),

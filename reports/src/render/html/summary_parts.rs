@@ -11,7 +11,7 @@ pub const STAGES_TITLE: &str = "Where the slowest requests' time went";
 /// Stages with a smaller share of the time are left out.
 const LEAST_SHARE: f64 = 0.001;
 
-/// Those that are missed come first. On an overloaded fleet, a bound that is met proves nothing.
+/// Missed checks come first. On an overloaded fleet, a bound that is met proves nothing.
 pub fn checks(traffic: &Traffic, is_overloaded: bool) -> Vec<TableCell> {
     let mut checks: Vec<_> = traffic.slo.notable().collect();
     checks.sort_by_key(|check| check.met);
@@ -23,7 +23,7 @@ pub fn warnings(summary: &Summary) -> impl Iterator<Item = String> {
     coded_warnings(summary).map(|(_, message)| message.clone())
 }
 
-/// A mean of GPUs, or a cost. One that is whole needs no decimals.
+/// A mean of GPUs, or a cost. A whole number gets no decimals.
 pub fn amount(value: f64) -> String {
     if value >= 1.0 && (value - value.round()).abs() < 1e-6 { count(value.round() as u64) } else { figure(value) }
 }

@@ -197,7 +197,8 @@ fn warnings(sweep: &Sweep, best: Option<&RankedCell>) -> Vec<String> {
     own.chain(others).collect()
 }
 
-/// Against the setting with the most values, a line for each combination of the others, if there are few enough.
+/// Charts along the setting with the most values, with a line for each combination of the others. None if that gives
+/// too many lines.
 fn curves(sweep: &Sweep, best: &Summary) -> Option<Section> {
     let along = sweep.axes.iter().rev().max_by_key(|axis| axis.values.len()).filter(|axis| axis.values.len() > 1)?;
     let mut lines: Vec<(String, Vec<_>)> = Vec::new();

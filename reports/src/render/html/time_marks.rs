@@ -15,7 +15,7 @@ pub struct TimeMarks {
     pub events: Vec<(f64, String)>,
 }
 
-/// In milliseconds.
+/// The end of the run, in milliseconds.
 pub fn end(run: &Run) -> f64 {
     run.last_reading().at.millis()
 }
@@ -36,7 +36,7 @@ impl TimeMarks {
     }
 }
 
-/// Those within the run, in order, under the scenario's own words.
+/// The time and the label of each event within the run, in order.
 pub fn events(run: &Run) -> Vec<(f64, String)> {
     let describe = |event: &EventSpec| {
         let actions = [

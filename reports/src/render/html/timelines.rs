@@ -1,4 +1,4 @@
-//! A run along its clock. Where windows are too many for a chart, a point stands for the worst of several.
+//! Charts of a run over time. If there are too many windows for a chart, each point shows the worst of several.
 
 use std::ops::Range;
 
@@ -18,16 +18,16 @@ use crate::text;
 
 const FEWEST_POINTS: u64 = 20;
 const MOST_POINTS: usize = 200;
-/// With fewer, a timeline shows little but the chance of single arrivals.
+/// With fewer, a timeline shows mostly noise.
 const REQUESTS_PER_POINT: u64 = 5;
 const MINUTE: f64 = 60.0;
 
-/// Neighbouring windows, with enough requests to tell something.
+/// Neighbouring windows, with enough requests for one point.
 struct WindowGroup {
     windows: Range<usize>,
     time: Range<SimTime>,
     row: TimelineRow,
-    /// What turns the row's rates, which are over whole windows, into those of the time that the run lasted.
+    /// The row's rates assume whole windows. This corrects them where the run ends within a window.
     rate_factor: f64,
 }
 
@@ -129,7 +129,7 @@ impl<'a> Timelines<'a> {
         words
     }
 
-    /// The line ends with the last arrival, since after it there is only the run's end to wait for.
+    /// The line ends with the last arrival, so that the final drain does not look like a drop in load.
     fn arrivals(&self) -> Series {
         let last = self.run.tallies.iter().map(|tally| tally.last_arrival).max().unwrap_or_default();
         let mean = self.run.last_reading().flow.arrived as f64 / last.seconds();
@@ -142,7 +142,7 @@ impl<'a> Timelines<'a> {
         })
     }
 
-    /// None unless windows are whole minutes, and some minute stands far above its own.
+    /// None unless windows are whole minutes, and some minute is far busier than the rest of its window.
     fn busiest_minutes(&self) -> Option<Series> {
         let busiest = |own: &WindowGroup| {
             let readings = &self.run.readings[own.windows.start + 1..=own.windows.end];
@@ -190,7 +190,7 @@ fn completed(own: &WindowGroup) -> Option<f64> {
     Some(own.row.completed_per_s * own.rate_factor)
 }
 
-/// The first few that the SLO bounds, or else p99.
+/// The first few statistics that the SLO bounds, or else p99.
 fn bounded(metric: Metric, slo: Option<&Slo>) -> Vec<Statistic> {
     let statistics: Vec<_> = percentiles::bounds(slo, metric).map(|bound| bound.statistic).take(3).collect();
     if statistics.is_empty() { vec![Statistic::Percentile(99.0)] } else { statistics }

@@ -20,7 +20,7 @@ pub struct PerfettoLog {
     has_ranks: bool,
     /// The steps of a pipeline overlap, so each rank has this many threads to take them in turn.
     lanes: u64,
-    /// The threads that have their names. A process's first has its number.
+    /// The ids of the threads that have been named. A process's first thread has the process's id.
     named: BTreeSet<u64>,
     separator: &'static str,
 }

@@ -18,7 +18,7 @@ pub fn labelled(label: &str, paragraph: &str) -> String {
         + "\n"
 }
 
-/// An unruled table. The columns in `left` hold words; the others hold figures, and align to the right.
+/// An unruled table. The columns in `left` contain words; the others contain figures, and align to the right.
 pub fn table(header: &[&str], left: &[usize], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_header(header.iter().map(|cell| printable(cell)));

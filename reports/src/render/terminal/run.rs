@@ -66,7 +66,7 @@ fn latencies(traffic: &Traffic, windows: &Windows) -> String {
     layout::table(&["", "mean", "p50", "p90", "p99", "max", "histogram from", "to max, log scale"], &[0, 7], rows)
 }
 
-/// Where the bars start, and the bars. The first also holds the fastest hundredth, and all below 0.1 ms.
+/// Where the bars start, and the bars. The first bar also counts the fastest 1%, and everything below 0.1 ms.
 fn histogram(latency: &Latency) -> [String; 2] {
     let high = latency.max().millis();
     let low = latency.quantile(0.01).millis().max(high.min(0.1));

@@ -1,4 +1,4 @@
-//! A sizing for a terminal: its findings, what else would do, and how to deploy it.
+//! A sizing for a terminal: its findings, the runners-up, and how to deploy it.
 
 use std::collections::BTreeSet;
 

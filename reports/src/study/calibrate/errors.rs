@@ -40,7 +40,7 @@ impl Latency {
 /// Requests that are alike in their time of arrival or in their prompt's length, and share one residual.
 ///
 /// Which step a request just misses, and whose prefill it waits behind, change with the slightest change of timing.
-/// Held to each request alone, a fit would shrink the terms that cause this scatter. In a group it averages out.
+/// A fit to single requests would shrink the terms that cause this scatter. In a group it averages out.
 pub(super) struct Groups {
     latency: Latency,
     members: Vec<Vec<usize>>,

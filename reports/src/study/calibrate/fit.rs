@@ -1,8 +1,9 @@
 //! Damped Gauss-Newton over the logarithms of the multipliers, with the simulator as the model.
 //!
-//! The loss is soft-L1, so that a stall in the measured run cannot steer the fit. A prior holds each multiplier near
-//! the others: a term that the run says little about then follows the server's general pace.
-//! The candidates of a round never depend on the number of threads, so neither does the result.
+//! The loss is soft-L1, so that a stall in the measured run cannot steer the fit. A prior keeps each multiplier near
+//! the *pace*, the weighted mean of all the multipliers of a step. A term that the run says little about then follows
+//! the server's overall speed. The candidates of a round never depend on the number of threads, so neither does the
+//! result.
 
 use std::array::from_fn;
 use std::sync::Arc;
@@ -44,18 +45,20 @@ const TERMS: [Term; KINDS] = [
     Term { spread: 0.25, probe: 0.12 },
     Term { spread: 0.6, probe: 0.3 },
 ];
-/// All pools share it.
+/// The index of the front end's multiplier, which all pools share.
 const FRONT_END: usize = 7;
 /// The standard deviation of the logarithm of the general pace.
 const PACE_SPREAD: f64 = 0.3;
 /// The paces that are tried for a start. Queues make the loss far from quadratic, so the search must start close.
 const PACES: [f64; 10] = [1.0, 0.5, 0.7, 0.85, 1.15, 1.35, 1.6, 2.0, 3.0, 5.0];
-/// And then these front ends. In a closed loop that delay acts in whole steps, so its slope is often flat.
+/// The front end's multipliers that are tried next. In a closed loop that delay acts in whole steps, so its slope is
+/// often flat.
 const FRONT_ENDS: [f64; 5] = [1.0, 0.3, 2.0, 4.0, 10.0];
 
 /// The latencies that are fitted, each with the least scatter that its residuals are taken to have.
 const TARGETS: [(Latency, f64); 2] = [(Latency::Ttft, 0.01), (Latency::Tpot, 0.003)];
-/// A few benchmarks can be matched exactly, although the same one differs by this many times as much from day to day.
+/// A table's least scatter is this many times as large. A fit could match a few benchmarks exactly, but a benchmark
+/// varies from day to day.
 const TABLE_SCATTER: f64 = 4.0;
 
 const MOST_ROUNDS: usize = 8;
@@ -66,8 +69,9 @@ const LONGEST_STEP: f64 = 1.0;
 const SETTLED: f64 = 0.1;
 /// A term is determined once the run has narrowed it to this share of its `spread`.
 const NARROWED: f64 = 0.5;
-/// For that, each latency counts as this many independent readings, in which this share is the least to be noticed.
+/// For that test, each latency counts as this many independent readings.
 const READINGS: f64 = 8.0;
+/// The smallest relative change that such a reading can show.
 const NOTICEABLE: f64 = 0.015;
 
 /// How well the run determines a multiplier.
@@ -186,7 +190,7 @@ impl<'a> Fit<'a> {
         Ok(Fitted { logs: point.logs, standings })
     }
 
-    /// Asks whether the others could make up for a change in each term, to within what could be noticed.
+    /// A term is undetermined if the other terms could cancel a change in it, leaving no noticeable difference.
     ///
     /// The fit's own weights would claim far too much: errors of the model's form do not average out over the groups,
     /// and scatter in the slopes would pass for information.
@@ -203,8 +207,8 @@ impl<'a> Fit<'a> {
         })
     }
 
-    /// By central differences, and for a table by one short step forward. With them comes how far each target's
-    /// residuals stray from those lines, as requests catch or miss a step.
+    /// By central differences, and for a table by one short step forward. Also returns each target's roughness: how far
+    /// its residuals stray from those lines as requests catch or miss a step.
     fn slopes(&self, point: &Estimate) -> Result<(Slopes, [f64; 2])> {
         let used: Vec<usize> = (0..COUNT).filter(|term| self.used[*term]).collect();
         let directions: &[f64] = if self.measurements.is_table() { &[0.5] } else { &[1.0, -1.0] };
@@ -269,7 +273,7 @@ impl<'a> Fit<'a> {
         (0..COUNT).map(own).chain(paces.map(|pace| pace.map(|share| share / PACE_SPREAD)))
     }
 
-    /// The negative log-likelihood, but for a constant.
+    /// The negative log-likelihood, up to a constant.
     fn loss(&self, point: &Estimate, scales: [f64; 2]) -> f64 {
         let scaled = point.residuals.iter().zip(scales).flat_map(|(own, scale)| own.iter().map(move |r| r / scale));
         let strain = self.prior().map(|belief| dot(&belief, &point.logs));

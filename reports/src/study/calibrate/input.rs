@@ -11,7 +11,7 @@ use servesim_scenarios::{Document, Scenario};
 use servesim_sim::{Error, Result};
 
 pub(super) const WORKLOAD: &str = "measured";
-/// Settings that change a run and are no part of a plain benchmark of the deployment.
+/// Settings that change a run, but were not part of the measured benchmark.
 const NOT_MEASURED: [&str; 4] = ["timing", "events", "cluster.autoscale", "cluster.admission"];
 
 /// The measured file, and how to read it. What is unset comes from the scenario's workloads, where it can.
@@ -43,7 +43,7 @@ impl MeasuredFile {
         let workloads = document.get("workloads").unwrap_or_default();
         let names: Vec<&String> = workloads.as_object().into_iter().flat_map(Map::keys).collect();
         let setting = |name: &str, key: &str| document.get(&format!("workloads.{name}.{key}"));
-        // How one file is to be read says nothing of another.
+        // A workload's reading options apply only if its trace is the measured file.
         let same_file = names.iter().find(|name| {
             let trace = setting(name, "trace").and_then(|trace| Some(document.folder().join(trace.as_str()?)));
             trace
@@ -81,7 +81,7 @@ pub(super) fn with_only(document: &Document, workload: Value) -> Result<Document
     left_out.try_fold(document, |document, key| document.with(key, Value::Null))
 }
 
-/// The what-ifs that `document` has, and a replay leaves out.
+/// The settings of [`NOT_MEASURED`] that `document` has.
 pub(super) fn left_out(document: &Document) -> Vec<String> {
     NOT_MEASURED.into_iter().filter(|key| document.get(key).is_some()).map(String::from).collect()
 }

@@ -25,14 +25,14 @@ pub(super) struct Sample {
 /// Each sample's simulated latencies.
 pub(super) type Latencies = Vec<Measured>;
 
-/// Of the replicas that decode, and of prefill replicas of another kind.
+/// One set for the replicas that decode, and one for prefill replicas that differ from them.
 pub(super) type Multipliers = [Calibration; 2];
 
 pub(super) trait Measurements: Send + Sync {
     /// What was measured, with its traffic. The first stands for them all.
     fn scenarios(&self) -> &[Scenario];
 
-    /// Those to hold out come last.
+    /// The held-out samples come last.
     fn samples(&self) -> &[Sample];
 
     /// Whether each sample is a whole benchmark.
@@ -43,7 +43,7 @@ pub(super) trait Measurements: Send + Sync {
     /// The work that each pool of each scenario was measured with.
     fn ranges(&self, host: &Host, multipliers: &Multipliers) -> Result<Vec<Vec<Coverage>>>;
 
-    /// Those that do not depend on the fit.
+    /// The warnings that do not depend on the fit.
     fn warnings(&self) -> Vec<Warning>;
 }
 

@@ -42,7 +42,7 @@ pub struct CalibrationReport {
     pub replicas: u32,
     /// The clients, if the run was replayed as a closed loop.
     pub concurrency: Option<u32>,
-    /// The scenario's what-ifs, which the replay did without.
+    /// The scenario's settings that the replay ignored, such as `events`.
     pub settings_left_out: Vec<String>,
     /// Whether the samples are the rows of a table of benchmarks. `requests` then counts those.
     pub from_table: bool,
@@ -102,7 +102,7 @@ pub fn calibrate(runners: &Runners, document: &Document, file: &MeasuredFile) ->
     let [before, after] = [0, 1].map(|run| Errors::over(shown..all, samples, &runs[run]));
     let fitted = Fit::new(runners, &measurements, all).refine(&first)?;
 
-    // A benchmark's error is already that of a mean, and another's of the opposite sign does not make up for it.
+    // Each benchmark is already a mean, so errors of opposite signs must not cancel.
     let error = |miss: LatencyError| if from_table { miss.ninth_decile_error } else { miss.error_of_mean.abs() };
     let in_percent = |miss: LatencyError| ((error(miss) * 100.0).ceil() / 100.0).min(MOST_ERROR);
     let errors = ErrorBars { tpot: in_percent(after.tpot.unwrap_or(after.e2e)), ttft: in_percent(after.ttft) };

@@ -17,12 +17,12 @@ use super::{load, warnings};
 use crate::summary::Warning;
 use crate::text::counted;
 
-/// Fewer would leave under two to hold out.
+/// With fewer, the held-out quarter would be a single request.
 const FEWEST_REQUESTS: usize = 8;
 
 pub(super) struct Replay {
     pub scenario: Scenario,
-    /// Those that the simulated deployment also serves in full, in order of arrival.
+    /// The measured requests that the simulated deployment also serves in full, in order of arrival.
     pub samples: Vec<Sample>,
     pub rows: u64,
     /// Rows that are too long for the simulated deployment.

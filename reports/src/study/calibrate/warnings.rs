@@ -24,7 +24,7 @@ const CHANCE: f64 = 2.5;
 const TYPICAL_ERROR: f64 = 0.15;
 /// For the terms that a datasheet rate bounds. Below it the GPU would beat its datasheet; above it, idle half the time.
 const PLAUSIBLE: RangeInclusive<f64> = 0.65..=2.0;
-/// A client's clock readings can overlap where the server's sequences did not.
+/// By the client's clock, requests can overlap that did not run together on the server.
 const SLOT_SLACK: f64 = 1.1;
 const ENOUGH_REQUESTS: usize = 50;
 

@@ -12,7 +12,7 @@ use crate::summary::BoundCheck;
 pub struct Bounded {
     /// As in the scenario: `ttft_p90`.
     pub name: String,
-    /// Whose requests it is about, unless it is about all.
+    /// None if the bound is on all traffic.
     pub workload: Option<String>,
     pub limit_ms: f64,
     pub met_seeds: usize,

@@ -5,7 +5,7 @@ use servesim_scenarios::Document;
 
 use crate::study::Settings;
 
-/// By dotted key, what `own` has where the baseline has something else. Null for a setting that it lacks.
+/// The settings in which `own` differs from the baseline, by dotted key. Null for a setting that `own` lacks.
 pub(super) fn between(baseline: &Document, own: &Document) -> Settings {
     let [baseline, own] = [baseline, own].map(|document| {
         let mut settings = document.to_json();

@@ -54,7 +54,9 @@ impl Conditions {
         let failures: Vec<_> = scenario.spec.events.iter().filter_map(failure).collect();
         let (slo, down) =
             (slo_conditions(scenario.spec.slo.as_ref()), scenario.spec.cluster.replicas_down.unwrap_or(0));
-        let whole = json!({"seed": seed, "events": failures, "cluster.replicas_down": down, "warmup": scenario.spec.warmup, "slo": slo});
+        let warmup = scenario.spec.warmup;
+        let whole =
+            json!({"seed": seed, "events": failures, "cluster.replicas_down": down, "warmup": warmup, "slo": slo});
         Self { whole: mapping(whole), workloads }
     }
 

@@ -25,13 +25,13 @@ pub struct Decision {
     pub set_aside: Vec<String>,
 }
 
-/// Something of which less is better.
+/// A value to rank by, where lower is better.
 struct Criterion {
     value: fn(&SeedResult) -> Option<f64>,
     show: fn(f64) -> String,
-    /// Follows "it".
+    /// Why the best variant wins. It follows the word "it".
     reason: &'static str,
-    /// Who is left once it has ruled some out.
+    /// Describes the variants that remain after this criterion.
     leaders: &'static str,
 }
 
@@ -85,7 +85,7 @@ impl Decision {
     }
 }
 
-/// The best of `remaining`, which is those of `comparable` that serve the most, and why; or why there is none.
+/// The winner and the reason, or why there is no winner. `remaining` are the `comparable` variants that serve the most.
 fn choose<'a>(mut remaining: Vec<&'a Variant>, comparable: &[&Variant]) -> Result<(&'a Variant, String), String> {
     if remaining.iter().all(|variant| total(variant, |run| run.requests.completed) == 0) {
         return Err("no request completed".into());
@@ -201,7 +201,7 @@ fn unserved(variant: &Variant) -> (u64, f64) {
     (count, count as f64 / total(variant, |run| run.requests.arrived).max(1) as f64)
 }
 
-/// It fails more requests than `other`, or cuts as many short and leaves less of them.
+/// Whether `variant` fails more requests than `other`, or cuts as many answers short and delivers fewer tokens.
 fn serves_less(variant: &Variant, other: &Variant) -> bool {
     let ((count, share), (other_count, other_share)) = (unserved(variant), unserved(other));
     if count != other_count {

@@ -111,7 +111,7 @@ impl Figure {
             Self::HitRatio => traffic.hit_ratio,
             Self::Preemptions => traffic.preemptions as f64,
             Self::GpuHours => cost?.gpu_hours,
-            // It is a total over a time, and the last digits of that must not pass for a change.
+            // This is a total divided by a time, and its rounding error must not look like a change.
             Self::CostPerHour => text::rounded(cost?.per_hour?, 12),
             Self::CostPerMillionTokens => cost?.per_million_tokens?,
         })

@@ -65,7 +65,7 @@ pub struct Variant {
     pub name: String,
     /// The name without the keys of `--vary`, for the head of a column.
     pub label: String,
-    /// The settings that are not written as the baseline's.
+    /// The settings that differ from the baseline's.
     pub changes: Settings,
     /// The keys in which its traffic, its SLO or its failures are not the baseline's. With any, it is not ranked.
     pub unlike_baseline: Vec<String>,
@@ -78,11 +78,11 @@ pub struct Variant {
     pub workloads: BTreeMap<String, BTreeMap<Figure, Measurement>>,
     /// The first seed's, and one of each further kind that a later seed gave.
     pub warnings: Vec<Warning>,
-    /// Of the first seed: what `servesim run` gives.
+    /// From the first seed: what `servesim run` gives.
     pub summary: Summary,
     #[serde(skip)]
     pub scenario: Arc<Scenario>,
-    /// This and the next are of the first seed.
+    /// This and the next are from the first seed.
     #[serde(skip)]
     pub longest_drain: Span,
     #[serde(skip)]

@@ -54,7 +54,7 @@ fn free_memory(variants: &[Variant]) -> Option<String> {
         .then(|| format!("Without {}, cache memory outside the GPUs counts as free.", keys.join(" and ")))
 }
 
-/// Such a router still balances load, so a run by itself has nothing to warn of.
+/// A note on cache-aware routers that got no hit. They still balance load, so a single run does not warn about this.
 fn no_prefix(variants: &[Variant]) -> Option<String> {
     let finds_none = |Variant { scenario, summary, .. }: &Variant| {
         let pool = scenario.prefill.as_ref().unwrap_or(&scenario.serve);

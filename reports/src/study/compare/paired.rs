@@ -43,7 +43,7 @@ pub enum Direction {
 }
 
 impl Change {
-    /// A zero has no ratio, so series that hold one are compared by difference whatever the `scale`.
+    /// A zero has no ratio, so series that contain one are compared by difference whatever the `scale`.
     pub(super) fn between(baseline: &[f64], own: &[f64], scale: Scale) -> Self {
         let (base, difference) = (mean(baseline), mean(own) - mean(baseline));
         let scale = if own.iter().chain(baseline).all(|value| *value > 0.0) { scale } else { Scale::Difference };

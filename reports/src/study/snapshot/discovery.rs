@@ -20,7 +20,7 @@ pub struct Found {
 }
 
 impl Found {
-    /// A file that is named is a scenario, and a folder must hold one.
+    /// A file that is named is a scenario, and a folder must contain one.
     pub fn under(paths: &[PathBuf]) -> Result<Self> {
         let mut found = Self::default();
         for path in paths {

@@ -42,9 +42,9 @@ pub struct Checked {
     pub status: Status,
     /// After an update, what it changed.
     pub differences: Vec<Difference>,
-    /// Metrics that the snapshot is too old to hold, and that were not compared.
+    /// Metrics that the snapshot is too old to contain, and that were not compared.
     pub unrecorded: BTreeSet<String>,
-    /// Where SLOs are required, the runs that do not hold theirs: variants by name, and None for the scenario itself.
+    /// Where SLOs are required, the runs that miss theirs: variants by name, and None for the scenario itself.
     pub missed_slo: Vec<Option<String>>,
     pub error: Option<String>,
 }
@@ -104,7 +104,7 @@ fn take_snapshots(runners: &Runners, documents: impl Iterator<Item = Result<Docu
     let mut outcomes = runners.map(tasks, |host, document| RunRecord::simulate(host, &document)).into_iter();
     let gather = |names: Result<Vec<String>>| {
         let names = names?;
-        // All of this scenario's are drawn before any failure ends it, so that the next starts at its own.
+        // Take all of this scenario's results before failing on any, so that the next scenario starts at its own.
         let own: Vec<_> = outcomes.by_ref().take(1 + names.len()).collect();
         let mut own = own.into_iter().collect::<Result<Vec<_>>>()?;
         Ok(Snapshot::new(own.remove(0), names.into_iter().zip(own).collect()))

@@ -17,7 +17,7 @@ use crate::text::{printable, rounded};
 
 /// The example's longest prompt and answer together, unless `max_model_len` is less.
 const LONGEST: u64 = 8000;
-/// The example's rate is this share of what so many clients of each replica get through.
+/// The example's rate is this share of the throughput that [`PROBING_CLIENTS`] on each replica reach.
 const LOAD: f64 = 0.5;
 const PROBING_CLIENTS: u32 = 48;
 /// A scraped pool may be this many times the estimate for the same GPUs.
@@ -123,7 +123,7 @@ impl Starter {
         Ok(())
     }
 
-    /// A scrape does not say how many GPUs a replica has. It takes the fewest that hold the weights and the pool.
+    /// A scrape does not say how many GPUs a replica has. This takes the fewest that fit the weights and the KV pool.
     fn infer_tensor_parallel_size(&mut self, path: &Path) -> Result<()> {
         let (width, pool) = self.keys();
         let estimated = Document::parse(&self.text(), path)?.with(&format!("engine.{pool}"), Value::Null)?;
@@ -147,7 +147,7 @@ impl Starter {
         Ok(())
     }
 
-    /// Those of the command and the metrics, and what `fit_traffic` found when it met the model and the GPU.
+    /// The remarks on the command and the metrics, including those that `fit_traffic` added.
     pub fn remarks(&self) -> Vec<String> {
         let scraped = self.metrics.iter().flat_map(|metrics| metrics.remarks.clone());
         let all = self.fleet.import.remarks().into_iter().chain(self.fleet.remarks.clone()).chain(scraped);

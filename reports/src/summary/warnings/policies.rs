@@ -1,4 +1,4 @@
-//! The warnings for a policy that has nothing to act on in this traffic, and for one that sees less than it would.
+//! The warnings for a policy that has no effect on this traffic, and for one that is modelled only in part.
 
 use servesim_actors::trace_window::Tally;
 use servesim_scenarios::spec::RoutingName;

@@ -1,10 +1,10 @@
-//! The warning for traffic that does not say what its prompts share, and so cannot judge a router or a cache size.
+//! The warning for traffic that does not say what its prompts share, and so cannot compare routers or cache sizes.
 
 use servesim_scenarios::spec::RoutingName;
 use servesim_scenarios::traffic::{Prefixes, TraceFacts};
 use servesim_scenarios::{Scenario, Workload};
 
-/// None for synthetic prompts, which say all that they share.
+/// None for synthetic prompts, whose shared prefixes are known exactly.
 fn of(Workload { spec, .. }: &Workload, traces: &[TraceFacts]) -> Option<Prefixes> {
     let recorded = || spec.trace.as_ref().and(traces.first()).map(|trace| trace.prefixes);
     spec.hit_ratio.map(|_| Prefixes::Logged).or_else(recorded)

@@ -1,4 +1,4 @@
-//! The warnings for an autoscaler that swings, or that the run has not seen to its end.
+//! The warnings for an autoscaler that oscillates, or that has not settled when the run ends.
 
 use servesim_actors::fleet::{AutoscaleConfig, Controller, Gauge, Heading, History, Swing};
 use servesim_scenarios::{Scenario, Workload};
@@ -21,8 +21,8 @@ fn pool_name(scenario: &Scenario, history: &History) -> &'static str {
     }
 }
 
-/// Under a load that never changes, two deep swings show it, or a very deep one. Otherwise it takes two that are undone
-/// at once.
+/// Under a steady load, two deep swings or one very deep swing count as oscillation. Under a changing load, it takes
+/// two deep swings in which the pool grows again almost at once.
 pub(super) fn oscillation(scenario: &Scenario, history: &History) -> Option<String> {
     let (config, first) = (config(scenario, history), &scenario.workloads[0]);
     let is_steady = |own: &Workload| own.lasts && !own.varies() && own.spec.start == first.spec.start;
