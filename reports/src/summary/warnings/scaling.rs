@@ -61,7 +61,7 @@ pub(super) fn unfinished(scenario: &Scenario, history: &History) -> Option<Strin
     let state = match history.last_heading {
         Heading::Steady => return None,
         _ if config.min_replicas == config.max_replicas => return None,
-        Heading::Undecided => "its autoscaler had made no decision yet".into(),
+        Heading::Undecided => "its autoscaler had yet to make a decision".into(),
         Heading::Growing => "it was still growing".into(),
         Heading::Shrinking => format!("it was about to shrink, after a wait of {}", duration(config.cooldown.millis())),
     };
