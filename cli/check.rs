@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use servesim_reports::render::folder::{Destinations, Kind};
+use servesim_reports::render::folder::{Destinations, FileKind};
 use servesim_reports::render::terminal;
 use servesim_reports::study::snapshot::{self, Found, Mode, Tolerance};
 use servesim_sim::Result;
@@ -17,13 +17,13 @@ pub struct Args {
     /// Scenarios, or folders to search for them
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Save each scenario's outcome beside it, as NAME.snapshot.json
+    /// Save each scenario's results beside it, as NAME.snapshot.json
     #[arg(long, conflicts_with_all = ["tolerance", "settings"])]
     update: bool,
-    /// How far numbers may move, as in 2%, ttft_ms=5% or ttft_ms.p99=20. Repeatable [default: not at all]
+    /// How much numbers may differ, as in 2%, ttft_ms=5% or ttft_ms.p99=20. Repeatable [default: not at all]
     #[arg(long, value_name = "[METRIC=]AMOUNT")]
     tolerance: Vec<Tolerance>,
-    /// Also fail if a scenario or a variant misses its SLO or is overloaded, whatever the snapshot says
+    /// Also fail if a scenario or a variant misses its SLO or is overloaded, even if it matches its snapshot
     #[arg(long)]
     require_slo: bool,
     #[command(flatten)]
@@ -39,7 +39,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let found = Found::under(&args.paths)?;
     if args.update {
         let (snapshots, inputs) = found.outputs_and_inputs();
-        snapshots.iter().fold(Destinations::default(), |all, path| all.file_of(Kind::Snapshot, path)).check(inputs)?;
+        snapshots
+            .iter()
+            .fold(Destinations::default(), |all, path| all.file_of(FileKind::Snapshot, path))
+            .check(inputs)?;
     }
     let runners = args.machine.start()?;
     let mode = if args.update { Mode::Update } else { Mode::Compare(&args.tolerance) };

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use servesim_actors::window_device::Device;
-use servesim_reports::render::deploy::quoted;
 use servesim_reports::render::folder::Destinations;
 use servesim_reports::study::starter::Starter;
+use servesim_reports::text::shell_word;
 use servesim_scenarios::Runners;
 use servesim_scenarios::import::manifest::Fleet;
 use servesim_scenarios::import::metrics::Metrics;
@@ -16,19 +16,19 @@ use servesim_sim::{Error, Result, Span, files};
 
 use crate::output;
 
-/// Of a manifest, in bytes.
+/// The largest manifest, in bytes.
 const LONGEST_INPUT: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The YAML file to write
     file: PathBuf,
-    /// Take the model and the engine's settings from this vLLM or SGLang command, in quotes, or from this file: a script,
-    /// a Kubernetes manifest or a Compose file. - reads standard input
+    /// Take the model and the engine's settings from this vLLM or SGLang command, in quotes, or from this file: a
+    /// script, a Kubernetes manifest or a Compose file. - reads standard input
     #[arg(long, visible_alias = "from-sglang", value_name = "COMMAND|FILE")]
     from_vllm: Option<String>,
-    /// Take the traffic, the KV pool and the model from this scrape of vLLM's or SGLang's /metrics. Give it twice, the
-    /// earlier scrape first, for the rate
+    /// Take the traffic, the KV pool and the model from this scrape of vLLM's or SGLang's /metrics. To get the request
+    /// rate, give two scrapes, the earlier first
     #[arg(long, value_name = "FILE")]
     from_metrics: Vec<PathBuf>,
     /// The time between the two scrapes, such as 10m [default: from their samples' timestamps]
@@ -44,7 +44,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     if !args.force && args.file.is_file() {
-        return Err(Error::new("it exists already").file(&args.file).remedy("choose another name, or add --force"));
+        return Err(Error::new("the file already exists")
+            .file(&args.file)
+            .remedy("choose another name, or add --force"));
     }
     let fleet = args.from_vllm.as_deref().map(read_fleet).transpose()?;
     let metrics =
@@ -55,7 +57,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let traffic = if metrics.is_some() { "the scraped traffic" } else { "example traffic" };
     let mut starter = Starter::new(fleet, metrics, &args.gpu)?;
     let fitted = starter.fit_traffic(&args.file, &Runners::new(None, Device::Cpu)?);
-    // Anything else is the command's own, and easier to put right in the file.
+    // Any other error comes from the pasted command, and is easier to fix in the written file.
     if let Some(error) = fitted.as_ref().err().filter(|error| error.blamed_key() == Some("gpu")) {
         let names: Vec<_> = Catalog::builtin().gpu_names().collect();
         return Err(Error::new(error.problem()).remedy(format!("give --gpu one of {}", names.join(", "))));
@@ -64,11 +66,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
     files::write(&args.file, starter.text())?;
 
     starter.remarks().iter().for_each(output::note);
-    let file = quoted(&args.file.display().to_string());
+    let file = shell_word(&args.file.display().to_string());
     output::note(match fitted {
         Ok(()) => format!("Wrote {file}, for {} with {traffic}. Next: servesim run {file}", args.gpu),
         Err(error) if starter.is_partial() => {
-            format!("Wrote {file}, but it needs a change before it runs. Without what is not modelled:\n{error}")
+            format!(
+                "Wrote {file}, but it needs a change before it runs. servesim does not model some of the server's \
+                 settings, and without them:\n{error}"
+            )
         }
         Err(error) => format!("Wrote {file}, but it needs a change before it runs:\n{error}"),
     });

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use servesim_actors::protocol::Observer;
 use servesim_actors::protocol::content::Labelling;
 use servesim_reports::Summary;
-use servesim_reports::render::folder::{self, Destinations, Kind, Report};
+use servesim_reports::render::folder::{self, Destinations, FileKind, ReportKind};
 use servesim_reports::render::logs::{KvEventLog, LogFiles, PerfettoLog, RequestLog, StepLog};
 use servesim_reports::render::terminal;
 use servesim_scenarios::Scenario;
@@ -38,19 +38,19 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Logs")]
 struct Logs {
-    /// Every request, as JSON Lines
+    /// Write every request, as JSON Lines
     #[arg(long, value_name = "FILE")]
     requests: Option<PathBuf>,
-    /// Every step, as JSON Lines
+    /// Write every step, as JSON Lines
     #[arg(long, value_name = "FILE")]
     steps: Option<PathBuf>,
-    /// KV blocks stored and removed, with their hashes, as JSON Lines
+    /// Write the KV blocks that are stored and removed, with their hashes, as JSON Lines
     #[arg(long, value_name = "FILE")]
     kv_events: Option<PathBuf>,
     /// Add each stored block's token ids to --kv-events
     #[arg(long, requires = "kv_events")]
     kv_token_ids: bool,
-    /// Steps and requests in Chrome's trace format, for ui.perfetto.dev
+    /// Write steps and requests in Chrome's trace format, for ui.perfetto.dev
     #[arg(long, value_name = "FILE")]
     perfetto: Option<PathBuf>,
     /// The simulated time at which --perfetto starts [default: 0s]
@@ -103,9 +103,9 @@ impl Logs {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let scenario = args.settings.load(&args.scenario)?.resolve()?;
-    let report = args.out.iter().try_fold(Destinations::default(), |none, out| none.report(out, Report::Run))?;
+    let report = args.out.iter().try_fold(Destinations::default(), |none, out| none.report(out, ReportKind::Run))?;
     let log_paths = args.logs.paths();
-    let destinations = log_paths.iter().fold(report, |others, path| others.file_of(Kind::Log, path));
+    let destinations = log_paths.iter().fold(report, |others, path| others.file_of(FileKind::Log, path));
     destinations.check(scenario.document.files())?;
 
     let (runners, log_files) = (args.machine.start()?, LogFiles::default());

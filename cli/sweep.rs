@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use servesim_reports::render::folder::{self, Report};
+use servesim_reports::render::folder::{self, ReportKind};
 use servesim_reports::render::terminal;
 use servesim_reports::study::sweep::{self, Cells, Shard, Survey};
 use servesim_reports::text::{self, count, counted};
@@ -22,10 +22,11 @@ const RESUMES: &str = "The finished cells are saved; the same command resumes";
 pub struct Args {
     /// The scenario's YAML file; - reads standard input
     scenario: PathBuf,
-    /// Keep each cell's result here, and once all are there write results.csv, results.json and report.html
+    /// Save the result of each cell (a combination of settings) here. When all are done, write results.csv,
+    /// results.json and report.html
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// Run only the Ith of N shares of the cells. Shards may write to one folder at once
+    /// Split the cells into N shards, and run only shard I. Shards may write to one folder at once
     #[arg(long, value_name = "I/N", default_value = "1/1")]
     shard: Shard,
     #[command(flatten)]
@@ -43,13 +44,14 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let document = args.settings.load(&args.scenario)?;
     sweep::check_settings(&document, &args.settings.settings)?;
-    output::check_folder(Some(&args.out), Report::Sweep, document.files())?;
+    output::check_folder(Some(&args.out), ReportKind::Sweep, document.files())?;
     let runners = args.machine.start()?;
     let cells = Cells::resolve(&document, args.shard, &runners)?;
     // The values in `search` may name further inputs.
-    output::check_folder(Some(&args.out), Report::Sweep, cells.inputs())?;
+    output::check_folder(Some(&args.out), ReportKind::Sweep, cells.inputs())?;
     let survey = Survey::new(cells, &args.out, &runners)?;
-    // Before any cell runs: should this race with a shard that publishes, this process publishes again at its end.
+    // This comes before any cell runs. If it races with a shard that writes the report, this process writes the report
+    // again when it ends.
     if !survey.is_complete()? {
         folder::retire(&args.out)?;
     }
@@ -75,7 +77,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         output::note(format_args!("Wrote results.csv, results.json and report.html to {}", args.out.display()));
         output::note_other_logs(&args.out, &[]);
     } else {
-        output::note("Other shards have cells left; the last to end writes results.csv, as does a run without --shard");
+        output::note(
+            "Other shards have cells left. The last shard writes results.csv, and so does a run without --shard",
+        );
     }
     output::show(args.json, &results, terminal::sweep::render)?;
     Ok(if results.failures() == 0 { ExitCode::SUCCESS } else { ExitCode::from(crate::FAILED) })

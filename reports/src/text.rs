@@ -1,8 +1,18 @@
-//! How numbers and settings are written, in the sentences of a result and wherever it is shown.
+//! How numbers, settings and users' text are written in every kind of output.
 
 use serde::Serialize;
 use serde_json::Value;
 use servesim_actors::protocol::Metric;
+
+/// For the pages and `run --help`.
+pub const GLOSSARY: &str = "TTFT is the time to first token. ITL is the inter-token latency, the gap between two \
+                            tokens. TPOT is the time per output token, a request's mean gap. E2E is the end-to-end \
+                            latency, from arrival to the last token. Goodput counts only the requests that meet the \
+                            SLO's limits.";
+/// In place of a figure that was not measured, since zero would read as fast or as free.
+pub const NOTHING: &str = "–";
+/// Follows an amount of money, which has no unit of its own.
+pub const CURRENCY: &str = "in the currency of `price_per_gpu_hour`";
 
 /// `1234567` as `1,234,567`.
 pub fn count(number: u64) -> String {
@@ -27,6 +37,11 @@ pub fn figure(value: f64) -> String {
         size if size >= 99.95 => format!("{}{}", if value < 0.0 { "-" } else { "" }, count(size.round() as u64)),
         size => format!("{value:.*}", (2.0 - (size * 1.0005).log10().floor()).clamp(0.0, 9.0) as usize),
     }
+}
+
+/// To so many significant digits.
+pub fn rounded(value: f64, digits: usize) -> f64 {
+    format!("{value:.*e}", digits - 1).parse().expect("a formatted number reads back")
 }
 
 /// Milliseconds in the unit that suits them: `8.25 ms`, `1.20 s`, `2.78 h`.
@@ -72,7 +87,13 @@ pub fn setting(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
-/// A result as `--json` prints it and its file holds it.
+/// Quoted, if it must be, to be one word of a POSIX shell.
+pub fn shell_word(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=:,".contains(c));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+/// A result as `--json` prints it and as it is saved.
 pub fn json(result: &impl Serialize) -> String {
     serde_json::to_string_pretty(result).expect("results are plain data") + "\n"
 }
@@ -82,7 +103,7 @@ pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
-/// Printable, and about `most` characters at most. It is the middle that goes, because long names tend to differ at either end.
+/// Printable, and cut to about `most` characters. The middle is cut, because long names tend to differ at an end.
 pub fn shortened(text: &str, most: usize) -> String {
     let letters: Vec<_> = printable(text).chars().collect();
     if letters.len() <= most {

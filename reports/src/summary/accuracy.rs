@@ -13,21 +13,21 @@ pub struct TimingSource {
     pub linear: bool,
     pub calibrated: bool,
     pub note: String,
-    /// Of the replicas that decode. None with linear timing.
+    /// For the replicas that decode. None with linear timing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accuracy: Option<Accuracy>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prefill_accuracy: Option<Accuracy>,
 }
 
-/// The errors are shares of the simulated means, within which nine of ten real ones are expected.
+/// Each error is a share of the simulated mean. The real mean is expected within it nine times in ten.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Accuracy {
     pub class: Class,
     pub basis: Basis,
     pub tpot_error: f64,
     pub ttft_error: f64,
-    /// What no measured run had, although its class may have been measured.
+    /// Features of this deployment that no measured run had, even if its class was measured.
     pub untested: Vec<String>,
     /// Why a calibration does not narrow the errors, in sentences.
     pub caveats: Vec<String>,
@@ -45,7 +45,7 @@ pub enum Basis {
     Estimated,
 }
 
-/// The sizes that decide which parts of the timing a pool's steps lean on.
+/// The mean prompt, context and batch sizes of a pool. A calibration counts only if it covered them.
 pub(crate) fn work_of(run: &Run, pool: &Pool) -> Coverage {
     let tally: Tally = run.tallies.iter().sum();
     let mean = |sum: u128, tokens: u64| Interval::at(sum as f64 / tokens.max(1) as f64);
@@ -57,7 +57,7 @@ pub(crate) fn work_of(run: &Run, pool: &Pool) -> Coverage {
     own_part(all, &run.scenario, pool)
 }
 
-/// Less the work that the other pool does.
+/// `all` without the work that the other pool of a disaggregated fleet does.
 pub(crate) fn own_part(all: Coverage, scenario: &Scenario, pool: &Pool) -> Coverage {
     match (pool.engine.role, &scenario.prefill) {
         (Role::Prefill, _) => Coverage { prompt_tokens: all.prompt_tokens, ..Coverage::default() },
@@ -78,11 +78,11 @@ impl Accuracy {
             Some(evidence) => {
                 caveats.extend(evidence.range.excursions(work).map(excursion));
                 if !caveats.is_empty() && !evidence.not_determined.is_empty() {
-                    caveats.push(format!("It did not determine {}.", evidence.not_determined.join(", ")));
+                    caveats.push(format!("The calibration did not determine {}.", evidence.not_determined.join(", ")));
                 }
             }
             None if plan.calibration().is_some() && caveats.is_empty() => {
-                caveats.push("The calibration does not say what traffic it holds for; calibrate again.".into());
+                caveats.push("The calibration does not say what traffic it was fitted to; calibrate again.".into());
             }
             None => {}
         }
@@ -99,19 +99,16 @@ impl Accuracy {
     }
 
     fn describe(&self) -> String {
-        let errors = format!("{:.0}% in TPOT and {:.0}% in TTFT", self.tpot_error * 100.0, self.ttft_error * 100.0);
+        let [tpot, ttft] = [self.tpot_error, self.ttft_error].map(|share| share * 100.0);
+        let errors = format!("expect mean TPOT within {tpot:.0}% and mean TTFT within {ttft:.0}%");
         let class = &self.class;
-        let verdict = match self.basis {
-            Basis::Calibrated => format!("Calibrated to traffic like this: expect errors within {errors}."),
-            Basis::Measured => format!("Measured for {class}: expect errors within {errors}."),
-            Basis::Estimated if self.untested.is_empty() => {
-                format!("Only estimated for {class}: expect errors within {errors}.")
-            }
-            Basis::Estimated => {
-                format!("Only estimated for {class}, with {}: expect errors within {errors}.", self.untested.join(", "))
-            }
+        let basis = match self.basis {
+            Basis::Calibrated => "calibrated on traffic like this".into(),
+            Basis::Measured => format!("checked against real runs of {class}"),
+            Basis::Estimated if self.untested.is_empty() => format!("only estimated for {class}"),
+            Basis::Estimated => format!("only estimated for {class}, with {}", self.untested.join(", ")),
         };
-        [&self.caveats[..], &[verdict]].concat().join(" ")
+        [&self.caveats[..], &[format!("Step times are {basis}: {errors}.")]].concat().join(" ")
     }
 }
 
@@ -121,7 +118,7 @@ fn excursion(Excursion { of: (things, unit), asked, measured }: Excursion) -> St
         false => format!("{} to {}", count(own.least.into()), count(own.most.into())),
     };
     let measured = measured.map_or(format!("no {things}"), |own| format!("{things} of {} {unit}", sizes(own)));
-    format!("The calibration measured {measured}, so {} {unit} are an extrapolation.", sizes(asked))
+    format!("The calibration measured {measured}, so the timing for {} {unit} is an extrapolation.", sizes(asked))
 }
 
 impl TimingSource {
@@ -138,7 +135,7 @@ impl TimingSource {
                 (Some(both), _) => both,
             };
         if accuracy.is_some() && !calibrated {
-            note += " `servesim calibrate` fits the timing to your own server.";
+            note += " `servesim calibrate` fits them to your own server.";
         }
         Self { linear: accuracy.is_none(), calibrated, note, accuracy, prefill_accuracy }
     }

@@ -1,4 +1,4 @@
-//! A run's outcome in figures. It holds no wall-clock time, path, device or thread count, so equal scenarios give
+//! A run's outcome in figures. It contains no wall-clock time, path, device or thread count, so equal scenarios give
 //! equal bytes. docs/metrics.md defines every key.
 
 mod accuracy;
@@ -6,9 +6,10 @@ mod advice;
 mod bound;
 mod cause;
 mod cost;
+mod deployment;
 mod diagnosis;
 mod judgement;
-mod prefixes;
+
 pub(crate) mod remedies;
 mod traffic;
 mod verdict;
@@ -21,18 +22,16 @@ pub use accuracy::{Accuracy, Basis, TimingSource};
 pub(crate) use accuracy::{own_part, work_of};
 pub(crate) use bound::statistic_of;
 pub use cost::Cost;
+pub use deployment::{Assumed, Deployment, Replicas};
 pub use diagnosis::{Diagnosis, SlowTail, stage_key, stage_label};
 pub use judgement::Judgement;
 use serde::{Deserialize, Serialize};
-use servesim_scenarios::spec::EngineSettings;
 use servesim_scenarios::{Pool, Run, Scenario};
 pub use servesim_sim::Warning;
 pub use traffic::{LatencyStats, Requests, Throughput, Tokens, Traffic};
 pub use verdict::{BoundCheck, Verdict};
 pub(crate) use warnings::OVERLOADED;
 pub use worst_window::{Period, WorstWindow};
-
-use crate::text;
 
 pub const FORMAT: u32 = 1;
 
@@ -66,45 +65,9 @@ pub struct Fingerprints {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Deployment {
-    pub model: Option<String>,
-    /// Of both pools, at the start.
-    pub gpus: u32,
-    #[serde(flatten)]
-    pub serve: Replicas,
-    pub prefill: Option<Replicas>,
-    /// Of each pool, throughout the run.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub replicas_down: Option<u32>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Replicas {
-    pub gpu: Option<String>,
-    pub replicas: u32,
-    pub routing: String,
-    pub engine: EngineSettings,
-    /// The machines that one replica takes, if it is more than one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub nodes: Option<u32>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub speculation: Option<Assumed>,
-}
-
-/// What speculative decoding was taken to do.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Assumed {
-    /// The mean tokens that a request gets from a step, unless its row of a trace has `accepted`.
-    pub acceptance_length: f64,
-    pub acceptance_rates: Vec<f64>,
-    /// Whether the drafter has the target's sizes, for want of its own config.json.
-    pub drafter_like_target: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sensitivity {
     pub near_saturation: bool,
-    /// With steps 5% slower. None where nothing was close enough to full to be worth the second run.
+    /// With steps 5% slower. None if the fleet was too far from saturation to need that second run.
     pub mean_ttft_factor: Option<f64>,
     pub p99_ttft_factor: Option<f64>,
     pub note: Option<String>,
@@ -117,7 +80,7 @@ pub struct KvUse {
     pub prefill: Option<PoolUse>,
 }
 
-/// Of one replica.
+/// The KV pool of one replica.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PoolUse {
     /// The null block included.
@@ -130,7 +93,7 @@ pub struct PoolUse {
     pub mean_waiting: f64,
 }
 
-/// What a step of the mean batch size reads back, if it holds a request with the largest `logprobs`.
+/// What a step of the mean batch size reads back, if it contains a request with the largest `logprobs`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Readback {
     pub sequences: u32,
@@ -173,62 +136,16 @@ impl Summary {
     }
 }
 
-impl Deployment {
-    pub fn of(scenario: &Scenario) -> Self {
-        let replicas = |pool: &Pool| Replicas {
-            gpu: pool.plan.as_ref().map(|plan| plan.gpu_name().to_owned()),
-            replicas: pool.replicas,
-            routing: scenario.routing_name(pool),
-            engine: pool.settings.clone(),
-            nodes: pool.plan.as_ref().map(|plan| plan.nodes()).filter(|nodes| *nodes > 1),
-            speculation: pool.settings.speculative_config.as_ref().map(|config| Assumed {
-                acceptance_length: config.acceptance_length(),
-                acceptance_rates: config.acceptance_rates(),
-                drafter_like_target: pool
-                    .plan
-                    .as_ref()
-                    .and_then(|plan| plan.drafting())
-                    .is_some_and(|own| own.is_assumed),
-            }),
-        };
-        Self {
-            model: scenario.serve.plan.as_ref().map(|plan| plan.model_name().to_owned()),
-            gpus: scenario.gpus(),
-            serve: replicas(&scenario.serve),
-            prefill: scenario.prefill.as_ref().map(replicas),
-            replicas_down: scenario.spec.cluster.replicas_down.filter(|down| *down > 0),
-        }
-    }
-
-    /// `llama-3.1-8b on 8 replicas of 1 × h100-sxm, routed by round_robin`.
-    pub fn describe(&self) -> String {
-        let pool = |pool: &Replicas, kind: &str| {
-            let gpus = pool.gpu.iter().map(|gpu| format!(" of {} × {gpu}", pool.engine.gpus()));
-            let layout = text::layout(pool.engine.parallelism(), pool.nodes.unwrap_or(1));
-            text::counted(pool.replicas.into(), &format!("{kind}replica")) + &gpus.collect::<String>() + &layout
-        };
-        let fleet = match &self.prefill {
-            None => pool(&self.serve, ""),
-            Some(prefill) => format!("{} and {}", pool(prefill, "prefill "), pool(&self.serve, "decode ")),
-        };
-        let model: String = self.model.iter().map(|model| format!("{model} on ")).collect();
-        let engine = if self.serve.engine.sglang.is_some() { " with SGLang" } else { "" };
-        let each = if self.prefill.is_some() { " of each kind" } else { "" };
-        let down: String = self.replicas_down.iter().map(|down| format!(", {down}{each} down")).collect();
-        format!("{model}{fleet}{engine}{down}, routed by {}", self.serve.routing)
-    }
-}
-
 impl Sensitivity {
-    /// Ten times the slowdown itself.
+    /// TTFT grows by 50%, ten times as much as the steps.
     const STEEP: f64 = 1.5;
 
     fn of(run: &Run) -> Self {
         let (mean, p99) = run.sensitivity.map(|found| (found.mean_ttft_factor, found.p99_ttft_factor)).unzip();
         let note = mean.zip(p99).filter(|(mean, p99)| mean.max(*p99) >= Self::STEEP).map(|(mean, p99)| {
             format!(
-                "Near saturation: steps 5% slower make mean TTFT {mean:.1} times as long and its p99 {p99:.1} times. \
-                 Leave headroom, or calibrate, before relying on TTFT."
+                "The fleet is near saturation: if steps are 5% slower, mean TTFT is {mean:.1} times as long and TTFT \
+                 p99 {p99:.1} times. Add capacity, or run `servesim calibrate`, before you rely on TTFT."
             )
         });
         Self { near_saturation: note.is_some(), mean_ttft_factor: mean, p99_ttft_factor: p99, note }

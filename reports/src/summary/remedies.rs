@@ -1,4 +1,4 @@
-//! The changes that are open to one pool, and that would meet the cause. Advice names no others.
+//! The changes that are possible for one pool and would address its bottleneck. Advice names no others.
 
 use servesim_actors::engine::Role;
 use servesim_actors::protocol::Gauges;
@@ -7,9 +7,9 @@ use servesim_scenarios::{Pool, Run, Target};
 use servesim_sim::SimTime;
 use servesim_sim::plan::{Catalog, Element, Gpu};
 
-/// A replica with less than this share of the busiest one's requests stands idle beside it.
+/// A replica with less than this share of the busiest one's requests counts as idle.
 const IDLE_SHARE: f64 = 0.25;
-/// A failure is the cause where it leaves this many times as many requests on each replica.
+/// A failure is the cause if the requests per replica grow by this factor after it.
 const FAILURE_FACTOR: f64 = 1.2;
 
 pub(crate) struct Remedies<'a> {
@@ -53,15 +53,13 @@ impl<'a> Remedies<'a> {
         match self.run.scenario.autoscaler(self.pool.id) {
             Some((own, keys)) if largest >= own.max_replicas => format!("raise `{}`", keys.max_replicas),
             Some((_, keys)) => format!("raise `{}`, or lower the autoscaler's target or `startup`", keys.min_replicas),
-            None if self.suffers_from_a_failure() => {
-                "bring the failed replica back sooner, or keep a spare for it".into()
-            }
+            None if self.suffers_from_a_failure() => "bring the failed replica back sooner, or keep a spare".into(),
             None if self.has_idle_replicas() => {
                 let key = if self.only_prefills() { "cluster.prefill.routing" } else { "cluster.routing" };
-                format!("spread the load with another `{key}`, as some replicas stand idle")
+                format!("spread the load with another `{key}`, as some replicas are nearly idle")
             }
-            None if self.only_prefills() => "add `cluster.prefill_replicas`".into(),
-            None => "add `cluster.replicas`".into(),
+            None if self.only_prefills() => "raise `cluster.prefill_replicas`".into(),
+            None => "raise `cluster.replicas`".into(),
         }
     }
 
@@ -73,7 +71,7 @@ impl<'a> Remedies<'a> {
         let (spec, planned) = (&self.run.scenario.spec, Gpu::Named(plan.gpu_name().to_owned()));
         let own = spec.cluster.prefill.as_ref().filter(|_| self.only_prefills()).and_then(|own| own.gpu.as_ref());
         let has_faster = Catalog::builtin().has_faster_gpu_than(own.or(spec.gpu.as_ref()).unwrap_or(&planned));
-        self.wider().into_iter().chain(has_faster.then(|| "take a faster GPU".into())).collect()
+        self.wider().into_iter().chain(has_faster.then(|| "use a faster GPU".into())).collect()
     }
 
     pub fn wider(&self) -> Option<String> {
@@ -128,7 +126,7 @@ impl<'a> Remedies<'a> {
         let own = run.last_reading().replicas.iter().zip(&run.pools).filter(|(_, own)| **own == self.pool.id);
         let loads = own.map(|(gauges, _)| requests(gauges) as f64);
         let (least, most) = (loads.clone().fold(f64::INFINITY, f64::min), loads.fold(0.0, f64::max));
-        // Where the fleet changes, a replica may have had little to do because it was hardly there.
+        // Where the fleet changes, a replica may have had little to do because it was up only briefly.
         run.scenario.spec.events.is_empty() && least < IDLE_SHARE * most
     }
 }

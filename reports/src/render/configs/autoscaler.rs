@@ -7,14 +7,14 @@ use servesim_actors::policy::scaling::hpa::{Behavior, RateLimit, ScalingRules, S
 use servesim_scenarios::{Pool, Scenario};
 use servesim_sim::Span;
 
-use super::engine::Dialect;
-use super::{Config, Kind, interval, yaml};
+use super::engine::EngineNames;
+use super::{Config, ConfigKind, interval, yaml};
 use crate::render::deploy;
 use crate::text::printable;
 
 /// The default of `--horizontal-pod-autoscaler-sync-period`.
 const SYNC_PERIOD: Span = Span::from_millis(15_000);
-/// What a pod gets to exit in, once its requests are done.
+/// The seconds that a pod gets to exit, once its requests are done.
 const EXIT_S: u64 = 30;
 const UNKNOWN_MODEL: &str = "MODEL";
 
@@ -22,16 +22,16 @@ const UNKNOWN_MODEL: &str = "MODEL";
 struct Scaled<'a> {
     scenario: &'a Scenario,
     pool: &'a Pool,
-    engine: &'static Dialect,
+    engine: &'static EngineNames,
     outer: &'a AutoscaleConfig,
     own: &'a KubernetesConfig,
-    /// Of its Deployment.
+    /// The name of the pool's Deployment.
     name: &'static str,
 }
 
 pub fn configs(scenario: &Scenario, pool: &Pool, drain: Span) -> Vec<Config> {
     let Some((outer, _)) = scenario.autoscaler(pool.id) else { return Vec::new() };
-    let engine = Dialect::of(pool);
+    let engine = EngineNames::of(pool);
     let [only, prefilling, decoding] = engine.deployments;
     let (name, replicas) = match (pool.engine.role, &scenario.prefill) {
         (Role::Prefill, _) => (prefilling, "the prefill replicas"),
@@ -39,11 +39,14 @@ pub fn configs(scenario: &Scenario, pool: &Pool, drain: Span) -> Vec<Config> {
         (Role::Serve, None) => (only, "the replicas"),
     };
     let Controller::Kubernetes(own) = &outer.controller else {
-        let config =
-            Config::new(Kind::Autoscaler, format!("The autoscaler of {replicas} cannot be installed"), String::new());
-        let note = "`queue_depth` and `kv_use` are servesim's own, and their targets mean something else to \
-                    Kubernetes. Try `hpa` or `keda` in their place before you buy.";
-        return vec![config.noting(true, note)];
+        let config = Config::new(
+            ConfigKind::Autoscaler,
+            format!("The autoscaler of {replicas} has no real equivalent"),
+            String::new(),
+        );
+        let note = "`queue_depth` and `kv_use` exist only in servesim, and Kubernetes would read their targets \
+                    differently. Simulate `hpa` or `keda` instead before you deploy.";
+        return vec![config.note_if(true, note)];
     };
     let scaled = Scaled { scenario, pool, engine, outer, own, name };
     match own.keda {
@@ -77,21 +80,22 @@ impl Scaled<'_> {
         }
         spec["triggers"] = self.own.targets.iter().map(trigger).collect();
         let object = self.object("keda.sh/v1alpha1", "ScaledObject", spec);
-        let holds_requests = self.own.targets.iter().any(|target| target.gauges.contains(&Gauge::GatewayQueue));
-        Config::new(Kind::Autoscaler, format!("Scale {replicas} with KEDA"), object)
-            .noting(
+        let queues_requests = self.own.targets.iter().any(|target| target.gauges.contains(&Gauge::GatewayQueue));
+        Config::new(ConfigKind::Autoscaler, format!("Scale {replicas} with KEDA"), object)
+            .note_if(
                 true,
-                "Put Prometheus's address in place of PROMETHEUS_URL. `model_name` is the name that the engine serves.",
+                "Replace PROMETHEUS_URL with Prometheus's address. `model_name` must be the engine's served model \
+                 name.",
             )
-            .noting(
-                holds_requests,
-                "The gateway must hold requests while no replica is up. llm-d does with its `flowControl` feature \
-                 gate, by default for 60 s, and then also holds them while the replicas are saturated, which was not \
-                 simulated.",
+            .note_if(
+                queues_requests,
+                "The gateway must queue requests while no replica is up. llm-d does so with its `flowControl` feature \
+                 gate, by default for 60 s. That gate also queues requests while the replicas are saturated, which was \
+                 not simulated.",
             )
     }
 
-    /// The total of the pool. With no replica a gauge has no series, and one empty term would empty the sum.
+    /// The PromQL for the pool's total. With no replica a gauge has no series, and one empty term would empty the sum.
     fn query(&self, target: &Target, model: &str) -> String {
         let pods = self.scenario.prefill.as_ref().map(|_| format!(r#",pod=~"{}-.*""#, self.name));
         // PromQL reads a JSON string as the same text.
@@ -119,7 +123,7 @@ impl Scaled<'_> {
             spec["behavior"] = behavior(own);
         }
         let object = self.object("autoscaling/v2", "HorizontalPodAutoscaler", spec);
-        Config::new(Kind::Autoscaler, format!("Scale {replicas} with Kubernetes' HPA"), object)
+        Config::new(ConfigKind::Autoscaler, format!("Scale {replicas} with Kubernetes' HPA"), object)
     }
 
     fn adapter_rules(&self) -> Config {
@@ -133,7 +137,7 @@ impl Scaled<'_> {
             })
         };
         let rules = json!({"rules": self.own.targets.iter().map(rule).collect::<Value>()});
-        Config::new(Kind::Autoscaler, "Serve its metrics with prometheus-adapter", yaml(&rules))
+        Config::new(ConfigKind::Autoscaler, "Serve the HPA's metrics with prometheus-adapter", yaml(&rules))
     }
 
     /// Each rank has a series of its own, and a replica's KV use is their mean.
@@ -163,13 +167,13 @@ impl Scaled<'_> {
     fn with_notes(&self, config: Config, drain: Span) -> Config {
         let (name, scrape, startup) = (self.name, interval(self.own.scrape_interval), interval(self.outer.startup));
         let assumed = format!(
-            "It scales the Deployment `{name}`. Its PodMonitor must have `interval: {scrape}`, and a new pod must serve \
-             within {startup}."
+            "This scales the Deployment `{name}`. To match the simulation, its PodMonitor needs `interval: {scrape}`, \
+             and a new pod must be ready within {startup}."
         );
         let (drain, usual) = (seconds(drain), Behavior::default().up.tolerance);
         let flag = self.engine.drain_flag.map(|flag| format!("{} `{flag} {drain}` and ", self.engine.product));
         let draining = format!(
-            "For a removed replica to finish its requests, as it did here, give {}the pod \
+            "For a removed replica to finish its requests, as it did in the simulation, give {}the pod \
              `terminationGracePeriodSeconds: {}`.",
             flag.unwrap_or_default(),
             drain + EXIT_S
@@ -177,18 +181,18 @@ impl Scaled<'_> {
         config
             .with([assumed, draining])
             .with(self.engine.metrics_note())
-            .noting(
+            .note_if(
                 self.outer.interval != SYNC_PERIOD,
                 format!(
                     "The cluster's kube-controller-manager must have `--horizontal-pod-autoscaler-sync-period={}`.",
                     interval(self.outer.interval)
                 ),
             )
-            .noting(
+            .note_if(
                 self.own.behavior.as_ref().is_some_and(|own| own.up.tolerance != usual || own.down.tolerance != usual),
                 "`tolerance` needs the `HPAConfigurableTolerance` feature gate.",
             )
-            .noting(
+            .note_if(
                 self.pool.plan.as_ref().is_some_and(|plan| plan.nodes() > 1),
                 "A replica takes several nodes, so make `scaleTargetRef` its LeaderWorkerSet.",
             )

@@ -3,26 +3,26 @@
 use servesim_actors::fleet::Gauge;
 use servesim_scenarios::Pool;
 
-pub struct Dialect {
+pub struct EngineNames {
     pub product: &'static str,
-    /// Of the Deployments: the only one, the one that prefills, and the one that decodes.
+    /// The names of the Deployments: of an undivided fleet, of the prefill pool and of the decode pool.
     pub deployments: [&'static str; 3],
     waiting: &'static str,
     running: &'static str,
     kv_use: &'static str,
-    /// What it needs in order to serve those.
+    /// The flag that turns those metrics on, if they are off by default.
     pub metrics_flag: Option<&'static str>,
-    /// What makes it finish its requests when it is told to stop, unless it does so anyway.
+    /// The flag that makes the engine finish its requests before it stops, if it needs one.
     pub drain_flag: Option<&'static str>,
     /// What llm-d needs on its pods.
     pub llm_d_label: Option<&'static str>,
-    /// How its own command starts, and how Dynamo's worker does.
+    /// The first words of the engine's own command, and of Dynamo's worker for it.
     pub serve: &'static str,
     pub dynamo_worker: &'static str,
     pub kv_events: &'static str,
 }
 
-const VLLM: Dialect = Dialect {
+const VLLM: EngineNames = EngineNames {
     product: "vLLM",
     deployments: ["vllm", "vllm-prefill", "vllm-decode"],
     waiting: "vllm:num_requests_waiting",
@@ -36,7 +36,7 @@ const VLLM: Dialect = Dialect {
     kv_events: r#"{"publisher":"zmq","topic":"kv-events","endpoint":"tcp://*:20080","enable_kv_cache_events":true}"#,
 };
 
-const SGLANG: Dialect = Dialect {
+const SGLANG: EngineNames = EngineNames {
     product: "SGLang",
     deployments: ["sglang", "sglang-prefill", "sglang-decode"],
     waiting: "sglang:num_queue_reqs",
@@ -50,12 +50,12 @@ const SGLANG: Dialect = Dialect {
     kv_events: r#"{"publisher":"zmq","topic":"kv-events","endpoint":"tcp://*:5557"}"#,
 };
 
-impl Dialect {
+impl EngineNames {
     pub fn of(pool: &Pool) -> &'static Self {
         if pool.settings.sglang.is_some() { &SGLANG } else { &VLLM }
     }
 
-    /// Its name in Prometheus.
+    /// The gauge's name in Prometheus.
     pub fn gauge(&self, gauge: Gauge) -> &'static str {
         match gauge {
             Gauge::Waiting => self.waiting,

@@ -16,17 +16,17 @@ use crate::text;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Config {
-    pub kind: Kind,
+    pub kind: ConfigKind,
     pub heading: String,
     /// A shell command, or one YAML document. Empty where nothing can be installed.
     pub text: String,
-    /// What else it takes to get what was simulated.
+    /// What else the user must do to match the simulation.
     pub notes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum ConfigKind {
     Router,
     Autoscaler,
     Cache,
@@ -39,7 +39,7 @@ impl Config {
         router::configs(scenario).into_iter().chain(autoscalers).chain(cache(scenario)).collect()
     }
 
-    fn new(kind: Kind, heading: impl Into<String>, text: String) -> Self {
+    fn new(kind: ConfigKind, heading: impl Into<String>, text: String) -> Self {
         Self { kind, heading: heading.into(), text, notes: Vec::new() }
     }
 
@@ -48,7 +48,7 @@ impl Config {
         self
     }
 
-    fn noting(self, applies: bool, note: impl Into<String>) -> Self {
+    fn note_if(self, applies: bool, note: impl Into<String>) -> Self {
         self.with(applies.then(|| note.into()))
     }
 }
@@ -57,7 +57,7 @@ fn yaml(document: &Value) -> String {
     serde_saphyr::to_string(document).expect("a config is plain data").trim_end().to_owned()
 }
 
-/// A whole number has no point.
+/// Writes a whole number without a decimal point.
 fn number(value: f64) -> Value {
     if value.fract() == 0.0 { (value as u64).into() } else { value.into() }
 }
@@ -73,15 +73,15 @@ fn interval(span: Span) -> String {
 fn cache(scenario: &Scenario) -> Option<Config> {
     let store = scenario.spec.cache.shared().map(|shared| {
         format!(
-            "The engine's command lacks the shared cache. Give it a KV connector to a store such as LMCache's or \
-             Mooncake's, of {}, that each replica reaches at {} GB/s.",
+            "The engine's command does not set up the shared cache. Add a KV connector to a store such as LMCache or \
+             Mooncake, with {} of space and {} GB/s to each replica.",
             text::bytes(shared.size.0),
             text::figure(shared.bandwidth.0 / 1e9),
         )
     });
     let free = scenario.missing_memory_prices().into_iter().filter(|_| scenario.spec.price_per_gpu_hour.is_some());
     let notes: Vec<_> =
-        store.into_iter().chain(free.map(|key| format!("Without `{key}`, it counts as free."))).collect();
+        store.into_iter().chain(free.map(|key| format!("Without `{key}`, this memory counts as free."))).collect();
     (!notes.is_empty())
-        .then(|| Config { notes, ..Config::new(Kind::Cache, "For its memory outside the GPUs", String::new()) })
+        .then(|| Config { notes, ..Config::new(ConfigKind::Cache, "Cache memory outside the GPUs", String::new()) })
 }

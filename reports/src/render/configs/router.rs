@@ -4,12 +4,12 @@ use serde_json::json;
 use servesim_scenarios::spec::{CacheAwareSpec, DynamoSpec, RoutingName, TunedRouting};
 use servesim_scenarios::{Pool, Scenario};
 
-use super::engine::Dialect;
-use super::{Config, Kind, llm_d, yaml};
+use super::engine::EngineNames;
+use super::{Config, ConfigKind, llm_d, yaml};
 
 const LEAST_REQUEST: &str = "envoy.extensions.load_balancing_policies.least_request.v3.LeastRequest";
 
-/// None where there is nothing to route, or the policy is the caller's own.
+/// Empty if there is nothing to route, or the policy is the caller's own.
 pub fn configs(scenario: &Scenario) -> Vec<Config> {
     if scenario.routing_of(&scenario.serve).is_none()
         || (scenario.prefill.is_none() && !scenario.has_choice(&scenario.serve))
@@ -27,27 +27,27 @@ pub fn configs(scenario: &Scenario) -> Vec<Config> {
     vec![found.unwrap_or_else(|| none_fits(&pools))]
 }
 
-/// For the note that says so, where one gateway has one set of `settings` for both pools.
+/// Whether the pools' `settings` differ. A gateway takes only one set, so that calls for the note [`ONE_SET`].
 pub(super) fn differ<T: PartialEq>(settings: &[T]) -> bool {
     settings.iter().any(|own| *own != settings[0])
 }
 
-pub(super) const ONE_SET: &str = "The gateway has one set of these settings, and they are the prefill pool's. The \
-                                  simulation gave the decode pool others.";
+pub(super) const ONE_SET: &str = "The gateway takes one set of these settings, so this config has the prefill pool's. \
+                                  The simulation used different ones for the decode pool.";
 
 fn none_fits(pools: &[&Pool]) -> Config {
     let names: Vec<_> = pools.iter().map(|pool| pool.routing.name()).collect();
     let note = match names[..] {
         [prefill, decode] if !names.contains(&RoutingName::PrefixAware) => format!(
-            "None of the gateways routes prefill by `{}` and decode by `{}`. Give both pools one product's policies.",
+            "None of the gateways routes prefill by `{}` and decode by `{}`. Choose both policies from one product.",
             prefill.key(),
             decode.key()
         ),
-        _ => "`prefix_aware` is servesim's own model of a router that sees every cache at once. Try `dynamo_kv`, \
-              `llm_d` or `vllm_cache_aware` in its place before you buy."
+        _ => "`prefix_aware` exists only in servesim: it is an ideal router that sees every cache with no delay. \
+              Simulate `dynamo_kv`, `llm_d` or `vllm_cache_aware` instead before you deploy."
             .into(),
     };
-    Config::new(Kind::Router, "Its router cannot be installed", String::new()).noting(true, note)
+    Config::new(ConfigKind::Router, "This routing has no real equivalent", String::new()).note_if(true, note)
 }
 
 fn envoy(pools: &[&Pool]) -> Option<Config> {
@@ -57,8 +57,8 @@ fn envoy(pools: &[&Pool]) -> Option<Config> {
             "typed_config": {"@type": format!("type.googleapis.com/{LEAST_REQUEST}"), "selection_method": "FULL_SCAN"},
         });
         let cluster = json!({"load_balancing_policy": {"policies": [{"typed_extension_config": policy}]}});
-        Config::new(Kind::Router, "Route with Envoy, with this in the replicas' cluster", yaml(&cluster))
-            .noting(true, "Envoy breaks ties at random. The simulation took the replica with the lowest number.")
+        Config::new(ConfigKind::Router, "Route with Envoy: add this to the replicas' cluster", yaml(&cluster))
+            .note_if(true, "Envoy breaks ties at random. The simulation took the replica with the lowest number.")
     })
 }
 
@@ -105,27 +105,27 @@ fn launcher(launcher: &Launcher, scenario: &Scenario, pools: &[&Pool]) -> Option
             ),
             "Repeat `--prefill` and `--decode` with the address of each replica.",
         ),
-        ref own => (format!("--worker-urls URLS --policy {}", own[0]), "Put the replicas' addresses in place of URLS."),
+        ref own => (format!("--worker-urls URLS --policy {}", own[0]), "Replace URLS with the replicas' addresses."),
     };
     let trees: Vec<_> = pools.iter().filter_map(|pool| tree_flags(pool)).collect();
     let command =
         format!("python -m {}.launch_router {workers}{}", launcher.module, trees.first().map_or("", |own| own));
     let has = |name| pools.iter().any(|pool| pool.routing.name() == name);
-    let config = Config::new(Kind::Router, format!("Route with {}", launcher.product), command)
-        .noting(true, urls)
-        .noting(
+    let config = Config::new(ConfigKind::Router, format!("Route with {}", launcher.product), command)
+        .note_if(true, urls)
+        .note_if(
             scenario.spec.is_elastic(),
             "The fleet changes size, so on Kubernetes give `--service-discovery` and selectors in place of addresses.",
         )
-        .noting(differ(&trees), ONE_SET)
-        .noting(
+        .note_if(differ(&trees), ONE_SET)
+        .note_if(
             has(RoutingName::SessionAffinity),
-            "Clients must send an `X-Session-ID` header. Its hash is not the simulation's, and it does not send \
-             requests without a session to the least loaded replica.",
+            "Clients must send an `X-Session-ID` header. The real router uses another hash than the simulation, and \
+             does not send requests without a session to the least loaded replica.",
         )
-        .noting(
+        .note_if(
             has(RoutingName::SglangCacheAware) && pools.len() > 1,
-            "It hands KV over only between SGLang's own servers.",
+            "This gateway transfers KV only between SGLang servers.",
         );
     Some(config)
 }
@@ -160,16 +160,16 @@ fn dynamo(pools: &[&Pool]) -> Option<Config> {
          --router-host-cache-hit-weight {host_cache_hit_weight} --router-prefill-load-scale {prefill_load_scale} \
          --router-decode-active-request-weight {decode_active_request_weight} --router-temperature {router_temperature}"
     );
-    Some(Config::new(Kind::Router, "Route with Dynamo", command).noting(differ(&all), ONE_SET))
+    Some(Config::new(ConfigKind::Router, "Route with Dynamo", command).note_if(differ(&all), ONE_SET))
 }
 
-/// They publish no KV events unless they are told to.
+/// Dynamo's workers publish no KV events by default.
 fn dynamo_workers(pools: &[&Pool]) -> Config {
-    let Dialect { serve, dynamo_worker, kv_events, .. } = Dialect::of(pools[0]);
-    let heading = format!("For Dynamo, put `{dynamo_worker}` in place of `{serve}`, and add");
-    Config::new(Kind::Router, heading, format!("--kv-events-config '{kv_events}'"))
-        .noting(pools.len() > 1, "Give each replica its `--disaggregation-mode`: prefill or decode.")
-        .noting(
+    let EngineNames { serve, dynamo_worker, kv_events, .. } = EngineNames::of(pools[0]);
+    let heading = format!("For Dynamo, replace `{serve}` with `{dynamo_worker}`, and add");
+    Config::new(ConfigKind::Router, heading, format!("--kv-events-config '{kv_events}'"))
+        .note_if(pools.len() > 1, "Give each replica its `--disaggregation-mode`: prefill or decode.")
+        .note_if(
             pools[0].engine.host_blocks > 0,
             "Dynamo sees host memory only if `kv_connector_extra_config` has `\"self_describing_kv_events\": true`.",
         )

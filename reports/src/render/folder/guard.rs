@@ -1,4 +1,4 @@
-//! Finds out, before a run and without changing anything, whether its outputs can be written and cost the user no file.
+//! Checks, before a run and without changing anything, that its outputs can be written and replace no user's file.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use servesim_sim::files::{self, Identity};
 use servesim_sim::{Error, Result};
 
-use super::kind::{Kind, Report};
+use super::kind::{FileKind, ReportKind};
 use super::previous;
 
 /// Everything that a command will write.
 #[derive(Default)]
 pub struct Destinations {
-    /// The real path of the report's.
+    /// The real path of the report's folder.
     folder: Option<PathBuf>,
     outputs: Vec<Output>,
     /// The files of an earlier report that will move to previous/.
@@ -22,23 +22,23 @@ pub struct Destinations {
 struct Output {
     path: PathBuf,
     /// The only kind of file that it may replace. None allows any but an input.
-    replaces: Option<Kind>,
+    replaces: Option<FileKind>,
     is_stream: bool,
     /// A report's folders are made if they are missing.
     in_report: bool,
 }
 
 impl Destinations {
-    pub fn report(mut self, folder: &Path, report: Report) -> Result<Self> {
+    pub fn report(mut self, folder: &Path, report: ReportKind) -> Result<Self> {
         let (real, names) = (files::real_path(folder)?, report.names());
         files::check_writable(folder)?;
         // The system finds nothing at `new/../old` until `new` is made.
         let found = if folder.exists() { folder } else { &real };
         // A sweep sets its own earlier results aside too, while it runs the new cells.
-        let displaced = previous::displaced(found, if report == Report::Sweep { &[] } else { &names });
+        let displaced = previous::displaced(found, if report == ReportKind::Sweep { &[] } else { &names });
         let own = names.iter().map(|name| (name, found.join(name)));
         for (name, path) in own.chain(displaced.iter().map(|name| (name, previous::place_of(found, name)))) {
-            let replaces = Some(Kind::of_report_file(name));
+            let replaces = Some(FileKind::of_report_file(name));
             self.outputs.push(Output { path, replaces, is_stream: false, in_report: true });
         }
         self.moved.extend(displaced.iter().map(|name| found.join(name)));
@@ -52,11 +52,11 @@ impl Destinations {
     }
 
     /// A file that replaces only one of its own kind.
-    pub fn file_of(self, kind: Kind, path: &Path) -> Self {
+    pub fn file_of(self, kind: FileKind, path: &Path) -> Self {
         self.with(path, Some(kind))
     }
 
-    fn with(mut self, path: &Path, replaces: Option<Kind>) -> Self {
+    fn with(mut self, path: &Path, replaces: Option<FileKind>) -> Self {
         let is_stream = files::is_stream(path);
         self.outputs.push(Output { path: path.to_owned(), replaces, is_stream, in_report: false });
         self
@@ -68,7 +68,7 @@ impl Destinations {
         for output in self.outputs.iter().filter(|output| !output.is_stream) {
             let (path, real) = (&output.path, files::real_path(&output.path)?);
             if self.makes(&real) && !real.exists() || !taken.insert(real.clone()) {
-                let error = Error::new("another output goes here too").file(path);
+                let error = Error::new("another output has the same path").file(path);
                 return Err(error.remedy("give each output a name of its own"));
             }
             self.check_writable(output, &real)?;
@@ -77,7 +77,7 @@ impl Destinations {
         Ok(())
     }
 
-    /// Only that no input is replaced.
+    /// Checks only that no input is replaced.
     pub fn check_inputs(&self, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
         // A terminal may well be both read and written.
         let identity = |path: &Path| Identity::of(path).filter(|_| path.is_file());
@@ -102,7 +102,7 @@ impl Destinations {
         Ok(())
     }
 
-    /// Whether it is the report's folder, or one on the way there.
+    /// Whether `real` is the report's folder or one of its parents, which the command creates.
     fn makes(&self, real: &Path) -> bool {
         self.folder.as_ref().is_some_and(|folder| folder.starts_with(real))
     }

@@ -1,7 +1,7 @@
 //! The files that servesim writes, and how to tell them from a user's of the same name.
 //!
-//! It goes by content, so that it also knows a folder that was copied, or that an earlier release wrote. It asks only
-//! for what every release writes: one may add keys and columns.
+//! Files are recognised by content, so that a copied folder and the files of an earlier release count too. Only the
+//! keys and columns that every release writes are required.
 
 use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
@@ -19,7 +19,7 @@ const LONGEST_LINE: u64 = 1 << 20;
 
 /// What a command writes to its `--out` folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Report {
+pub enum ReportKind {
     Run,
     Compare,
     Size,
@@ -27,20 +27,20 @@ pub enum Report {
 }
 
 /// Every file of a report but its page.
-pub(super) const DATA_FILES: [(Report, &str, Kind); 10] = [
-    (Report::Run, "summary.json", Kind::Json(&["format", "fingerprint", "deployment", "ttft_ms"])),
-    (Report::Run, "windows.csv", Kind::Csv(&["entity", "metric", "start_s", "events", "latency_sum_ns"])),
-    (Report::Run, "timeline.csv", Kind::Csv(&["start_s", "arrived_per_s", "kv_use", "replicas_billed"])),
-    (Report::Run, "latency.hlog", Kind::Histograms),
-    (Report::Compare, "comparison.json", Kind::Json(&["format", "varied", "evidence", "variants"])),
-    (Report::Compare, "comparison.csv", Kind::Csv(&["variant", "winner", "slo_met_seeds", "unlike_baseline"])),
-    (Report::Compare, "comparison.md", Kind::Markdown),
-    (Report::Size, "size.json", Kind::Json(&["format", "goal", "best", "tried"])),
-    (Report::Sweep, "results.json", Kind::Json(&["format", "servesim", "axes", "cells"])),
-    (Report::Sweep, "results.csv", Kind::Csv(&["cell", "slo_met", "gpu_hours", "fingerprint", "error"])),
+pub(super) const DATA_FILES: [(ReportKind, &str, FileKind); 10] = [
+    (ReportKind::Run, "summary.json", FileKind::Json(&["format", "fingerprint", "deployment", "ttft_ms"])),
+    (ReportKind::Run, "windows.csv", FileKind::Csv(&["entity", "metric", "start_s", "events", "latency_sum_ns"])),
+    (ReportKind::Run, "timeline.csv", FileKind::Csv(&["start_s", "arrived_per_s", "kv_use", "replicas_billed"])),
+    (ReportKind::Run, "latency.hlog", FileKind::Histograms),
+    (ReportKind::Compare, "comparison.json", FileKind::Json(&["format", "varied", "evidence", "variants"])),
+    (ReportKind::Compare, "comparison.csv", FileKind::Csv(&["variant", "winner", "slo_met_seeds", "unlike_baseline"])),
+    (ReportKind::Compare, "comparison.md", FileKind::Markdown),
+    (ReportKind::Size, "size.json", FileKind::Json(&["format", "goal", "best", "tried"])),
+    (ReportKind::Sweep, "results.json", FileKind::Json(&["format", "servesim", "axes", "cells"])),
+    (ReportKind::Sweep, "results.csv", FileKind::Csv(&["cell", "slo_met", "gpu_hours", "fingerprint", "error"])),
 ];
 
-impl Report {
+impl ReportKind {
     pub(super) fn names(self) -> Vec<&'static str> {
         let data = DATA_FILES.iter().filter(|(report, ..)| *report == self).map(|(_, name, _)| *name);
         data.chain([PAGE]).collect()
@@ -48,7 +48,7 @@ impl Report {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum FileKind {
     /// An object with at least these keys.
     Json(&'static [&'static str]),
     /// A table with at least these columns.
@@ -56,15 +56,15 @@ pub enum Kind {
     Page,
     Histograms,
     Markdown,
-    /// A damaged one counts, for `check --update` is how it is repaired.
+    /// A damaged snapshot counts too, because `check --update` repairs it.
     Snapshot,
-    /// Of requests, steps or KV events, or for Perfetto.
+    /// A log of requests, steps or KV events, or for Perfetto.
     Log,
     Plan,
     Calibration,
 }
 
-impl Kind {
+impl FileKind {
     pub(super) fn of_report_file(name: &str) -> Self {
         let data = DATA_FILES.iter().find(|(_, known, _)| *known == name).map(|(.., kind)| *kind);
         data.or((name == PAGE).then_some(Self::Page)).expect("every file of a report is listed")
@@ -72,7 +72,7 @@ impl Kind {
 
     /// Refuses to replace anything at `path` but a file of this kind, or an empty one such as `mktemp` makes.
     pub(crate) fn check_own(self, path: &Path) -> Result<()> {
-        // One opening decides, for another shard may move the file at any moment.
+        // The file is opened only once, because another shard may move the file at any moment.
         let is_own = |file: File| file.metadata().is_ok_and(|found| found.len() == 0) || self.describes(file);
         let may_replace = |found: Metadata| {
             found.is_file() && File::open(path).map_or_else(|cause| cause.kind() == ErrorKind::NotFound, is_own)
@@ -80,7 +80,8 @@ impl Kind {
         if path.metadata().ok().is_none_or(may_replace) {
             return Ok(());
         }
-        let error = Error::new("it would be replaced, and it is not an earlier output of this kind").file(path);
+        let error =
+            Error::new("this file would be replaced, and it is not an earlier servesim output of this kind").file(path);
         Err(error.remedy("move it away, or write somewhere else"))
     }
 

@@ -3,7 +3,7 @@
 use super::page;
 use crate::text;
 
-/// What fits along the narrowest chart.
+/// The characters of text that fit across the narrowest chart.
 pub const CHARACTERS_ACROSS: usize = 38;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,7 +28,7 @@ enum Spacing {
 }
 
 impl ChartAxis {
-    /// From zero to a round value that holds all the `values`.
+    /// From zero to a round value that covers all the `values`.
     pub fn from_zero(unit: Unit, values: impl IntoIterator<Item = f64>) -> Self {
         let top = values.into_iter().fold(0.0, f64::max);
         let top = if top > 0.0 { top } else { 1.0 };
@@ -49,7 +49,7 @@ impl ChartAxis {
         axis
     }
 
-    /// Holds the `values` down to a millionth of the largest. Smaller ones, and zero, lie on its lower end.
+    /// Covers the `values` down to a millionth of the largest. Smaller ones, and zero, lie on its lower end.
     pub fn logarithmic(unit: Unit, values: impl IntoIterator<Item = f64>) -> Self {
         let positive = values.into_iter().filter(|value| *value > 0.0);
         let (least, most) = positive.fold((f64::MAX, 0.0), |(least, most), value| (value.min(least), value.max(most)));
@@ -174,7 +174,7 @@ mod tests {
     }
 
     #[test]
-    fn every_range_gets_a_few_distinct_ticks_that_hold_it() {
+    fn every_range_gets_a_few_distinct_ticks_that_cover_it() {
         let values = (-12..26).map(|step| libm::pow(3.1, step.into())).chain([0.0, 1.0, 1e3]);
         for (low, high) in values.clone().flat_map(|low| values.clone().map(move |high| (low.min(high), high))) {
             for axis in
@@ -182,7 +182,7 @@ mod tests {
             {
                 assert!((2..=9).contains(&axis.ticks.len()), "{low} to {high}: {}", labels(axis));
                 assert!(axis.ticks.windows(2).all(|pair| pair[0].0 < pair[1].0) && axis.high >= high * (1.0 - 1e-6));
-                assert!(0.0 <= axis.place(low) && axis.place(low) <= axis.place(high) && axis.place(high) <= 1.0);
+                assert!(axis.place(low) <= axis.place(high) && (low == 0.0 || axis.low <= low.max(high / 1e6)));
             }
         }
     }

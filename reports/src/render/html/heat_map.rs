@@ -12,15 +12,15 @@ use servesim_actors::window_device::Entity;
 use servesim_scenarios::{Outage, Pool, Run};
 
 use super::axis::{ChartAxis, Unit};
-use super::chart::{Moments, RESOLUTION};
-use super::history;
+use super::chart::RESOLUTION;
 use super::page::{Block, Section};
+use super::time_marks::{self, TimeMarks};
 use crate::render::timeline;
 
 const MOST_ROWS: usize = 40;
 const MOST_COLUMNS: usize = 100;
 const MOST_ROW_LABELS: usize = 8;
-/// A shorter one is drawn this long, to be seen.
+/// A shorter outage is drawn this long, to stay visible.
 const SHORTEST_OUTAGE: u32 = 8;
 /// From light to dark, so that the order survives grey print and colour blindness.
 const SHADES: [&str; 10] =
@@ -33,7 +33,7 @@ pub struct HeatMap {
     caption: String,
     x: ChartAxis,
     scale: ChartAxis,
-    moments: Moments,
+    marks: TimeMarks,
     rows: usize,
     /// How far down each label is, in percent, and the row's first replica.
     labels: Vec<(f64, usize)>,
@@ -43,11 +43,10 @@ pub struct HeatMap {
     outages: String,
 }
 
-/// None for a fleet of one replica, of which the timelines say it all.
+/// None for a fleet of one replica, where the timelines already show everything.
 pub fn section(run: &Run) -> Option<Section> {
     let maps = (run.pools.len() > 1).then(|| run.scenario.pools().flat_map(|pool| of_pool(run, pool)))?;
-    let introduction =
-        "Replicas run from top to bottom. Rows that look alike share the load evenly; blank is idle, and red is down.";
+    let introduction = "Each row is a replica. Similar rows mean an even load. Blank means idle, and red means down.";
     Some(Section::new("By replica", introduction, vec![Block::HeatMaps(maps.collect())]))
 }
 
@@ -59,7 +58,7 @@ fn of_pool(run: &Run, pool: &Pool) -> impl Iterator<Item = HeatMap> {
     };
     let blocks = f64::from(pool.engine.usable_blocks());
     let maps = [
-        HeatMap::new(run, pool, "Requests held", Unit::Number, |replica, windows| {
+        HeatMap::new(run, pool, "Requests running or waiting", Unit::Number, |replica, windows| {
             mean(replica, windows, |gauges| gauges.running + gauges.waiting)
         }),
         HeatMap::new(run, pool, "KV use", Unit::Share, |replica, windows| {
@@ -83,7 +82,7 @@ impl HeatMap {
     ) -> Option<Self> {
         let replicas: Vec<_> = (0..run.pools.len()).filter(|replica| run.pools[*replica] == pool.id).collect();
         let per_row = replicas.len().div_ceil(MOST_ROWS).max(1);
-        let columns = timeline::stretches(run, MOST_COLUMNS);
+        let columns = timeline::group_windows(run, MOST_COLUMNS);
         let highest =
             |group: &[usize], windows| group.iter().filter_map(|replica| value(*replica, windows)).reduce(f64::max);
         let cells: Vec<Vec<_>> = replicas
@@ -97,9 +96,9 @@ impl HeatMap {
             caption.push(if pool.engine.role == Role::Prefill { "prefill" } else { "decode" }.to_owned());
         }
         if per_row > 1 {
-            caption.push(format!("highest of each {per_row}"));
+            caption.push(format!("each row is the highest of {per_row} replicas"));
         }
-        let (rows, x) = (cells.len(), ChartAxis::time(history::end(run)));
+        let (rows, x) = (cells.len(), ChartAxis::time(time_marks::end(run)));
         let edges = columns.iter().map(|windows| windows.start).chain([run.windows.grid.windows()]);
         let edges: Vec<_> =
             edges.map(|window| (x.place(run.readings[window].at.millis()) * RESOLUTION) as u32).collect();
@@ -115,7 +114,7 @@ impl HeatMap {
             title: title.into(),
             caption: caption.join(", "),
             x,
-            moments: history::moments(run),
+            marks: TimeMarks::of(run),
             labels: (0..rows).step_by(rows.div_ceil(MOST_ROW_LABELS)).map(label).collect(),
             paths: strokes(&cells, &edges, &scale),
             scale,

@@ -1,22 +1,23 @@
 //! `report.html`: one file with no script, which loads nothing.
 //!
-//! Each command's module only says what its page holds, in the terms of [`page`]. All markup is in the templates,
+//! Each command's module only says what its page contains, in the terms of [`page`]. All markup is in the templates,
 //! which escape every text. docs/reports.md describes the pages.
 
 mod axis;
 mod chart;
 mod compare;
-mod digest;
+mod deploy;
 mod frontier;
 mod heat_map;
-mod history;
 mod interactivity;
 mod page;
-mod rollout;
+mod percentiles;
 mod run;
 mod size;
+mod summary_parts;
 mod sweep;
-mod tails;
+mod time_marks;
+mod timelines;
 
 pub use compare::compare;
 pub use run::run;

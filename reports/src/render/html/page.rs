@@ -5,10 +5,8 @@ use askama::Template;
 use super::chart::{Chart, Legend};
 use super::heat_map::HeatMap;
 use crate::text;
-pub use crate::text::shortened;
+pub use crate::text::{NOTHING, shortened};
 
-/// In place of a figure that was not measured, since zero would read as fast or as free.
-pub const NOTHING: &str = "–";
 /// The most items of a list whose length the user decides, such as the warnings.
 const LONGEST_LIST: usize = 12;
 const LONGEST_NAME: usize = 120;
@@ -79,7 +77,7 @@ pub struct Bars {
 
 pub struct Table {
     pub header: Vec<String>,
-    /// How many columns at the left hold words. The others hold figures.
+    /// How many columns at the left contain words. The others contain figures.
     pub words: usize,
     pub rows: Vec<Vec<TableCell>>,
 }
@@ -144,10 +142,10 @@ impl TableCell {
         Self { text: name(text), detail: String::new(), tone }
     }
 
-    fn classes(&self, holds_words: bool) -> String {
+    fn classes(&self, has_words: bool) -> String {
         let classes = [
             (self.tone != Tone::Plain, self.tone.class()),
-            (holds_words, "words"),
+            (has_words, "words"),
             (self.text.chars().count() > LONGEST_LINE, "long"),
         ];
         classes.into_iter().filter_map(|(applies, class)| applies.then_some(class)).collect::<Vec<_>>().join(" ")
@@ -160,7 +158,7 @@ impl From<String> for TableCell {
     }
 }
 
-/// Users' text at a length that a table or a legend can hold.
+/// Users' text at a length that fits a table or a legend.
 pub fn name(text: &str) -> String {
     shortened(text, LONGEST_NAME)
 }

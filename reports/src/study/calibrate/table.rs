@@ -11,8 +11,8 @@ use servesim_scenarios::{Document, Host, Run, Scenario};
 use servesim_sim::plan::{Coverage, EngineKind};
 use servesim_sim::{Error, Result, SimTime, Span};
 
+use super::input::{MeasuredFile, with_only};
 use super::measured::{self, Latencies, Measurements, Multipliers, Sample};
-use super::replay::{Measurement, with_only};
 use crate::summary::{Warning, work_of};
 use crate::text::{counted, printable};
 
@@ -32,37 +32,34 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub fn open(
-        document: &Document,
-        measurement: &Measurement,
-        Benchmarks { rows, unread }: Benchmarks,
-    ) -> Result<Self> {
-        let path = &measurement.path;
-        let moot = [
-            ("--concurrency", measurement.concurrency.is_some()),
-            ("--trace-block-size", measurement.trace_block_size.is_some()),
-            ("--benchmark", measurement.benchmark.is_some()),
-            ("--where", measurement.filter.is_some()),
+    pub fn open(document: &Document, file: &MeasuredFile, Benchmarks { rows, unread }: Benchmarks) -> Result<Self> {
+        let path = &file.path;
+        let unused = [
+            ("--concurrency", file.concurrency.is_some()),
+            ("--trace-block-size", file.trace_block_size.is_some()),
+            ("--benchmark", file.benchmark.is_some()),
+            ("--where", file.filter.is_some()),
         ];
-        if let Some((option, _)) = moot.into_iter().find(|(_, is_given)| *is_given) {
+        if let Some((option, _)) = unused.into_iter().find(|(_, is_given)| *is_given) {
             return Err(Error::new(format!("{option} has no effect on a table of benchmarks"))
                 .file(path)
                 .remedy("leave it out"));
         }
         if rows.len() < FEWEST_ROWS {
-            let problem = format!("it has {}, and a fit needs {FEWEST_ROWS}", counted(rows.len() as u64, "benchmark"));
+            let problem =
+                format!("the table has {}, and a fit needs {FEWEST_ROWS}", counted(rows.len() as u64, "benchmark"));
             return Err(Error::new(problem)
                 .file(path)
                 .remedy("measure more loads and lengths, or give a detailed log"));
         }
         if rows.iter().map(|row| u64::from(requests(row))).sum::<u64>() > MOST_REQUESTS {
-            let error = Error::new("its benchmarks have more than a million requests together").file(path);
-            return Err(error.remedy("keep fewer rows, or give fewer in a column `requests`"));
+            let error = Error::new("the benchmarks have more than a million requests together").file(path);
+            return Err(error.remedy("keep fewer rows, or give smaller numbers in a `requests` column"));
         }
         // The rows are often in order of load, so every fourth is held out and not the last.
         let mut rows: Vec<_> = rows.iter().enumerate().collect();
         rows.sort_by_key(|(place, _)| place % 4 == 3);
-        let ratio = measurement.min_length_ratio.unwrap_or(1.0);
+        let ratio = file.min_length_ratio.unwrap_or(1.0);
         let scenarios = rows.iter().map(|(_, row)| scenario(document, row, ratio, path)).collect::<Result<_>>()?;
         let sample = |(_, row): &(usize, &Benchmark)| {
             let mean = |longest: u32| (shortest(longest, ratio) + longest).div_ceil(2);
@@ -95,9 +92,8 @@ fn mean_request(ttft: Span, tpot: Span, output_tokens: u32) -> Measured {
 
 fn scenario(document: &Document, row: &Benchmark, ratio: f64, path: &Path) -> Result<Scenario> {
     let lengths = |longest: u32| json!({"uniform": {"min": shortest(longest, ratio), "max": longest}});
-    let mut workload = json!({
-        "requests": requests(row), "input_tokens": lengths(row.input_tokens), "output_tokens": lengths(row.output_tokens),
-    });
+    let (input, output) = (lengths(row.input_tokens), lengths(row.output_tokens));
+    let mut workload = json!({"requests": requests(row), "input_tokens": input, "output_tokens": output});
     match row.load {
         BenchmarkLoad::Clients(clients) => workload["concurrency"] = clients.into(),
         BenchmarkLoad::Rate(rate) => workload["rate"] = rate.into(),
@@ -126,7 +122,7 @@ fn scenario(document: &Document, row: &Benchmark, ratio: f64, path: &Path) -> Re
     let cap = scenario.serve.engine.max_new_tokens.unwrap_or(u32::MAX);
     if u64::from(row.input_tokens) + u64::from(row.output_tokens) > longest.into() || row.output_tokens > cap {
         return Err(of_the_row(&format!(
-            "its requests are longer than the scenario serves, with {longest} tokens in all"
+            "this row's requests are longer than the scenario serves: {longest} tokens with the answer"
         ))
         .remedy("describe the server that was measured: its model, its GPUs and its length limits"));
     }

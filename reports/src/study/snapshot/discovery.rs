@@ -20,12 +20,13 @@ pub struct Found {
 }
 
 impl Found {
-    /// A file that is named is a scenario, and a folder must hold one.
+    /// A file that is named is a scenario, and a folder must contain one.
     pub fn under(paths: &[PathBuf]) -> Result<Self> {
         let mut found = Self::default();
         for path in paths {
             if path == Path::new("-") {
-                return Err(Error::new("standard input has no snapshot beside it").remedy("name the scenario's file"));
+                return Err(Error::new("a scenario on standard input cannot have a snapshot")
+                    .remedy("name the scenario's file"));
             }
             let before = found.scenarios.len();
             if path.is_dir() {
@@ -93,7 +94,7 @@ fn distinct(scenarios: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
             None => kept.push(path),
             Some(owner) if owner == real => {}
             Some(owner) => {
-                let error = Error::new(format!("it would share its snapshot with {}", owner.display()));
+                let error = Error::new(format!("this scenario would share its snapshot with {}", owner.display()));
                 return Err(error.file(path).remedy("rename one of them"));
             }
         }

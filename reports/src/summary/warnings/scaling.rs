@@ -1,4 +1,4 @@
-//! The warnings for an autoscaler that swings, or that the run has not seen to its end.
+//! The warnings for an autoscaler that oscillates, or that has not settled when the run ends.
 
 use servesim_actors::fleet::{AutoscaleConfig, Controller, Gauge, Heading, History, Swing};
 use servesim_scenarios::{Scenario, Workload};
@@ -21,8 +21,8 @@ fn pool_name(scenario: &Scenario, history: &History) -> &'static str {
     }
 }
 
-/// Under a load that never changes, two deep swings show it, or a very deep one. Otherwise it takes two that are undone
-/// at once.
+/// Under a steady load, two deep swings or one very deep swing count as oscillation. Under a changing load, it takes
+/// two deep swings in which the pool grows again almost at once.
 pub(super) fn oscillation(scenario: &Scenario, history: &History) -> Option<String> {
     let (config, first) = (config(scenario, history), &scenario.workloads[0]);
     let is_steady = |own: &Workload| own.lasts && !own.varies() && own.spec.start == first.spec.start;
@@ -34,23 +34,25 @@ pub(super) fn oscillation(scenario: &Scenario, history: &History) -> Option<Stri
     let Swing { peak, trough, next_peak, fell, .. } =
         *swings.last().filter(|last| swings.len() > 1 || (load_is_steady && depth(last) <= VERY_DEEP))?;
     let remedy = match &config.controller {
-        Controller::Kubernetes(own) if own.targets.iter().all(|target| !is_of_work_under_way(&target.gauges)) => {
+        Controller::Kubernetes(own) if own.targets.iter().all(|target| !counts_running_work(&target.gauges)) => {
             "A queue is empty whenever there are enough replicas, so scale on \
              `[num_requests_running, num_requests_waiting]`"
         }
-        Controller::Kubernetes(_) => "Lower the target, raise the least replicas, or slow `behavior.scaleDown`",
+        Controller::Kubernetes(_) => {
+            "Lower the target, raise the minimum number of replicas, or slow down `behavior.scaleDown`"
+        }
         Controller::Tracking(_) => "Raise `min_replicas` or `cooldown`",
     };
     Some(format!(
-        "The {} oscillates: {} it shrank and had to grow again, last at {} from {peak} replicas to {trough} and back \
-         to {next_peak}. {remedy}.",
+        "The {} oscillates: it shrank and had to grow again {}. Most recently, at {}, it went from {peak} replicas to \
+         {trough} and back to {next_peak}. {remedy}.",
         pool_name(scenario, history),
         if swings.len() == 1 { "once".into() } else { counted(swings.len() as u64, "time") },
         duration(fell.millis()),
     ))
 }
 
-fn is_of_work_under_way(gauges: &[Gauge]) -> bool {
+fn counts_running_work(gauges: &[Gauge]) -> bool {
     gauges.iter().any(|gauge| matches!(gauge, Gauge::Running | Gauge::KvUse))
 }
 
@@ -59,13 +61,13 @@ pub(super) fn unfinished(scenario: &Scenario, history: &History) -> Option<Strin
     let state = match history.last_heading {
         Heading::Steady => return None,
         _ if config.min_replicas == config.max_replicas => return None,
-        Heading::Undecided => "its autoscaler had yet to take a decision".into(),
+        Heading::Undecided => "its autoscaler had yet to make a decision".into(),
         Heading::Growing => "it was still growing".into(),
         Heading::Shrinking => format!("it was about to shrink, after a wait of {}", duration(config.cooldown.millis())),
     };
     Some(format!(
-        "The {} had not settled at the last request, at {}: {state}. If the traffic goes on, its cost and latencies \
-         will differ; lengthen the run to see them.",
+        "The {} had not settled at the last request, at {}: {state}. If the traffic continues, cost and latencies \
+         will differ; make the run longer to see them.",
         pool_name(scenario, history),
         duration(history.last_request.millis()),
     ))

@@ -5,7 +5,7 @@ use servesim_scenarios::spec::{EngineSpec, SglangSettings, SpeculativeAlgorithm}
 use servesim_scenarios::{Pool, Scenario};
 use servesim_sim::plan::WeightSource;
 
-use super::deploy::{drafter, nodes, spelled};
+use super::{drafter, flag_words, nodes};
 use crate::text::{counted, figure};
 
 pub fn words(
@@ -47,7 +47,7 @@ pub fn words(
         ..given.clone()
     };
     let Value::Object(mut flags) = json!(flags) else { unreachable!("settings are a mapping") };
-    // No switch has an opposite.
+    // SGLang has no `--no-` flags.
     flags.retain(|_, value| !matches!(value, Value::Null | Value::Bool(false)));
     match json!(plan.kv_cache_dtype()) {
         dtype if dtype == "auto" => {}
@@ -62,10 +62,10 @@ pub fn words(
             [("nnodes", json!(nodes)), ("node_rank", json!(0)), ("dist_init_addr", json!("HEAD_ADDRESS:20000"))];
         flags.extend(first.map(|(name, value)| (name.to_owned(), value)));
         notes.push(format!(
-            "A replica takes {nodes} nodes of {}. Run this on each with its own `--node-rank`, and with the first one's \
-             address in place of HEAD_ADDRESS.",
+            "A replica takes {nodes} nodes of {}. Replace HEAD_ADDRESS with the first node's address, and run this \
+             command on each node with its own `--node-rank`.",
             counted((pool.settings.gpus() / nodes).into(), "GPU")
         ));
     }
-    ["sglang", "serve", "--model-path", &model].map(String::from).into_iter().chain(spelled(flags)).collect()
+    ["sglang", "serve", "--model-path", &model].map(String::from).into_iter().chain(flag_words(flags)).collect()
 }

@@ -1,13 +1,14 @@
 //! What a reader must know before trusting the figures. A stable, fully served run has no warning.
 
 mod policies;
+mod prefixes;
 mod scaling;
 
+pub(super) use prefixes::replays_hits;
 use servesim_actors::trace_window::Tally;
 use servesim_scenarios::{Overload, Run};
 use servesim_sim::Warning;
 
-use super::prefixes;
 use super::remedies::Remedies;
 use crate::text::{count, counted, duration, figure};
 
@@ -21,7 +22,7 @@ pub(super) fn of(run: &Run) -> Vec<Warning> {
     let pool = scenario.tightest_pool();
     let longest = count(pool.settings.max_model_len.into());
     let length_limit = match pool.length_limited_by_pool {
-        true => format!("the {longest} tokens that the KV pool holds; make room for more KV"),
+        true => format!("the {longest} tokens that fit in the KV pool; make the pool larger"),
         false if pool.engine.sglang.is_some() => {
             format!("the `context_length` of {longest} tokens, or the KV pool's size")
         }
@@ -32,22 +33,26 @@ pub(super) fn of(run: &Run) -> Vec<Warning> {
         .engine
         .max_new_tokens
         .map(|cap| format!("the `max_new_tokens` of {}, or at ", count(cap.into())));
-    let gatekeeper = match (scenario.router_sheds(), scenario.spec.cluster.admission.is_open()) {
+    let rejecter = match (scenario.router_sheds(), scenario.spec.cluster.admission.is_open()) {
         (true, true) => "the router, which sheds load",
         (true, false) => "the router or by `cluster.admission`",
         (false, _) => "`cluster.admission`",
     };
-    let fates = [
-        ("rejected", tally.too_long, format!("rejected, for a prompt that reaches {length_limit}")),
-        ("rejected", tally.asked_too_much, format!("rejected, for a `max_tokens` above {length_limit}")),
-        ("rejected", tally.not_admitted, format!("rejected by {gatekeeper}; the latencies leave them out")),
-        ("rejected", tally.without_replica, "rejected, because no replica was up or would ever be".into()),
+    let outcomes = [
+        ("rejected", tally.too_long, format!("rejected, because the prompt reaches {length_limit}")),
+        ("rejected", tally.asked_too_much, format!("rejected, because `max_tokens` exceeds {length_limit}")),
+        ("rejected", tally.not_admitted, format!("rejected by {rejecter}; the latencies leave them out")),
+        ("rejected", tally.without_replica, "rejected, because no replica was up or due to start".into()),
         (
             "rejected",
             tally.too_large_for_pool,
             "rejected as too large for the KV pool, where SGLang itself would hang".into(),
         ),
-        ("aborted", tally.out_of_memory, "aborted by SGLang, for lack of KV with nobody else to retract".into()),
+        (
+            "aborted",
+            tally.out_of_memory,
+            "aborted by SGLang, because the KV pool was full and no other request could be retracted".into(),
+        ),
         (
             "aborted",
             tally.aborted - tally.out_of_memory,
@@ -55,8 +60,8 @@ pub(super) fn of(run: &Run) -> Vec<Warning> {
         ),
         ("truncated", tally.truncated, format!("cut short at {}{length_limit}", cap.unwrap_or_default())),
     ];
-    for (code, requests, fate) in fates.into_iter().filter(|(_, requests, _)| *requests > 0) {
-        warn(code, format!("{} of {} {fate}.", count(requests), counted(tally.arrived(), "request")));
+    for (code, requests, outcome) in outcomes.into_iter().filter(|(_, requests, _)| *requests > 0) {
+        warn(code, format!("{} of {} {outcome}.", count(requests), counted(tally.arrived(), "request")));
     }
     for (workload, traces) in scenario.workloads.iter().zip(&run.traces) {
         for trace in traces {
@@ -64,7 +69,10 @@ pub(super) fn of(run: &Run) -> Vec<Warning> {
                 let rows = counted(trace.skipped, "row");
                 warn(
                     "skipped",
-                    format!("{rows} in the trace of `{}` skipped: no prompt, no output, or a failure.", workload.name),
+                    format!(
+                        "Skipped {rows} in the trace of `{}`, with no prompt, no output or a failure.",
+                        workload.name
+                    ),
                 );
             }
             trace
@@ -81,9 +89,7 @@ pub(super) fn of(run: &Run) -> Vec<Warning> {
         let looked = duration(settling.shown_by.millis());
         warn(
             "unsettled",
-            format!(
-                "The load is still building up after {looked}, so it is not known whether the fleet keeps up with it."
-            ),
+            format!("The load is still rising after {looked}, so it is not known whether the fleet can keep up."),
         );
     }
     for history in &run.scaling {
@@ -94,7 +100,7 @@ pub(super) fn of(run: &Run) -> Vec<Warning> {
         }
     }
     policies::without_effect(run).into_iter().for_each(|message| warn("no_effect", message));
-    policies::blind_to_ranks(scenario).into_iter().for_each(|message| warn("not_modelled", message));
+    policies::ignores_ranks(scenario).into_iter().for_each(|message| warn("not_modelled", message));
     if !scenario.spec.not_modelled.is_empty() {
         let names = scenario.spec.not_modelled.join(", ");
         warn("not_modelled", format!("The real server uses {names}, which these figures leave out."));
@@ -103,13 +109,13 @@ pub(super) fn of(run: &Run) -> Vec<Warning> {
         let events = counted(run.ignored_events.into(), "event");
         warn(
             "event_ignored",
-            format!("{events} did nothing: the run had ended, or the replica was not in a state to fail or recover."),
+            format!("{events} had no effect: the run had ended, or the replica could not fail or recover then."),
         );
     }
     if let Some(asked) = scenario.spec.window.filter(|asked| *asked != run.windows.grid.width) {
         warn(
             "window_widened",
-            format!("Windows of {asked} would be too many, so they are {} wide.", run.windows.grid.width),
+            format!("A `window` of {asked} would give too many windows, so they are {} wide.", run.windows.grid.width),
         );
     }
     warnings
@@ -117,10 +123,13 @@ pub(super) fn of(run: &Run) -> Vec<Warning> {
 
 fn describe(overload: &Overload) -> String {
     let Overload { from, to, growth, lasts, is_shed } = *overload;
-    let gain = format!("the backlog gains {} requests for every 100 conversations that start", figure(100.0 * growth));
+    let growth = figure(100.0 * growth);
+    let gain = format!("the queue grows by {growth} requests for every 100 arrivals (a conversation counts once)");
     match (lasts, is_shed) {
-        (_, true) => format!("The fleet keeps up with this load only by dropping requests: if they waited, {gain}."),
-        (true, _) => format!("The fleet cannot keep up if this load lasts: {gain}, so a longer run is slower still."),
+        (_, true) => {
+            format!("The fleet keeps up with this load only by dropping requests. If none is dropped, {gain}.")
+        }
+        (true, _) => format!("The fleet cannot keep up if this load continues: {gain}, so latencies keep rising."),
         (false, _) => {
             format!("The fleet falls behind from {} to {}: {gain}.", duration(from.millis()), duration(to.millis()))
         }
