@@ -16,7 +16,10 @@ fn steady(rate: u32) -> Value {
 fn it_tells_a_long_prompt_from_a_crowded_step_and_from_failures() {
     let by_token = json!({"timing.linear": {"prefill_token": "1ms"}});
     assert!(advice(by_token.clone(), &[row(0, 100, 1)]).contains("own prompts"));
-    assert!(advice(by_token, &vec![row(0, 100, 1); 8]).contains("share with other requests: add `cluster.replicas`"));
+    assert!(
+        advice(by_token, &vec![row(0, 100, 1); 8])
+            .contains("share with other requests. To improve this, raise `cluster.replicas`")
+    );
     assert!(advice(json!({}), &[row(0, 16, 1), row(0, 99_999, 1)]).starts_with("50.0% of requests fail"));
 }
 
@@ -49,8 +52,8 @@ fn idle_replicas_call_for_routing_and_a_failed_one_for_its_return() {
     let changes =
         json!({"engine.max_num_seqs": 1, "cluster.replicas": 2, "events": events, "workloads.main": steady(130)});
     let failed = advice(changes, &[]);
-    assert!(idle.contains("`cluster.routing`") && !idle.contains("add `"), "{idle}");
-    assert!(failed.contains("failed replica") && !failed.contains("add `"), "{failed}");
+    assert!(idle.contains("`cluster.routing`") && !idle.contains("`cluster.replicas`"), "{idle}");
+    assert!(failed.contains("failed replica") && !failed.contains("`cluster.replicas`"), "{failed}");
 }
 
 #[test]
