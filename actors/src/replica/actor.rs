@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use servesim_sim::{Actor, Ask, Draws, SimTime};
+use servesim_sim::{Actor, Ask, Draws, SimTime, prefetch};
 
 use super::balancer::Balancer;
 use super::engine_loop::EngineLoop;
@@ -13,6 +13,9 @@ use crate::engine::Engine;
 use crate::kv_pool::{LookUp, SharedCache};
 use crate::protocol::{Context, Gauges, Job, LoopMessage, Metrics, RankId, ReplicaId, ReplicaMessage};
 use crate::scheduler::{Effort, StepMode};
+
+/// With more engine loops than this, each has left the CPU's own caches by the time of its next message.
+const MOST_IN_CPU_CACHE: usize = 128;
 
 /// Of one replica, since the run began.
 #[derive(Clone, Copy, Debug, Default)]
@@ -70,6 +73,9 @@ impl Replicas {
     /// Hands an engine loop its own message.
     #[inline]
     pub fn turn(&mut self, number: u32, message: LoopMessage, context: &mut Context) {
+        if self.loops.len() > MOST_IN_CPU_CACHE {
+            prefetch(&self.loops[number as usize]);
+        }
         self.loops[number as usize].handle(message, context);
     }
 

@@ -43,8 +43,7 @@ pub struct Router {
     /// Where a request goes first, and where it decodes. They differ only in a disaggregated fleet.
     prefilling: PoolId,
     decoding: PoolId,
-    /// By replica.
-    counts: Vec<Counts>,
+    counts: Counts,
     max_model_len: u32,
 }
 
@@ -75,7 +74,7 @@ impl Router {
             routes,
             prefilling: config.pool_for(Role::Prefill).unwrap_or(decoding),
             decoding,
-            counts: Vec::new(),
+            counts: Counts::default(),
             max_model_len: config.max_model_len,
         };
         if router.routes.iter().any(|route| route.sight.interest().directory) {
@@ -202,13 +201,14 @@ impl Router {
         *queued += u64::from(*counts_queue);
         let at = now + sight.engine.timing.front_end(length);
         self.fleet.add_load(replica, job.charge);
-        let counts = &mut self.counts[replica.index()];
         if sight.reads != Reads::Nothing {
-            counts.load += job.charge;
-            sight.by_load.set(replica.index(), Some(counts.load.requests.into()));
+            let load = &mut self.counts.loads[replica.index()];
+            *load += job.charge;
+            sight.note_load(replica, Some(load));
         }
         if sight.subscription.responses {
-            (counts.unfinished, job.awaited) = (counts.unfinished + 1, Some(Progress::FirstToken));
+            self.counts.unfinished[replica.index()] += 1;
+            job.awaited = Some(Progress::FirstToken);
         }
         if job.deadline.is_some() {
             context.tell_request(&job, RequestMessage::Routed(replica));
@@ -233,11 +233,10 @@ impl Router {
 
     #[inline]
     fn hear_report(&mut self, replica: ReplicaId, done: Load) {
-        let load = &mut self.counts[replica.index()].load;
+        let load = &mut self.counts.loads[replica.index()];
         *load -= done;
-        if done.requests > 0 && self.fleet.is_up(replica) {
-            let by_load = &mut self.routes[self.fleet.pool_of(replica).index()].sight.by_load;
-            by_load.set(replica.index(), Some(load.requests.into()));
+        if (Load { queued: 0, ..done }) != Load::default() && self.fleet.is_up(replica) {
+            self.routes[self.fleet.pool_of(replica).index()].sight.note_load(replica, Some(load));
         }
     }
 
@@ -246,7 +245,7 @@ impl Router {
         match progress {
             Progress::FirstToken => routing.on_first_token(now, request, replica),
             Progress::End => {
-                self.counts[replica.index()].unfinished -= 1;
+                self.counts.unfinished[replica.index()] -= 1;
                 routing.on_end(now, request, replica);
             }
         }
@@ -254,13 +253,11 @@ impl Router {
 
     /// Takes note of the replicas that have come up or ceased to be up.
     fn follow_fleet(&mut self, context: &mut Context) {
-        self.counts.resize(self.fleet.replicas(), Counts::default());
+        self.counts.loads.resize(self.fleet.replicas(), Load::default());
+        self.counts.unfinished.resize(self.fleet.replicas(), 0);
         for replica in self.fleet.take_changes() {
             let (route, is_up) = (&mut self.routes[self.fleet.pool_of(replica).index()], self.fleet.is_up(replica));
-            route
-                .sight
-                .by_load
-                .set(replica.index(), is_up.then_some(self.counts[replica.index()].load.requests.into()));
+            route.sight.note_load(replica, is_up.then(|| &self.counts.loads[replica.index()]));
             if !is_up {
                 route.routing.on_removal(context.now(), replica);
             }

@@ -6,6 +6,7 @@
 mod actor;
 mod gateway;
 mod observed;
+mod shortlist;
 mod view;
 
 pub use actor::{Router, RouterPeers};

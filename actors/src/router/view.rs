@@ -4,21 +4,19 @@ use std::sync::Arc;
 
 use servesim_sim::{MinTree, SimTime, Span};
 
+use super::shortlist::Shortlist;
 use crate::engine::Engine;
 use crate::kv_pool::{Groups, LookUp};
 use crate::policy::routing::{Announced, FleetView, Polled, Prompt, Reads, Routing, Subscription};
 use crate::protocol::{CacheEvents, CacheTier, Context, Interest, Job, Load, Metrics, ReplicaId};
 use crate::replica::{Replicas, ReportedCache};
 
-/// With fewer replicas, asking each what it has cached costs less than keeping a directory.
-const FEWEST_FOR_DIRECTORY: u32 = 32;
-
-/// What the router has counted of one replica, as far as its pool's policy looks at it.
-#[derive(Clone, Copy, Default)]
+/// What the router has counted of each replica, as far as its pool's policy looks at it.
+#[derive(Default)]
 pub struct Counts {
     /// What it was sent, less what it had reported done a `view_delay` ago.
-    pub load: Load,
-    pub unfinished: u32,
+    pub loads: Vec<Load>,
+    pub unfinished: Vec<u32>,
 }
 
 /// How the router sees one pool.
@@ -28,9 +26,9 @@ pub struct Sight {
     pub reads: Reads,
     pub subscription: Subscription,
     pub delay: Option<Span>,
-    has_directory: bool,
     /// The requests of each replica that is up, as reported.
-    pub by_load: MinTree,
+    by_load: MinTree,
+    shortlist: Option<Shortlist>,
 }
 
 impl Sight {
@@ -39,9 +37,16 @@ impl Sight {
         let (reads, subscription) = (routing.reads(), routing.subscription());
         assert_ne!(subscription.polls, Some(Span::ZERO), "the routing policy polls with no interval");
         let (groups, by_load) = (Groups::new(engine), MinTree::default());
-        let is_worth_it = replicas >= FEWEST_FOR_DIRECTORY && groups.first_full().is_some();
-        let has_directory = subscription.cache_bounds && !subscription.kv_events && is_worth_it;
-        Self { engine: Arc::clone(engine), groups, reads, subscription, delay, has_directory, by_load }
+        let weights = subscription.shortlist.filter(|_| !subscription.kv_events);
+        let shortlist = weights.and_then(|weights| Shortlist::new(weights, &groups, replicas));
+        Self { engine: Arc::clone(engine), groups, reads, subscription, delay, by_load, shortlist }
+    }
+
+    /// None for a replica that is not up.
+    #[inline]
+    pub fn note_load(&mut self, replica: ReplicaId, load: Option<&Load>) {
+        self.by_load.set(replica.index(), load.map(|load| load.requests.into()));
+        self.shortlist.iter_mut().for_each(|shortlist| shortlist.note_load(replica, load));
     }
 
     pub fn interest(&self) -> Interest {
@@ -52,7 +57,7 @@ impl Sight {
             used_blocks: reads_late(Reads::KvUse) || reads_late(Reads::Everything),
             caches: events.or(reads_late(Reads::Everything).then_some(CacheEvents::AtOnce)),
             metrics: self.subscription.polls,
-            directory: self.has_directory,
+            directory: self.shortlist.is_some(),
         }
     }
 }
@@ -60,8 +65,7 @@ impl Sight {
 pub struct View<'a> {
     pub sight: &'a Sight,
     pub up: &'a [ReplicaId],
-    /// By replica.
-    pub counts: &'a [Counts],
+    pub counts: &'a Counts,
     pub replicas: &'a mut Replicas,
     pub context: &'a mut Context,
     pub job: &'a Job,
@@ -126,7 +130,7 @@ impl FleetView for View<'_> {
     }
 
     fn load(&self, replica: ReplicaId) -> Load {
-        self.counts[replica.index()].load
+        self.counts.loads[replica.index()]
     }
 
     fn least_loaded(&self) -> ReplicaId {
@@ -160,21 +164,19 @@ impl FleetView for View<'_> {
         self.replicas.host_tokens(replica, LookUp { content, tokens }, self.context)
     }
 
-    fn bound_cached_tokens(&self, bounds: &mut Vec<u32>) {
-        bounds.clear();
-        let directory = self.context.directory.as_ref().filter(|_| self.sight.has_directory);
-        let Some((directory, group)) = directory.zip(self.sight.groups.first_full()) else { return };
-        bounds.resize(self.counts.len(), 0);
-        // No hit goes past a block that this group lacks.
-        for (key, slots) in group.extents(&self.job.content, 0..self.job.view.prompt_tokens / group.block_size) {
-            let Some(replicas) = directory.replicas_with(key) else { break };
-            replicas.for_each(|replica| bounds[replica.index()] = slots.end * group.block_size);
+    fn shortlist(&self, limit: Option<i64>, list: &mut Vec<(ReplicaId, u32)>) {
+        let Some((shortlist, directory)) = self.sight.shortlist.as_ref().zip(self.context.directory.as_ref()) else {
+            return;
+        };
+        match limit {
+            Some(limit) => shortlist.list_up_to(limit, self.job, directory, list),
+            None => list.extend(shortlist.lowest(self.job, directory)),
         }
     }
 
     fn unfinished(&self, replica: ReplicaId) -> u32 {
         assert!(self.sight.subscription.responses, "the routing policy has not subscribed to responses");
-        self.counts[replica.index()].unfinished
+        self.counts.unfinished[replica.index()]
     }
 
     fn polled(&mut self, replica: ReplicaId) -> Polled {

@@ -87,12 +87,13 @@ impl Scenario {
         self.workloads.iter().any(|workload| workload.lasts)
     }
 
-    /// A copy in which the lasting workloads never end. Only a probe can run it.
+    /// A copy in which the lasting workloads never end, and no request is measured. Only a probe can run it.
     pub(crate) fn endless(&self) -> Self {
         let mut endless = self.clone();
         for Workload { spec, .. } in endless.workloads.iter_mut().filter(|workload| workload.lasts) {
             *spec = WorkloadSpec { duration: None, requests: None, repeat: spec.trace.is_some(), ..spec.clone() };
         }
+        endless.workloads.iter_mut().for_each(|workload| workload.client.measured_from = SimTime::NEVER);
         endless
     }
 

@@ -43,6 +43,28 @@ impl MinTree {
     }
 
     #[inline]
+    pub fn get(&self, index: usize) -> Option<u64> {
+        self.pairs.as_flattened().get(self.pairs.len() + index).copied().filter(|value| *value != ABSENT)
+    }
+
+    /// Shows the index of every value up to `most`, in ascending order of index.
+    pub fn each_up_to(&self, most: u64, mut show: impl FnMut(usize)) {
+        let (nodes, most, mut node) = (self.pairs.as_flattened(), most.min(ABSENT - 1), 1);
+        while node > 0 {
+            if nodes[node] <= most && node < self.pairs.len() {
+                node *= 2;
+                continue;
+            }
+            if nodes[node] <= most {
+                show(node - self.pairs.len());
+            }
+            // Up for as long as it is a right child, and then to the right. Past the root there is no node.
+            node >>= node.trailing_ones();
+            node += usize::from(node > 0);
+        }
+    }
+
+    #[inline]
     pub fn set(&mut self, index: usize, value: Option<u64>) {
         if index >= self.pairs.len() {
             self.grow(index + 1);
@@ -81,6 +103,10 @@ mod tests {
             assert_eq!(tree.min(), least);
             let holders: Vec<_> = (0..37).filter(|index| values[*index] == least).collect();
             assert!(least.is_none() || tree.winner() == Winner { index: holders[0], is_tied: holders.len() > 1 });
+            let (most, mut small) = (random.below(25), Vec::new());
+            tree.each_up_to(most, |index| small.push(index));
+            assert!(small.into_iter().eq((0..37).filter(|index| values[*index].is_some_and(|own| own <= most))));
+            assert_eq!(tree.get(index), value);
         }
     }
 }

@@ -57,12 +57,20 @@ pub struct Subscription {
     pub polls: Option<Span>,
     /// For `announced`. With it, `cached_tokens` under a `view_delay` also waits for each step's end.
     pub kv_events: bool,
-    /// For `bound_cached_tokens`, which says nothing without this or together with `kv_events`.
-    pub cache_bounds: bool,
+    /// For `shortlist`, which lists nothing without this, or together with `kv_events`.
+    pub shortlist: Option<Weights>,
+}
+
+/// A replica's *estimate* is its load times these, less the most that it can have cached of the prompt times the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Weights {
+    pub prefill_token: u32,
+    pub prompt_token: u32,
+    pub cached_token: u32,
 }
 
 impl Subscription {
-    pub const NONE: Self = Self { responses: false, polls: None, kv_events: false, cache_bounds: false };
+    pub const NONE: Self = Self { responses: false, polls: None, kv_events: false, shortlist: None };
     pub const RESPONSES: Self = Self { responses: true, ..Self::NONE };
 }
 
@@ -105,9 +113,10 @@ pub trait FleetView {
         0
     }
 
-    /// Fills `bounds`, by replica number, with the most that either of those two can give. That is far quicker than
-    /// asking each replica. It leaves `bounds` empty where it cannot tell, as in a small fleet.
-    fn bound_cached_tokens(&self, _bounds: &mut Vec<u32>) {}
+    /// Lists the replicas whose [estimate](Weights) is at most `limit`, or without one the replica with the lowest. Each
+    /// comes with the most that either of those two can give for it; of one that is listed twice, the larger counts.
+    /// This is far quicker than asking every replica. It lists none where it cannot tell, as in a small fleet.
+    fn shortlist(&self, _limit: Option<i64>, _list: &mut Vec<(ReplicaId, u32)>) {}
 
     fn now(&self) -> SimTime {
         SimTime::ZERO

@@ -16,7 +16,7 @@ mod session_affinity;
 
 pub use cache_aware::{CacheAware, CacheAwareConfig, OnHit};
 pub use dynamo::{DynamoConfig, DynamoKv};
-pub use interface::{Announced, FleetView, Polled, Reads, Routing, Subscription, cheapest};
+pub use interface::{Announced, FleetView, Polled, Reads, Routing, Subscription, Weights, cheapest};
 pub use least_kv::LeastKv;
 pub use least_loaded::LeastLoaded;
 pub use llm_d::{LlmD, LlmDConfig};

@@ -5,7 +5,7 @@
 //! comes last: there it would wait for whole answers to end, which no router can foresee. A token that it would reload
 //! from host memory counts as a part of one that it would compute.
 
-use super::interface::{FleetView, Routing, Subscription};
+use super::interface::{FleetView, Routing, Subscription, Weights, cheapest};
 use crate::protocol::{Load, ReplicaId, RequestView};
 
 #[derive(Clone, Copy)]
@@ -20,9 +20,7 @@ pub struct PrefixAwareConfig {
 
 pub struct PrefixAware {
     config: PrefixAwareConfig,
-    /// For the request under way: the most that each replica can have cached, and the least that each can cost.
-    most_cached: Vec<u32>,
-    least_costs: Vec<f64>,
+    shortlist: Vec<(ReplicaId, u32)>,
 }
 
 const CONTEXT_WEIGHT: f64 = 0.1;
@@ -30,10 +28,12 @@ const CONTEXT_WEIGHT: f64 = 0.1;
 const RELOAD_WEIGHT: f64 = 0.1;
 /// More than any cost of a replica with room.
 const NO_ROOM: f64 = 1e15;
+/// More than the share of a cost that floating point can lose.
+const ROUNDING: f64 = 1e-14;
 
 impl PrefixAware {
     pub fn new(config: PrefixAwareConfig) -> Self {
-        Self { config, most_cached: Vec::new(), least_costs: Vec::new() }
+        Self { config, shortlist: Vec::new() }
     }
 }
 
@@ -47,8 +47,7 @@ impl PrefixAwareConfig {
             + if has_room { 0.0 } else { NO_ROOM }
     }
 
-    /// The lowest wins: by cost, then by the number of requests, then by the replica's own.
-    fn rank(&self, request: &RequestView, fleet: &mut dyn FleetView, replica: ReplicaId) -> (f64, u32, ReplicaId) {
+    fn cost_on(&self, replica: ReplicaId, request: &RequestView, fleet: &mut dyn FleetView) -> f64 {
         let on_gpu = fleet.cached_tokens(replica);
         let mut uncached = f64::from(request.prompt_tokens.saturating_sub(on_gpu));
         if self.has_host_tier {
@@ -57,32 +56,30 @@ impl PrefixAwareConfig {
         let load = fleet.load(replica);
         let wanted = (load.prefill_tokens + u64::from(request.prompt_tokens)) as f64;
         let has_blocks = fleet.kv_use(replica) + wanted / self.kv_tokens as f64 <= 1.0;
-        (self.cost(uncached, load, has_blocks), load.requests, replica)
+        self.cost(uncached, load, has_blocks)
     }
 }
 
 impl Routing for PrefixAware {
-    /// Asking a replica is slow, so it asks the likeliest first, and then only those that could still beat the best.
+    /// Asking a replica is slow, so a large fleet asks the likeliest first, and then only those that could beat the best.
     fn pick(&mut self, request: &RequestView, fleet: &mut dyn FleetView) -> ReplicaId {
-        let Self { config, most_cached, least_costs } = self;
-        fleet.bound_cached_tokens(most_cached);
-        let mut likeliest = (f64::INFINITY, fleet.replicas()[0]);
-        least_costs.clear();
-        least_costs.extend(fleet.replicas().iter().map(|&replica| {
-            let uncached = most_cached.get(replica.index()).map_or(0, |most| request.prompt_tokens - most);
-            let least = config.cost(uncached.into(), fleet.load(replica), true);
-            if least < likeliest.0 {
-                likeliest = (least, replica);
-            }
-            least
-        }));
-        let mut best = config.rank(request, fleet, likeliest.1);
-        for (position, &least) in least_costs.iter().enumerate() {
-            if least <= best.0
-                && let replica = fleet.replicas()[position]
-                && replica != likeliest.1
-                && (least, fleet.load(replica).requests, replica) < best
-                && let own = config.rank(request, fleet, replica)
+        let Self { config, shortlist } = self;
+        shortlist.clear();
+        fleet.shortlist(None, shortlist);
+        let Some((likeliest, _)) = shortlist.pop() else {
+            return cheapest(fleet, |fleet, replica| config.cost_on(replica, request, fleet));
+        };
+        let rank = |replica, fleet: &mut dyn FleetView| {
+            (config.cost_on(replica, request, fleet), fleet.load(replica).requests, replica)
+        };
+        let (mut best, uncached_cost) =
+            (rank(likeliest, fleet), config.cache_weight * f64::from(request.prompt_tokens));
+        let limit = (best.0 - uncached_cost + ROUNDING * (best.0 + uncached_cost)) / CONTEXT_WEIGHT;
+        fleet.shortlist(Some(limit.ceil() as i64), shortlist);
+        for &(replica, most_cached) in shortlist.iter().filter(|(replica, _)| *replica != likeliest) {
+            let (load, least_uncached) = (fleet.load(replica), request.prompt_tokens - most_cached);
+            if (config.cost(least_uncached.into(), load, true), load.requests, replica) < best
+                && let own = rank(replica, fleet)
                 && own < best
             {
                 best = own;
@@ -91,7 +88,10 @@ impl Routing for PrefixAware {
         best.2
     }
 
+    /// An estimate is a cost in tokens of context, less that of the uncached prompt. It is never too high.
     fn subscription(&self) -> Subscription {
-        Subscription { cache_bounds: true, ..Subscription::NONE }
+        let [prefill_token, cached_token] =
+            [1.0, self.config.cache_weight].map(|own| (own / CONTEXT_WEIGHT).ceil() as u32);
+        Subscription { shortlist: Some(Weights { prefill_token, prompt_token: 1, cached_token }), ..Subscription::NONE }
     }
 }
