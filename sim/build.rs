@@ -1,4 +1,4 @@
-//! Digests the sources, and turns the catalog's three large files into JSON. To parse them as YAML at every start would
+//! Digests the sources, and turns the catalog's files into JSON. To parse them as YAML at every start would
 //! take longer than a small run does.
 
 use std::error::Error;
@@ -9,7 +9,7 @@ use serde_json::Value;
 
 fn main() -> Result<(), Box<dyn Error>> {
     servesim_sources::digest(&["src", "data"])?;
-    for name in ["families", "models", "timing"] {
+    for name in ["gpus", "kernels", "timing", "families", "models"] {
         let budget = serde_saphyr::budget! { enforce_alias_anchor_ratio: false };
         let text = fs::read_to_string(format!("data/{name}.yaml"))?;
         let mut entries: Value = serde_saphyr::from_str_with_options(&text, serde_saphyr::options! { budget: budget })

@@ -1,17 +1,14 @@
 //! The file that `calibrate` writes, and how `timing.calibration` applies it to a pool.
 
-use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use schemars::JsonSchema;
-use serde::de::value::SeqAccessDeserializer;
-use serde::de::{self, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use servesim_actors::engine::Role;
 use servesim_sim::plan::{Calibration, Element, EngineKind, Evidence, Parallelism, Plan, QuantizationFormat};
 use servesim_sim::{Error, Result};
 
 use crate::Document;
+use crate::spec::Calibrations;
 
 /// Format 1 has no `constants`, `evidence` or `others`.
 pub const FORMAT: u32 = 2;
@@ -135,67 +132,48 @@ impl CalibrationFile {
     }
 }
 
-/// A file that `servesim calibrate` wrote, or a list of such files. Each pool uses the one for its GPU and layout.
-#[derive(Clone, Debug, JsonSchema)]
-#[serde(untagged)]
-#[schemars(inline)]
-pub enum Calibrations {
-    One(PathBuf),
-    Several(Vec<PathBuf>),
-}
-
-impl Calibrations {
-    pub fn paths(&self) -> &[PathBuf] {
-        match self {
-            Self::One(path) => std::slice::from_ref(path),
-            Self::Several(paths) => paths,
-        }
+/// Applies the closest calibration for the plan's model and GPU. Also returns a warning if it may not be valid
+/// here.
+///
+/// A calibration for another model is an error. So is one for another GPU, unless a list of files is given: the
+/// pool then stays uncalibrated.
+pub(crate) fn apply(files: &Calibrations, plan: Plan, role: Role, folder: &Path) -> Result<(Plan, Option<String>)> {
+    let mut entries = Vec::new();
+    for path in files.paths() {
+        let file = CalibrationFile::load(&folder.join(path))?;
+        entries.extend(file.entries().into_iter().map(|entry| (entry, file.fit)));
     }
-
-    /// Applies the closest calibration for the plan's model and GPU. Also returns a warning if it may not be valid
-    /// here.
-    ///
-    /// A calibration for another model is an error. So is one for another GPU, unless a list of files is given: the
-    /// pool then stays uncalibrated.
-    pub(crate) fn apply(&self, plan: Plan, role: Role, folder: &Path) -> Result<(Plan, Option<String>)> {
-        let mut entries = Vec::new();
-        for path in self.paths() {
-            let file = CalibrationFile::load(&folder.join(path))?;
-            entries.extend(file.entries().into_iter().map(|entry| (entry, file.fit)));
+    let now = FittedOn::of(&plan);
+    let of_the_model = || entries.iter().filter(|(own, _)| own.fitted_on.model_fingerprint == now.model_fingerprint);
+    let does_the_work = |own: &Evidence| match role {
+        Role::Prefill => own.range.prompt_tokens.is_some(),
+        _ => own.range.context_tokens.is_some(),
+    };
+    let nearest = of_the_model().filter(|(own, _)| own.fitted_on.gpu_fingerprint == now.gpu_fingerprint).min_by_key(
+        |(own, fit)| {
+            (
+                own.fitted_on.changes(&now).len(),
+                *fit != Quality::Good,
+                !own.evidence.as_ref().is_some_and(does_the_work),
+            )
+        },
+    );
+    match (nearest, entries.first()) {
+        (Some((entry, fit)), _) => entry.apply(plan, &now, *fit),
+        (None, _) if matches!(files, Calibrations::Several(_)) && of_the_model().next().is_some() => {
+            Ok((plan, Some(format!("None of the calibrations is for {}.", now.gpu))))
         }
-        let now = FittedOn::of(&plan);
-        let of_the_model =
-            || entries.iter().filter(|(own, _)| own.fitted_on.model_fingerprint == now.model_fingerprint);
-        let does_the_work = |own: &Evidence| match role {
-            Role::Prefill => own.range.prompt_tokens.is_some(),
-            _ => own.range.context_tokens.is_some(),
-        };
-        let nearest = of_the_model()
-            .filter(|(own, _)| own.fitted_on.gpu_fingerprint == now.gpu_fingerprint)
-            .min_by_key(|(own, fit)| {
-                (
-                    own.fitted_on.changes(&now).len(),
-                    *fit != Quality::Good,
-                    !own.evidence.as_ref().is_some_and(does_the_work),
-                )
-            });
-        match (nearest, entries.first()) {
-            (Some((entry, fit)), _) => entry.apply(plan, &now, *fit),
-            (None, _) if matches!(self, Self::Several(_)) && of_the_model().next().is_some() => {
-                Ok((plan, Some(format!("None of the calibrations is for {}.", now.gpu))))
-            }
-            (None, Some((Entry { fitted_on: then, .. }, _))) => {
-                let (model, gpu) = (&then.model, &then.gpu);
-                Err(Error::new(format!(
-                    "the calibration was fitted to {model} on {gpu}, not to this {} on {}",
-                    now.model, now.gpu
-                ))
-                .key(KEY)
-                .remedy("calibrate on this deployment, or remove this setting. For several GPUs, give a list of files"))
-            }
-            (None, None) => {
-                Err(Error::new("the list is empty").key(KEY).remedy("name a calibration file, or remove this setting"))
-            }
+        (None, Some((Entry { fitted_on: then, .. }, _))) => {
+            let (model, gpu) = (&then.model, &then.gpu);
+            Err(Error::new(format!(
+                "the calibration was fitted to {model} on {gpu}, not to this {} on {}",
+                now.model, now.gpu
+            ))
+            .key(KEY)
+            .remedy("calibrate on this deployment, or remove this setting. For several GPUs, give a list of files"))
+        }
+        (None, None) => {
+            Err(Error::new("the list is empty").key(KEY).remedy("name a calibration file, or remove this setting"))
         }
     }
 }
@@ -226,29 +204,5 @@ impl Entry {
         // A saved plan does not store the warning, so it must not claim to be accurate in any range.
         let evidence = self.evidence.clone().filter(|_| caveat.is_none());
         Ok((plan.calibrated(self.multipliers).backed_by(evidence), caveat))
-    }
-}
-
-impl<'de> Deserialize<'de> for Calibrations {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Paths;
-
-        impl<'de> Visitor<'de> for Paths {
-            type Value = Calibrations;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a path or a list of paths")
-            }
-
-            fn visit_str<E: de::Error>(self, path: &str) -> Result<Calibrations, E> {
-                Ok(Calibrations::One(path.into()))
-            }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, paths: A) -> Result<Calibrations, A::Error> {
-                Vec::deserialize(SeqAccessDeserializer::new(paths)).map(Calibrations::Several)
-            }
-        }
-
-        deserializer.deserialize_any(Paths)
     }
 }

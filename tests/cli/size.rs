@@ -167,7 +167,7 @@ fn what_cannot_run_is_skipped_and_a_mistake_is_refused() {
         ("search={model: [qwen3-8b, ./none]}", "no file"),
         ("search={cluster.replicas: [1, 0]}", "search.cluster.replicas"),
         ("search={seed: [1, 2]}", "search.seed"),
-        ("search={workloads.main.concurrency: [1, 2]}", "no part of a deployment"),
+        ("search={workloads.main.concurrency: [1, 2]}", "would just pick the easiest value"),
         ("model=llama-3.1-70b", "does not fit"),
         ("slo=null", "no target"),
     ];
@@ -277,7 +277,7 @@ fn the_terminal_and_the_folder_give_the_answer() {
     let page = folder.succeed(&["size", "scenario.yaml", "--out", "out"]);
     let sizing: Value = serde_json::from_str(&folder.read("out/size.json")).unwrap();
     assert_eq!(sizing, size(&folder, &[]));
-    assert!(page.starts_with("7 GPUs at 14.0 an hour: llama-3.1-8b on 6 prefill replicas"), "{page}");
+    assert!(page.starts_with("7 GPUs costing 14.0 per hour: llama-3.1-8b on 6 prefill replicas"), "{page}");
     let connector = r#"--kv-transfer-config '{"kv_connector":"NixlConnector","kv_role":"kv_producer"}'"#;
     for part in ["to spare", "Headroom", "max_num_seqs  replicas", connector, "no equivalent of `engine.reserve_max"] {
         assert!(page.contains(part), "{part}: {page}");

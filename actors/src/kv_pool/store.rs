@@ -53,7 +53,7 @@ impl Store {
         let (mut pieces, mut missing) = (pieces.into_iter().peekable(), missing.into_iter().peekable());
         for group in parts.chunk_by(|a, b| a.group == b.group).map(|parts| parts[0].group) {
             let own = std::iter::from_fn(|| pieces.next_if(|(number, _)| *number == group));
-            let mut own: Vec<_> = own.map(|(_, piece)| piece).collect();
+            let mut own = own.map(|(_, piece)| piece).collect();
             while let Some(Part { key, slots, .. }) = missing.next_if(|part| part.group == group) {
                 self.tier.store(&mut own, NewBlocks { group, key, slots, content: &Content::default() }, self.writes);
             }

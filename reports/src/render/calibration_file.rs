@@ -19,5 +19,5 @@ pub fn render(report: &CalibrationReport) -> String {
     notes.extend(report.warnings.iter().map(|warning| printable(&warning.message)));
     let comment =
         textwrap::fill(&notes.join("\n"), textwrap::Options::new(118).initial_indent("# ").subsequent_indent("# "));
-    comment + "\n" + &serde_saphyr::to_string(&report.file).expect("a calibration is plain data")
+    comment + "\n" + &servesim_scenarios::spec::yaml::write(&serde_json::json!(report.file))
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Document;
-use super::node::{Node, Value, same_name};
+use crate::spec::tree::{Node, Value, same_name};
 
 const PATH_KEYS: [&str; 7] = ["model", "catalog", "plan", "calibration", "trace", "csv", "file"];
 

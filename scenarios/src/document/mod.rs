@@ -1,22 +1,19 @@
 //! A scenario as it was written, before it is checked: the place to apply `--set`, variants and searches.
 
 mod inputs;
-mod node;
-mod reading;
 mod search;
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use node::{Node, Origin};
-pub(crate) use node::{Value, same_name};
-pub(crate) use reading::ReadError;
 pub use search::Axis;
 use serde::de::{Deserialize, DeserializeOwned};
 use servesim_sim::{Bytes, Error, Result, files};
 
 use crate::Scenario;
+use crate::spec::Spec;
+use crate::spec::tree::{Node, Origin, Value, same_name};
 
 const SIZE_LIMIT: u64 = 4 << 20;
 /// The most parts in a dotted key. Real keys have fewer than 8.
@@ -87,8 +84,13 @@ impl Document {
     /// A copy with one setting changed.
     pub fn with(&self, key: &str, value: impl Into<serde_json::Value>) -> Result<Self> {
         let mut changed = self.clone();
-        changed.assign(key, &value.into().to_string())?;
+        changed.assign_json(key, value.into())?;
         Ok(changed)
+    }
+
+    fn assign_json(&mut self, key: &str, value: serde_json::Value) -> Result<()> {
+        let origin = Origin::Setting(format!("{key}={value}").into());
+        self.put(key, Node::from_json(value, &origin))
     }
 
     fn assign(&mut self, key: &str, yaml: &str) -> Result<()> {
@@ -98,8 +100,12 @@ impl Document {
                 .remedy("check the value's brackets and quotes")
         };
         let mut value = Node::parse(yaml).map_err(malformed)?;
-        let origin = Origin::Setting(setting.into());
-        value.set_origin(&origin);
+        value.set_origin(&Origin::Setting(setting.into()));
+        self.put(key, value)
+    }
+
+    fn put(&mut self, key: &str, value: Node) -> Result<()> {
+        let origin = value.origin.clone();
         *self.node_to_set(check_key_depth(key)?, &origin) = value;
         if numbers_replicas(key) {
             self.note_event_fleet();
@@ -188,6 +194,11 @@ impl Document {
     }
 
     /// Reads the settings as they are written, checking only their names and types.
+    pub fn spec(&self) -> Result<Spec> {
+        Spec::read(&self.root.value).map_err(|error| self.locate(error))
+    }
+
+    /// The same for a file that is not a scenario.
     pub fn read<T: DeserializeOwned>(&self) -> Result<T> {
         T::deserialize(&self.root.value).map_err(|error| self.locate(error.into_error()))
     }

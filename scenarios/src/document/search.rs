@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use servesim_sim::{Error, Result};
 
 use super::Document;
-use super::node::{Node, Origin, Value, same_name};
+use crate::spec::tree::{Node, Origin, Value, same_name};
 
 const AUTO: &str = "auto";
 const EXAMPLE: &str = "write dotted keys with lists of values, as in `search: {engine.max_num_seqs: [64, 256]}`";

@@ -71,7 +71,7 @@ impl Scenario {
             problem,
             "use the version of servesim that the scenario was written for",
         )?;
-        let (mut spec, folder): (Spec, _) = (document.read()?, document.folder());
+        let (mut spec, folder) = (document.spec()?, document.folder());
         check_across_sections(&spec)?;
         let bands = slo::resolve(&spec)?;
         events::renumber(&mut spec, document.event_fleet())?;
@@ -80,7 +80,8 @@ impl Scenario {
             spec.workloads.iter().map(|(name, workload)| Workload::resolve(name, workload, spec.warmup, folder));
         let mut workloads = workloads.collect::<Result<Vec<_>>>()?;
         lasting::mark(&mut workloads);
-        let own_catalog = spec.catalog.as_ref().map(|path| Catalog::with_file(folder.join(path))).transpose()?;
+        let own_catalog =
+            spec.catalog.as_ref().map(|path| crate::spec::yaml::read_catalog(&folder.join(path))).transpose()?;
         let (serve, prefill) = pools(&spec, own_catalog.as_ref(), document)?;
         let (seed, control) = (spec.seed.unwrap_or(1), cluster::Control::resolve(&spec)?);
         let catalog = own_catalog.as_ref().unwrap_or_else(|| Catalog::builtin());
@@ -92,8 +93,9 @@ impl Scenario {
     /// The usual parallel layouts that the engine accepts for a document's model and GPU, fewest GPUs first, whether or
     /// not the model fits in memory. Empty with a saved plan, or without a model.
     pub fn usual_layouts(document: &Document) -> Result<Vec<Parallelism>> {
-        let (spec, folder): (Spec, _) = (document.read()?, document.folder());
-        let own_catalog = spec.catalog.as_ref().map(|path| Catalog::with_file(folder.join(path))).transpose()?;
+        let (spec, folder) = (document.spec()?, document.folder());
+        let own_catalog =
+            spec.catalog.as_ref().map(|path| crate::spec::yaml::read_catalog(&folder.join(path))).transpose()?;
         let is_sglang = spec.engine.kind() == EngineKind::Sglang;
         let request = is_sglang.then(|| sglang::Request::of(&spec.engine, &spec)).transpose()?;
         let engine = request.as_ref().map_or(&spec.engine, |request| &request.planned);

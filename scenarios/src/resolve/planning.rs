@@ -50,7 +50,9 @@ pub fn calibrated_plan(
     folder: &Path,
 ) -> Result<(Option<Plan>, Option<String>)> {
     match (plan(own, spec, source, folder)?, &spec.timing.calibration) {
-        (Some(plan), Some(files)) => files.apply(plan, own.role, folder).map(|(plan, caveat)| (Some(plan), caveat)),
+        (Some(plan), Some(files)) => {
+            crate::calibration_file::apply(files, plan, own.role, folder).map(|(plan, caveat)| (Some(plan), caveat))
+        }
         (plan, _) => Ok((plan, None)),
     }
 }

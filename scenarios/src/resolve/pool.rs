@@ -19,7 +19,7 @@ use servesim_sim::{Error, Result};
 use super::check::{maybe_within, require, unused, within};
 use super::planning::{self, Source};
 use super::{routing, sglang, speculation, tiers, vllm};
-use crate::document::same_name;
+use crate::spec::tree::same_name;
 use crate::spec::{EngineSettings, EngineSpec, EvictionName, RoutingSpec, ScalarOr, SchedulingPolicy, Spec};
 
 pub const MOST_BLOCKS: u32 = 1 << 30;

@@ -1,68 +1,33 @@
 //! The mapping from a CSV file's columns, or a JSON file's keys, to fields.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use servesim_sim::{Error, Result};
 
 use super::fields::Field;
 use super::names::Name;
 use super::paths::{Path, Role};
+pub use crate::spec::{Columns, DateOrder, DecimalMark, TimeUnit};
 
-/// Which CSV column or dotted JSON path contains each field, and how values are written. Fields that are left out are
-/// recognised by name. `none` in place of a name ignores that field.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Columns {
-    /// The column of arrival times, as numbers or dates; `none` reads the lengths only.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub timestamp: Option<String>,
-    /// The column of prompt lengths.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub input_tokens: Option<String>,
-    /// The column of output lengths.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub output_tokens: Option<String>,
-    /// The column that names each row's conversation.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub session: Option<String>,
-    /// The column of pauses after the session's previous turn.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub delay: Option<String>,
-    /// The column of priorities; lower goes first.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub priority: Option<String>,
-    /// The column of prompt block ids, such as `[0, 1, 2]`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub hash_ids: Option<String>,
-    /// The column of measured times to the first token.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ttft: Option<String>,
-    /// The column of measured times to the last token.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub e2e: Option<String>,
-    /// The column of prompt tokens that the real server found in its cache.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cached_tokens: Option<String>,
-    /// The column that names each row's model.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub model: Option<String>,
-    /// The unit of timestamps that are numbers.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub time_unit: Option<TimeUnit>,
-    /// The unit of `delay`, `ttft` and `e2e`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub duration_unit: Option<TimeUnit>,
-    /// How to read a date such as 01/02/2024.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub date_order: Option<DateOrder>,
-    /// How to read a number such as 1.234 or 1,234.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub decimal_mark: Option<DecimalMark>,
+/// What a user's [`Columns`] mean for the reader's fields.
+pub(super) trait Mapping {
+    /// The fields for which the mapping names a column.
+    fn named(&self) -> impl Iterator<Item = (Field, &str)>;
+
+    fn of(&self, field: Field) -> Option<&str> {
+        self.named().find(|(named, _)| *named == field).map(|(_, name)| name)
+    }
+
+    /// Whether the mapping overrides this built-in path, by naming its field or by using its name.
+    fn replaces(&self, path: &Path) -> bool {
+        let Role::Is(field) = path.role else { return false };
+        self.named().any(|(named, name)| named == field || Name::new(name).letters() == path.letters)
+    }
+
+    /// Refuses a key that changed nothing in how the file was read.
+    fn check_effect(&self, usage: Usage, reads: impl Fn(Field) -> bool) -> Result<()>;
 }
 
-impl Columns {
-    /// The fields for which the mapping names a column.
-    pub(super) fn named(&self) -> impl Iterator<Item = (Field, &str)> {
+impl Mapping for Columns {
+    fn named(&self) -> impl Iterator<Item = (Field, &str)> {
         [
             (Field::Timestamp, &self.timestamp),
             (Field::InputTokens, &self.input_tokens),
@@ -80,18 +45,7 @@ impl Columns {
         .filter_map(|(field, name)| Some((field, name.as_deref()?)))
     }
 
-    pub(super) fn of(&self, field: Field) -> Option<&str> {
-        self.named().find(|(named, _)| *named == field).map(|(_, name)| name)
-    }
-
-    /// Whether the mapping overrides this built-in path, by naming its field or by using its name.
-    pub(super) fn replaces(&self, path: &Path) -> bool {
-        let Role::Is(field) = path.role else { return false };
-        self.named().any(|(named, name)| named == field || Name::new(name).letters() == path.letters)
-    }
-
-    /// Refuses a key that changed nothing in how the file was read.
-    pub(super) fn check_effect(&self, usage: Usage, reads: impl Fn(Field) -> bool) -> Result<()> {
+    fn check_effect(&self, usage: Usage, reads: impl Fn(Field) -> bool) -> Result<()> {
         let (has_arrivals, dated) = (reads(Field::Timestamp), usage.dated);
         let lacks = |field, partner| self.of(field).is_some_and(|name| !is_none(name)) && !reads(partner);
         let keys = [
@@ -138,36 +92,4 @@ pub(super) fn mapping(key: &str, choices: &str) -> String {
     format!(
         "set `columns: {{{key}: {choices}}}` in the workload, or pass `--columns {key}={choices}` on the command line"
     )
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub enum TimeUnit {
-    /// Days, as a spreadsheet stores its dates.
-    #[serde(rename = "days")]
-    Days,
-    #[serde(rename = "s")]
-    Seconds,
-    #[serde(rename = "ms")]
-    Milliseconds,
-    #[serde(rename = "us")]
-    Microseconds,
-    #[serde(rename = "ns")]
-    Nanoseconds,
-}
-
-/// The order of day, month and year.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum DateOrder {
-    Dmy,
-    Mdy,
-    Ymd,
-}
-
-/// The decimal mark. The other mark may separate thousands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum DecimalMark {
-    Point,
-    Comma,
 }

@@ -35,9 +35,10 @@ pub use columns::{Columns, DateOrder, DecimalMark, TimeUnit};
 pub use format::Format;
 use lines::Lines;
 pub use row::{MAX_TOKENS, Measured, Row};
-pub use selection::Filter;
 pub use table::{Benchmark, BenchmarkLoad, Benchmarks, read_benchmarks, read_rates};
 use turns::Turns;
+
+pub use crate::spec::Filter;
 
 /// What a user may have to say about a file before it can be read. An option without effect on the file is an error.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

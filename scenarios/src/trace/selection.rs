@@ -1,38 +1,12 @@
 //! `where`: which rows of a file are read, and the warning for a file that mixes models.
 
-use std::collections::BTreeMap;
-
-use schemars::JsonSchema;
-use serde::de::Error as _;
-use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
 use servesim_sim::{Error, Result};
 
 use super::names::Name;
-use super::{number, quote};
+use super::{Filter, number, quote};
 
 /// How many of a field's values are kept for a message.
 const MOST_VALUES: usize = 12;
-
-/// For each field, the value or the list of values that a row must have to be read.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, JsonSchema)]
-pub struct Filter(#[schemars(with = "BTreeMap<String, Value>")] pub BTreeMap<String, Vec<String>>);
-
-impl<'de> Deserialize<'de> for Filter {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let misfit = || D::Error::custom("each field takes a value or a list of values; write it as in {model: chat}");
-        let text = |value: &Value| match value {
-            Value::String(text) => Ok(text.clone()),
-            Value::Number(_) | Value::Bool(_) => Ok(value.to_string()),
-            _ => Err(misfit()),
-        };
-        let entry = |(key, value): (String, Value)| match value {
-            Value::Array(values) if !values.is_empty() => Ok((key, values.iter().map(text).collect::<Result<_, _>>()?)),
-            value => Ok((key, vec![text(&value)?])),
-        };
-        BTreeMap::deserialize(deserializer)?.into_iter().map(entry).collect::<Result<_, _>>().map(Self)
-    }
-}
 
 /// The first values of a field, and how often each came.
 #[derive(Default)]

@@ -328,8 +328,8 @@ impl Feed {
             return Ok(None);
         }
         if self.given >= MOST_REQUESTS {
-            let problem = format!("it has reached the limit of {MOST_REQUESTS} requests");
-            return Err(Error::new(problem).key(&self.key).remedy("shorten it").into());
+            let problem = format!("the workload has reached the limit of {MOST_REQUESTS} requests");
+            return Err(Error::new(problem).key(&self.key).remedy("lower `requests` or `duration`").into());
         }
         let Some((time, mut conversation)) = self.source.next(&self.factory)? else {
             return match self.asked.filter(|asked| !self.is_scaled || self.source.size() < Some(*asked)) {

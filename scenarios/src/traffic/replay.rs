@@ -82,7 +82,7 @@ struct Window {
 
 impl Window {
     fn new(spec: &WorkloadSpec, key: &str, paced: bool, has_arrivals: bool, path: &Path) -> Result<Self> {
-        let problem = || Error::new(format!("{} holds lengths and no times", path.display()));
+        let problem = || Error::new(format!("{} has lengths but no timestamps", path.display()));
         match (has_arrivals, paced, spec.slice) {
             (false, false, _) => {
                 let error = problem().of_kind(servesim_sim::ErrorKind::NoArrivalTimes);

@@ -149,7 +149,7 @@ impl Synthetic {
             ScalarOr::Mapping(Distribution::Trace(path)) => {
                 let recording = recordings.get(&TraceSource::for_lengths(&path, spec))?;
                 if recording.is_empty() {
-                    return Err(Error::new("it holds no request to draw lengths from")
+                    return Err(Error::new("the trace contains no request to draw lengths from")
                         .file(path)
                         .remedy("check its rows"));
                 }

@@ -60,3 +60,9 @@ pub fn unknown(what: &str, name: &str, known: &[&str]) -> Error {
         .map_or(all.clone(), |near| format!("did you mean `{near}`? Otherwise, {all}"));
     Error::new(format!("unknown {what} `{name}`")).remedy(remedy)
 }
+
+/// Keys and named choices match whatever their letter case, and with dashes for underscores.
+pub fn same_name(a: &str, b: &str) -> bool {
+    let plain = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_lowercase() };
+    a.bytes().map(plain).eq(b.bytes().map(plain))
+}

@@ -61,11 +61,13 @@ impl Stream {
     }
 
     /// Mean 0 and deviation 1, by Box and Muller.
+    #[inline]
     pub fn normal(&mut self) -> f64 {
         (2.0 * self.exponential()).sqrt() * libm::cos(std::f64::consts::TAU * self.unit())
     }
 
     /// Mean and variance `shape`, by Marsaglia and Tsang.
+    #[inline]
     pub fn gamma(&mut self, shape: f64) -> f64 {
         if shape < 1.0 {
             return self.gamma(shape + 1.0) * libm::pow(self.unit(), 1.0 / shape);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::group::{Group, Kept};
-use super::tier::{NewBlocks, Piece, Tier};
+use super::tier::{NewBlocks, Pieces, Tier};
 use crate::protocol::content::Content;
 
 #[derive(Debug)]
@@ -12,14 +12,14 @@ pub struct AttentionTable {
     /// The slots below this have had their one chance to be cached.
     pub considered: u32,
     /// The blocks that have an identity, ascending.
-    pub pieces: Vec<Piece>,
+    pub pieces: Pieces,
 }
 
 impl AttentionTable {
     /// With the cached blocks in `slots`, which are not yet claimed.
     #[inline]
     pub fn hitting(group: &Group, content: &Content, slots: Range<u32>, tier: &Tier) -> Self {
-        let mut pieces = Vec::with_capacity(if group.keeps_all { content.extent_count() } else { 0 });
+        let mut pieces = Pieces::with_capacity(if group.keeps_all { content.extent_count() } else { 0 });
         for (key, slots) in group.extents(content, slots.clone()) {
             let end = tier.walk(key, slots.clone(), |piece| pieces.push(piece));
             assert_eq!(end, slots.end, "a hit is taken before the pool changes");

@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::free_queue::FreeQueue;
 use super::lookup::PrefixIndex;
 use super::runs::{NONE, RunId, Runs};
@@ -19,6 +21,9 @@ pub struct Piece {
     run: RunId,
     blocks: Range<u32>,
 }
+
+/// Ascending. One fits in the room that a `Vec` would take.
+pub type Pieces = SmallVec<[Piece; 1]>;
 
 /// Blocks of one extent of `content` that are about to be cached.
 pub struct NewBlocks<'a> {
@@ -107,7 +112,7 @@ impl Tier {
 
     /// Gives an identity to allocated blocks that come after `pieces`, and adds them to those.
     #[inline]
-    pub fn store(&mut self, pieces: &mut Vec<Piece>, blocks: NewBlocks, admission: u64) {
+    pub fn store(&mut self, pieces: &mut Pieces, blocks: NewBlocks, admission: u64) {
         match pieces.last_mut() {
             Some(last) if self.continues(last.run, &blocks, admission) => {
                 self.announce(&blocks);
@@ -145,7 +150,7 @@ impl Tier {
     /// Drops the references of ascending `pieces` to the blocks below `end`, from the last to the first. Returns how
     /// many those are.
     #[inline]
-    pub fn release_below(&mut self, pieces: &mut Vec<Piece>, end: u32) -> u32 {
+    pub fn release_below(&mut self, pieces: &mut Pieces, end: u32) -> u32 {
         let (whole, mut released) = (pieces.partition_point(|piece| piece.blocks.end <= end), 0);
         if let Some(piece) = pieces.get_mut(whole).filter(|piece| piece.blocks.start < end) {
             let upper = Piece { run: self.run_starting_at(piece.run, end), blocks: end..piece.blocks.end };

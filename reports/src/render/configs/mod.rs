@@ -54,7 +54,7 @@ impl Config {
 }
 
 fn yaml(document: &Value) -> String {
-    serde_saphyr::to_string(document).expect("a config is plain data").trim_end().to_owned()
+    servesim_scenarios::spec::yaml::write(document).trim_end().to_owned()
 }
 
 /// Writes a whole number without a decimal point.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use servesim_actors::protocol::Metric;
-use servesim_scenarios::spec::Spec;
 use servesim_scenarios::trace::{Benchmark, BenchmarkLoad, Benchmarks, Measured};
 use servesim_scenarios::{Document, Host, Run, Scenario};
 use servesim_sim::plan::{Coverage, EngineKind};
@@ -100,7 +99,7 @@ fn scenario(document: &Document, row: &Benchmark, ratio: f64, path: &Path) -> Re
     }
     let plain = with_only(document, workload)?;
     // A column `tp` means the same under either engine.
-    let is_sglang = plain.read::<Spec>()?.engine.kind() == EngineKind::Sglang;
+    let is_sglang = plain.spec()?.engine.kind() == EngineKind::Sglang;
     let mut settings = row.settings.clone();
     settings
         .iter_mut()

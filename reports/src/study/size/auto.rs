@@ -56,7 +56,7 @@ impl Auto {
     /// The first round for one of the user's combinations. An error is that of the combination as it stands.
     pub fn first(&self, own: &Settings) -> Result<Vec<Candidate>> {
         let document = grid::apply(own, &self.maker.base)?;
-        let spec: Spec = document.read()?;
+        let spec = document.spec()?;
         let is_apart = spec.cluster.prefill_replicas.is_some_and(|count| count > 0) && self.may_set(PREFILL);
         let together = if is_apart { with(own, PREFILL, 0) } else { own.clone() };
         // A pool of a given size is that of one layout.

@@ -10,10 +10,11 @@ use servesim_scenarios::{Document, Host, Scenario, Workload};
 use servesim_sim::{Result, Span};
 
 use super::bisection::Bisection;
-use super::point::{Point, rounded};
+use super::point::Point;
 use super::tester::Search;
 use super::trial::{REPLICAS, Trial};
 use crate::study::Settings;
+use crate::text::rounded;
 
 /// The loads go from 2^-10 to 2^10 times the scenario's.
 const DOUBLINGS: i32 = 10;

@@ -5,8 +5,8 @@ use servesim_scenarios::{Run, Settling, Workload};
 use servesim_sim::Span;
 
 use super::offered;
-use super::point::rounded;
 use crate::study::Settings;
+use crate::text::rounded;
 
 /// The steady part of a long run has this many requests, unless they would take more than this effort.
 const TELLING_REQUESTS: f64 = 20_000.0;

@@ -9,10 +9,11 @@ use servesim_sim::plan::{Coverage, Interval};
 
 use super::fleets::FleetSearch;
 use super::load::LoadSearch;
-use super::point::{Point, rounded};
+use super::point::Point;
 use super::tester::Tester;
 use super::trial::Trial;
 use crate::summary::{Accuracy, own_part, work_of};
+use crate::text::rounded;
 
 /// The answer again, if every step is as much slower as the timing model may be wrong.
 #[derive(Clone, Debug, PartialEq, Serialize)]

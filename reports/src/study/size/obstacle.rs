@@ -26,7 +26,8 @@ pub fn explain(sizing: &Sizing, run: &Run, floor: Option<&Trial>) -> Vec<String>
         sentences.extend(summary.diagnosis.iter().map(|diagnosis| diagnosis.sentence.clone()));
     }
     if missed.is_empty() && closest.outcome != TrialResult::Overloaded {
-        sentences.push(format!("It meets the SLO as the scenario stands, but {}.", closest.outcome.describe()));
+        sentences
+            .push(format!("The fleet meets the SLO in the scenario as written, but {}.", closest.outcome.describe()));
     }
     let more_would_help = alone.is_empty() && !is_idle(summary) && !(has_failures && fails_at_any_size(run));
     let at_ceiling = sizing.goal == Goal::Cheapest { max_replicas: scenario.serve.replicas };
@@ -39,7 +40,7 @@ pub fn explain(sizing: &Sizing, run: &Run, floor: Option<&Trial>) -> Vec<String>
     if let Some((floor, (_, keys))) = floor.zip(scenario.autoscaler(scenario.serve.id)) {
         let (replicas, key, least) = (floor.replicas, &keys.min_replicas, &floor.choice[&keys.min_replicas]);
         sentences.push(format!(
-            "It holds with `--set cluster.replicas={replicas} --set {key}={least}`, on {}.",
+            "The fleet meets the SLO with `--set cluster.replicas={replicas} --set {key}={least}`, on {}.",
             price(floor)
         ));
     } else if sizing.goal != Goal::MaxLoad && scenario.spec.is_elastic() && more_would_help {
@@ -97,8 +98,8 @@ fn even_alone(check: &BoundCheck, run: &Run, summary: &Summary) -> Option<String
     };
     let remedies =
         if name.starts_with("ttft") { Remedies::of_prefilling(run) } else { Remedies::of(run, &run.scenario.serve) };
-    let remedies = either(remedies.speed().into_iter().chain(["loosen the bound".to_owned()]));
+    let remedies = either(remedies.speed().into_iter().chain(["raise the limit".to_owned()]));
     Some(format!(
-        "Even on an idle GPU, {cause}, and {name} allows {limit}. More replicas or less traffic cannot help: {remedies}."
+        "Even on an idle GPU, {cause}, against a {name} limit of {limit}. More replicas or less traffic cannot help: {remedies}."
     ))
 }

@@ -7,6 +7,7 @@ use servesim_scenarios::{Document, Scenario};
 use servesim_sim::Result;
 
 use crate::study::grid::{self, Settings};
+use crate::text::rounded;
 
 #[derive(Clone)]
 pub struct Point {
@@ -42,9 +43,4 @@ impl Point {
         let scale = |slowdown| rounded(scenario.spec.timing.step_scale.unwrap_or(1.0) * slowdown, 12);
         self.with(slowdown.map(|slowdown| ("timing.step_scale".to_owned(), json!(scale(slowdown)))))
     }
-}
-
-/// To so many significant digits, for a setting that a person will read.
-pub fn rounded(value: f64, digits: usize) -> f64 {
-    format!("{value:.*e}", digits - 1).parse().expect("a formatted number reads back")
 }

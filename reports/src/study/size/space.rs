@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use serde::Serialize;
-use servesim_scenarios::spec::Spec;
 use servesim_scenarios::{Axis, Document, Host, Scenario, Target};
 use servesim_sim::{Error, ErrorKind, Result};
 
@@ -40,7 +39,7 @@ pub struct Candidates {
 impl Candidates {
     pub fn of(&self, settings: &Settings) -> Result<Candidate> {
         let changed = grid::apply(settings, &self.base)?;
-        let spec: Spec = changed.read()?;
+        let spec = changed.spec()?;
         let fixed = self.listed.clone().or(spec.is_elastic().then(|| vec![spec.cluster.replicas]));
         let most = fixed.as_ref().map_or(self.max_replicas, |counts| counts[counts.len() - 1]);
         let scenario = changed.with(REPLICAS, most)?.resolve()?;
@@ -80,7 +79,7 @@ impl Space {
         let (mut space, mut first_error) = (Self { candidates: Vec::new(), skipped: Vec::new(), auto }, None);
         for settings in checked_grid(axes).map_err(|error| document.locate(error))?.iter() {
             // A value of the wrong type is a mistake in the file, whichever section it is in.
-            grid::apply(&settings, base)?.read::<Spec>()?;
+            grid::apply(&settings, base)?.spec()?;
             let found = match &space.auto {
                 Some(auto) => auto.first(&settings),
                 None => maker.of(&settings).map(|candidate| vec![candidate]),
@@ -148,7 +147,7 @@ fn checked_grid(axes: Vec<Axis>) -> Result<Grid> {
         let refuse =
             |problem: String, remedy: &str| Err(Error::new(problem).key(format!("search.{key}")).remedy(remedy));
         if is_of_the_question(&key) {
-            let problem = "`size` would pick the easiest of these, and they are no part of a deployment";
+            let problem = "this key changes the traffic or the SLO, so `size` would just pick the easiest value";
             return refuse(problem.into(), "take it out of `search`, or use `servesim sweep`");
         }
         grid.axes.push(axis);
@@ -197,7 +196,7 @@ fn excess_cuts(scenario: &Scenario, answers: &[Vec<u32>], fullest: &[Vec<u32>]) 
         (share > scenario.slo_of(workload).map_or(0.0, |slo| slo.max_failed_share)).then(|| {
             let (share, name) = (percent(share), &workload.name);
             format!(
-                "its length limit cuts short or rejects {share} of `{name}`, of which another combination gives more"
+                "its length limit cuts short or rejects {share} of the requests of `{name}`, which another combination serves more fully"
             )
         })
     })

@@ -67,12 +67,12 @@ pub enum TrialResult {
 impl TrialResult {
     pub fn describe(self) -> &'static str {
         match self {
-            Self::Holds => "holds",
-            Self::Missed => "misses",
+            Self::Holds => "meets the SLO",
+            Self::Missed => "misses the SLO",
             Self::StoppedEarly => "stopped early",
             Self::Overloaded => "falls further and further behind",
-            Self::MissedOnAnotherSeed => "fails on another seed",
-            Self::MissedWhenLonger => "fails when the same traffic lasts longer",
+            Self::MissedOnAnotherSeed => "misses the SLO on another seed",
+            Self::MissedWhenLonger => "misses the SLO in a longer run",
         }
     }
 }
@@ -180,7 +180,7 @@ pub(super) fn hourly_price(scenario: &Scenario, replicas: u32) -> Option<f64> {
     Some(scenario.pools().map(of_pool).sum::<Option<f64>>()? + scenario.shared_price_per_hour())
 }
 
-/// Its GPUs and their cost, as in `8 GPUs at 20.0 an hour`.
+/// Its GPUs and their cost, as in `8 GPUs costing 20.0 per hour`.
 pub(crate) fn price(trial: &Trial) -> String {
     let gpus = match trial.least_gpus == trial.peak_gpus {
         true => counted(trial.peak_gpus.into(), "GPU"),
@@ -188,5 +188,5 @@ pub(crate) fn price(trial: &Trial) -> String {
             format!("{} GPUs on average (from {} to {})", figure(trial.mean_gpus), trial.least_gpus, trial.peak_gpus)
         }
     };
-    gpus + &trial.cost_per_hour.map(|cost| format!(" at {} an hour", figure(cost))).unwrap_or_default()
+    gpus + &trial.cost_per_hour.map(|cost| format!(" costing {} per hour", figure(cost))).unwrap_or_default()
 }

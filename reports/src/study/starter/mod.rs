@@ -220,7 +220,7 @@ fn comment(text: &str) -> String {
 
 /// Text is bare where YAML reads it back as the same text, and otherwise quoted as in JSON.
 fn scalar(value: &Value) -> String {
-    let reads_back = |text: &&str| serde_saphyr::from_str::<Value>(text).is_ok_and(|read| read == *value);
+    let reads_back = |text: &&str| servesim_scenarios::spec::yaml::read(text).is_ok_and(|read| read == *value);
     let is_plain = |text: &&str| printable(text) == *text && !text.contains([' ', ':']);
     value.as_str().filter(is_plain).filter(reads_back).map_or_else(|| value.to_string(), str::to_owned)
 }

@@ -100,18 +100,18 @@ fn checked_grid(document: &Document) -> Result<Grid> {
     let refuse = |problem: &str, remedy| document.locate(Error::new(problem).key("search").remedy(remedy));
     let grid = Grid { axes: document.search()? };
     if document.searches_automatically() {
-        return Err(refuse("only `size` chooses what to search", "list the values to try, without `auto`"));
+        return Err(refuse("only `size` supports `auto`", "list the values to try, without `auto`"));
     }
     if grid.axes.is_empty() {
         let remedy = "list values to try, as in `search: {cluster.replicas: [4, 8], engine.max_num_seqs: [64, 256]}`";
         return Err(refuse("there is nothing to sweep", remedy));
     }
     if grid.count() > MOST_CELLS {
-        let problem = format!("it has more combinations than the limit of {}", count(MOST_CELLS as u64));
+        let problem = format!("`search` has more combinations than the limit of {}", count(MOST_CELLS as u64));
         return Err(refuse(&problem, "try fewer values, or split the sweep"));
     }
     if grid.axes.len() > MOST_AXES {
-        return Err(refuse(&format!("it has more keys than the limit of {MOST_AXES}"), "sweep fewer settings"));
+        return Err(refuse(&format!("`search` has more keys than the limit of {MOST_AXES}"), "sweep fewer settings"));
     }
     Ok(grid)
 }
@@ -121,7 +121,7 @@ pub fn check_settings(document: &Document, settings: &[String]) -> Result<()> {
     let axes = checked_grid(document)?.axes;
     for (key, _) in settings.iter().filter_map(|setting| setting.split_once('=')) {
         if let Some(axis) = axes.iter().find(|axis| covers(axis, key)) {
-            let error = Error::new(format!("it would undo --set {key}")).key(format!("search.{}", axis.key));
+            let error = Error::new(format!("this list would override --set {key}")).key(format!("search.{}", axis.key));
             return Err(document.locate(error.remedy(format!("write --set search.{}=VALUE", axis.key))));
         }
     }

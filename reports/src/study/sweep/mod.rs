@@ -28,8 +28,13 @@ pub const FORMAT: u32 = 1;
 
 /// This servesim: its version, and a digest of the sources that it was built from.
 pub static BUILD: LazyLock<String> = LazyLock::new(|| {
-    let crates =
-        [servesim_sim::SOURCES, servesim_actors::SOURCES, servesim_scenarios::SOURCES, env!("SERVESIM_SOURCES")];
+    let crates = [
+        servesim_sim::SOURCES,
+        servesim_actors::SOURCES,
+        servesim_scenarios::spec::SOURCES,
+        servesim_scenarios::SOURCES,
+        env!("SERVESIM_SOURCES"),
+    ];
     format!("{}+{:.12}", env!("CARGO_PKG_VERSION"), Fingerprint::of(crates.concat()).to_string())
 });
 

@@ -48,10 +48,10 @@ impl Fleet {
         {
             return Ok(Self { import: import(text)?, ..Self::default() });
         }
-        let documents: Vec<Value> = serde_saphyr::from_multiple(text).map_err(|cause| {
+        let documents = crate::spec::yaml::read_all(text).map_err(|line| {
             let error = Error::new("the manifest is not valid YAML")
                 .remedy("correct the YAML. For a Helm chart, run `helm template` first");
-            cause.location().into_iter().fold(error, |error, place| error.line(place.line()))
+            line.into_iter().fold(error, Error::line)
         })?;
         let objects = documents.iter().flat_map(|document| match document["items"].as_array() {
             Some(items) => items.iter().collect(),

@@ -12,6 +12,7 @@ use super::records::Records;
 use super::survey::{Survey, survey};
 use super::{malformed, plain, replace_python_constants};
 use crate::trace::cells::{Cells, TraceCell};
+use crate::trace::columns::Mapping;
 use crate::trace::columns::{Usage, is_none};
 use crate::trace::fields::Field;
 use crate::trace::screen::Screen;

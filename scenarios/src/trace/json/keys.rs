@@ -6,6 +6,7 @@ use servesim_sim::{Error, Result};
 use super::layout::{Found, Layout};
 use super::{cell, each_member};
 use crate::trace::cells::{Cells, TraceCell};
+use crate::trace::columns::Mapping;
 use crate::trace::columns::is_none;
 use crate::trace::fields::Field;
 use crate::trace::names::{Meaning, Name};

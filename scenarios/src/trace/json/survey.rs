@@ -6,6 +6,7 @@ use super::keys::{Keys, Schema, Sorted};
 use super::records::Records;
 use super::{each_member, unquoted};
 use crate::trace::cells::Cells;
+use crate::trace::columns::Mapping;
 use crate::trace::columns::{is_none, mapping};
 use crate::trace::fields::{self, Field};
 use crate::trace::names::{Meaning, Name};

@@ -7,7 +7,7 @@ use servesim_sim::{Error, Result, Span};
 
 use super::header::{MAX_HEADER_BYTES, find_names};
 use super::records::{Record, Splitter};
-use crate::spec::EngineSpec;
+use crate::spec::engine_schema;
 use crate::trace::cells::TraceCell;
 use crate::trace::fields::Field;
 use crate::trace::lines::Lines;
@@ -156,7 +156,7 @@ impl Layout {
         let (clients, rate) = (among(&CLIENTS)?, among(&RATES)?);
         clients.or(rate).ok_or_else(|| missing("concurrency` or `rate"))?;
 
-        let (schema, mut settings) = (schemars::schema_for!(EngineSpec).to_value(), Vec::new());
+        let (schema, mut settings) = (engine_schema(), Vec::new());
         for (key, about) in schema["properties"].as_object().into_iter().flatten() {
             let aliases = ALIASES.iter().filter(|(_, long)| long == key).map(|(short, _)| *short);
             let place = among(&aliases.chain([key.as_str()]).collect::<Vec<_>>())?;

@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use servesim_sim::{Error, Result, nearest};
 
 use super::records::{Record, Splitter};
+use crate::trace::columns::Mapping;
 use crate::trace::columns::{is_none, mapping};
 use crate::trace::fields::{Field, only_text};
 use crate::trace::json::layout::Layout;

@@ -19,6 +19,7 @@ use super::paths::Role;
 use super::screen::{Notes, Screen};
 use super::spelling::{Spelling, looks_like_time};
 use super::{Columns, DecimalMark, Format, Next, Options, Row, Source, TimeUnit, no_requests, number, quote};
+use crate::trace::columns::Mapping;
 pub use benchmarks::{Benchmark, BenchmarkLoad, Benchmarks, read_benchmarks};
 use header::{Column, Header};
 use records::{Record, Splitter};

@@ -36,9 +36,10 @@ const FORMAT: u32 = 1;
 // Room for the most entries of every kind at once.
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_YAML_NODES: usize = 2_000_000;
-const BUILT_IN: [&str; 2] = [include_str!("../../../data/gpus.yaml"), include_str!("../../../data/kernels.yaml")];
-/// The rest of `sim/data`, which build.rs converts.
-const BUILT_IN_JSON: [&str; 3] = [
+/// `sim/data`, which build.rs converts.
+const BUILT_IN: [&str; 5] = [
+    include_str!(concat!(env!("OUT_DIR"), "/gpus.json")),
+    include_str!(concat!(env!("OUT_DIR"), "/kernels.json")),
     include_str!(concat!(env!("OUT_DIR"), "/timing.json")),
     include_str!(concat!(env!("OUT_DIR"), "/families.json")),
     include_str!(concat!(env!("OUT_DIR"), "/models.json")),
@@ -52,8 +53,7 @@ impl Catalog {
     pub fn builtin() -> &'static Self {
         static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
             let mut catalog = Catalog(Entries { format: FORMAT, ..Entries::default() });
-            BUILT_IN.into_iter().for_each(|text| catalog.add(parse(text).expect("the built-in catalog is tested")));
-            for text in BUILT_IN_JSON {
+            for text in BUILT_IN {
                 catalog.add(serde_json::from_str(text).expect("the built-in catalog is tested"));
             }
             catalog
@@ -67,9 +67,18 @@ impl Catalog {
         Self::with_text(&text).map_err(|error| error.file(path))
     }
 
+    /// `#[inline]` leaves the YAML reader, which takes half as long to compile as the rest, to the crate that calls it.
+    #[inline]
     fn with_text(text: &str) -> Result<Self> {
+        Self::with_entries(files::yaml::parse(text, MAX_YAML_NODES)?, text)
+    }
+
+    fn with_entries(own: Entries, text: &str) -> Result<Self> {
+        if own.format != FORMAT {
+            return Err(Error::new(format!("the catalog has format {}, and this servesim reads {FORMAT}", own.format))
+                .remedy(format!("write it as docs/plan.md describes, with `format: {FORMAT}`")));
+        }
         let mut catalog = Self::builtin().clone();
-        let own = parse(text)?;
         catalog.make_way_for(&own);
         catalog.add(own);
         validate::catalog(&catalog.0, text)?;
@@ -178,13 +187,4 @@ impl Catalog {
         let otherwise = "give the path of its config.json, or let `servesim init --from-vllm` fetch it";
         names::find(&self.0.models, name, otherwise).map_err(|error| error.key("model"))
     }
-}
-
-fn parse(text: &str) -> Result<Entries> {
-    let entries: Entries = files::yaml::parse(text, MAX_YAML_NODES)?;
-    if entries.format != FORMAT {
-        return Err(Error::new(format!("the catalog has format {}, and this servesim reads {FORMAT}", entries.format))
-            .remedy(format!("write it as docs/plan.md describes, with `format: {FORMAT}`")));
-    }
-    Ok(entries)
 }

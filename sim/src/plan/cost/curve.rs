@@ -15,6 +15,7 @@ impl Default for Curve {
     }
 }
 
+#[inline]
 fn rows_at(knot: usize) -> u32 {
     let shift = (knot as u32 >> DIGITS).saturating_sub(1);
     (knot as u32 - (shift << DIGITS)) << shift

@@ -69,6 +69,7 @@ struct Spanning {
 }
 
 /// A batch of `tokens` rows, for layers whose time does not depend on which sequences the tokens belong to.
+#[inline]
 fn rows(tokens: u32) -> BatchShape {
     BatchShape { decode_sequences: tokens, ..BatchShape::default() }
 }
@@ -305,6 +306,7 @@ impl StepCost {
 
     /// How much longer the host takes to launch the step than the GPU to run it. The other ranks are taken to have this
     /// one's decodes.
+    #[inline]
     fn launch_wait(&self, shape: &BatchShape, device_seconds: f64) -> f64 {
         let tokens = shape.tokens();
         let launching = self.host.launch + if tokens > GRAPHED_PREFILL_TOKENS { self.host.eager } else { 0.0 };
@@ -328,6 +330,7 @@ impl StepCost {
     }
 
     /// The later drafts' sequences are counted as if all the tokens were decodes.
+    #[inline]
     fn spanning_drafter_seconds(&self, spanning: &Spanning, tokens: u32, padded: u32) -> f64 {
         if self.drafter.is_none() {
             return 0.0;

@@ -98,6 +98,7 @@ impl Spread {
         Self { gpus, experts, active, shape, deviations: busiest_deviations * (2.0 * libm::log(gpus)).sqrt() }
     }
 
+    #[inline]
     fn busiest(&self, reached: f64, tokens: f64) -> ExpertLoad {
         let (held, rows) = (self.experts / self.gpus, tokens * self.active / self.gpus);
         let mean = reached * held;

@@ -7,7 +7,9 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use servesim_sim::plan::{Dtype, EngineKind, GdnPrefillBackend, KvCacheDtype, Parallelism, Quantization, StateDtype};
+use servesim_sim::plan::{
+    Dtype, EngineKind, GdnPrefillBackend, KvCacheDtype, MemorySettings, Parallelism, Quantization, StateDtype,
+};
 
 use super::flag_table::{FlagValue, Syntax, engine_flags, is_default};
 use super::{ByteCount, SchedulePolicy, SglangSettings, SpeculativeAlgorithm, SpeculativeConfig};
@@ -178,7 +180,7 @@ pub enum SchedulingPolicy {
 }
 
 /// The settings that depend on the model and the GPU.
-pub(crate) struct Fitted {
+pub struct Fitted {
     pub parallelism: Parallelism,
     pub language_model_only: bool,
     pub block_size: u32,
@@ -219,6 +221,11 @@ impl<'de> Deserialize<'de> for EngineSettings {
 }
 
 impl EngineSettings {
+    pub fn memory(&self) -> MemorySettings {
+        let &Self { block_size, gpu_memory_utilization, max_num_batched_tokens, max_num_seqs, .. } = self;
+        MemorySettings { block_size, gpu_memory_utilization, max_num_batched_tokens, max_num_seqs }
+    }
+
     pub fn kind(&self) -> EngineKind {
         if self.sglang.is_some() { EngineKind::Sglang } else { EngineKind::Vllm }
     }
@@ -272,25 +279,25 @@ impl EngineSpec {
         }
     }
 
-    pub(crate) fn has_own_sync_interval(&self) -> bool {
+    pub fn has_own_sync_interval(&self) -> bool {
         self.dp_sync_interval.is_some_and(|steps| steps != DP_SYNC_INTERVAL)
     }
 
-    pub(crate) fn block_size(&self) -> u32 {
+    pub fn block_size(&self) -> u32 {
         self.block_size.unwrap_or(16)
     }
 
-    pub(crate) fn gpu_memory_utilization(&self) -> f64 {
+    pub fn gpu_memory_utilization(&self) -> f64 {
         self.gpu_memory_utilization.unwrap_or(0.92)
     }
 
     /// In vLLM, zero means unset.
-    pub(crate) fn kv_cache_memory_bytes(&self) -> Option<u64> {
+    pub fn kv_cache_memory_bytes(&self) -> Option<u64> {
         self.kv_cache_memory_bytes.map(|size| size.0).filter(|bytes| *bytes > 0)
     }
 
     /// These settings where they are given, and otherwise those of `base`.
-    pub(crate) fn over(&self, base: &Self) -> Self {
+    pub fn over(&self, base: &Self) -> Self {
         let [mut merged, own] = [base, self].map(|spec| serde_json::to_value(spec).expect("settings are plain data"));
         for (key, value) in own.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
             merged[key] = value.clone();

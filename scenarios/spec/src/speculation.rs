@@ -56,7 +56,7 @@ impl SpeculativeConfig {
         self.synthetic_acceptance_length.unwrap_or_else(|| 1.0 + self.acceptance_rates().iter().sum::<f64>())
     }
 
-    pub(crate) fn speculation(&self) -> Speculation<'_> {
+    pub fn speculation(&self) -> Speculation<'_> {
         Speculation { method: self.method, tokens: self.num_speculative_tokens, model: self.model.as_deref() }
     }
 }

@@ -7,7 +7,7 @@ use servesim_sim::{Error, Result};
 use super::EngineSpec;
 
 /// The keys that both engines have.
-pub(crate) const SHARED: [&str; 7] = [
+pub const SHARED: [&str; 7] = [
     "tensor_parallel_size",
     "data_parallel_size",
     "pipeline_parallel_size",
@@ -74,7 +74,7 @@ pub fn layout_flags(layout: Parallelism, kind: EngineKind) -> [(&'static str, Va
 
 impl EngineSpec {
     /// Refuses the other engine's keys.
-    pub(crate) fn check_kind(&self) -> Result<()> {
+    pub fn check_kind(&self) -> Result<()> {
         let ([of_vllm, of_sglang], own) = (self.given(), self.kind());
         let (foreign, other) = match own {
             EngineKind::Vllm => (of_sglang.into_iter().next(), EngineKind::Sglang),

@@ -66,12 +66,7 @@ pub struct SglangSettings {
 }
 
 impl SpeculativeAlgorithm {
-    pub(crate) fn config(
-        self,
-        drafter: Option<String>,
-        steps: u32,
-        acceptance_length: Option<f64>,
-    ) -> SpeculativeConfig {
+    pub fn config(self, drafter: Option<String>, steps: u32, acceptance_length: Option<f64>) -> SpeculativeConfig {
         SpeculativeConfig {
             method: match (self, &drafter) {
                 (Self::Eagle3, _) => DraftMethod::Eagle3,

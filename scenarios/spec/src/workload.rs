@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use servesim_sim::Span;
 
 use super::{ScalarOr, Slo};
-use crate::trace::{Columns, DateOrder, DecimalMark, Filter, TimeUnit};
+use crate::{Columns, DateOrder, DecimalMark, Filter, TimeUnit};
 
 /// One stream of traffic. Give a `trace`, or `input_tokens` and `output_tokens` with a `rate` or a `concurrency`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -8,7 +8,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::document::{ReadError, Value};
+use crate::tree::{ReadError, Value};
 
 /// A single value, or a mapping with more detail.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]

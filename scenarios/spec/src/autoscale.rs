@@ -9,7 +9,7 @@ use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use servesim_sim::Span;
 
-use crate::document::Value;
+use crate::tree::Value;
 
 /// Changes the number of replicas as the load changes. Give exactly one of `hpa`, `keda`, `queue_depth` and `kv_use`.
 /// The other keys apply only to `queue_depth` and `kv_use`, which are servesim's own simple autoscalers.
@@ -201,7 +201,7 @@ impl AutoscaleSpec {
         AutoscaleKeys { min_replicas, max_replicas, interval }
     }
 
-    pub(crate) fn max_replicas(&self) -> Option<u32> {
+    pub fn max_replicas(&self) -> Option<u32> {
         let of_keda = self.keda.as_ref().map(|keda| keda.max_replica_count.unwrap_or(100));
         self.hpa.as_ref().map(|hpa| hpa.max_replicas).or(of_keda).or(self.max_replicas)
     }

@@ -7,6 +7,7 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Number;
 use serde_saphyr::Spanned;
 use servesim_sim::Result;
+use servesim_sim::files::wording::same_name;
 use servesim_sim::files::yaml;
 
 /// The most values in a document, after its aliases are expanded.
@@ -44,12 +45,6 @@ const AUTOSCALERS: [&str; 2] = ["hpa", "keda"];
 /// Keys whose mapping has an effect even when it is empty.
 const EFFECTIVE_WHEN_EMPTY: [&str; 5] = ["behavior", "llm_d", "sglang_cache_aware", "vllm_cache_aware", "dynamo_kv"];
 
-/// Keys and named choices match whatever their letter case, and with dashes for underscores.
-pub fn same_name(a: &str, b: &str) -> bool {
-    let plain = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_lowercase() };
-    a.bytes().map(plain).eq(b.bytes().map(plain))
-}
-
 fn first_name(key: &str) -> &str {
     key.split('.').next().unwrap_or(key)
 }
@@ -59,6 +54,21 @@ impl Node {
         // Text pasted from a web page has no-break spaces, which YAML would take for letters.
         let value = yaml::parse(&text.replace('\u{a0}', " "), MOST_VALUES)?;
         Ok(Self { origin: Origin::Line(1), value })
+    }
+
+    pub fn from_json(json: serde_json::Value, origin: &Origin) -> Self {
+        let node = |json| Self::from_json(json, origin);
+        let value = match json {
+            serde_json::Value::Null => Value::Null,
+            serde_json::Value::Bool(value) => Value::Bool(value),
+            serde_json::Value::Number(value) => Value::Number(value),
+            serde_json::Value::String(value) => Value::Text(value),
+            serde_json::Value::Array(items) => Value::List(items.into_iter().map(node).collect()),
+            serde_json::Value::Object(entries) => {
+                Value::Map(entries.into_iter().map(|(key, entry)| (key, node(entry))).collect())
+            }
+        };
+        Self { origin: origin.clone(), value }
     }
 
     pub fn set_origin(&mut self, origin: &Origin) {

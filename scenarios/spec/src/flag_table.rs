@@ -6,7 +6,7 @@ use super::{ByteCount, GenerationConfig, SchedulePolicy, SchedulingPolicy, Specu
 
 /// How a flag's value is written on a command line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Syntax {
+pub enum Syntax {
     Count,
     Number,
     Switch,
@@ -62,19 +62,19 @@ macro_rules! engine_flags {
         }
 
         impl EngineSpec {
-            pub(crate) const FLAGS: &[(&str, Syntax)] = &[$((stringify!($name), <$type>::SYNTAX)),*];
+            pub const FLAGS: &[(&str, Syntax)] = &[$((stringify!($name), <$type>::SYNTAX)),*];
             /// SGLang's flags, except those that it shares with vLLM.
-            pub(crate) const SGLANG_FLAGS: &[(&str, Syntax)] = &[$((stringify!($own_name), <$own_type>::SYNTAX)),*];
+            pub const SGLANG_FLAGS: &[(&str, Syntax)] = &[$((stringify!($own_name), <$own_type>::SYNTAX)),*];
 
             /// The names of the vLLM flags that are set, and of the SGLang flags that are set.
-            pub(crate) fn given(&self) -> [Vec<&'static str>; 2] {
+            pub fn given(&self) -> [Vec<&'static str>; 2] {
                 let vllm = [$(self.$name.is_some().then_some(stringify!($name))),*];
                 let sglang = [$(self.$own_name.is_some().then_some(stringify!($own_name))),*];
                 [vllm.into_iter().flatten().collect(), sglang.into_iter().flatten().collect()]
             }
 
             $($(#[allow(dead_code, reason = "only the checks of some flags need them before the settings exist")]
-            pub(crate) fn $name(&self) -> $type {
+            pub fn $name(&self) -> $type {
                 self.$name.unwrap_or($default)
             })?)*
         }
@@ -126,7 +126,7 @@ macro_rules! engine_flags {
         }
 
         impl EngineSettings {
-            pub(crate) fn new(spec: &EngineSpec, fitted: Fitted) -> Self {
+            pub fn new(spec: &EngineSpec, fitted: Fitted) -> Self {
                 Self {
                     sglang: None,
                     tensor_parallel_size: fitted.parallelism.tensor,

@@ -9,7 +9,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, Expected, Unexpected, Visit
 use servesim_sim::files::wording;
 use servesim_sim::{Error, ErrorKind};
 
-use super::node::{Node, Value, same_name};
+use super::{Node, Value, same_name};
 
 #[derive(Debug)]
 pub struct ReadError {

@@ -1,8 +1,13 @@
 //! The scenario file's schema. These comments are also what an editor shows, through the JSON Schema.
+//!
+//! This crate is nearly all code that serde and schemars generate. That takes long to optimise and runs once for each
+//! scenario, so a release builds it unoptimised. Nothing here may run for each request.
 
 mod autoscale;
 mod byte_count;
+mod calibrations;
 mod cluster;
+mod columns;
 mod counterparts;
 mod engine;
 mod flag_table;
@@ -11,18 +16,22 @@ mod scalar_or;
 mod sglang;
 mod slo;
 mod speculation;
+pub mod tree;
 mod workload;
+pub mod yaml;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use autoscale::*;
 pub use byte_count::{ByteCount, human_readable_int};
+pub use calibrations::Calibrations;
 pub use cluster::*;
-pub(crate) use counterparts::SHARED;
+pub use columns::*;
+pub use counterparts::SHARED;
 pub use counterparts::{counterpart, layout_flags};
 pub use engine::*;
-pub(crate) use flag_table::Syntax;
+pub use flag_table::Syntax;
 pub use routing::*;
 pub use scalar_or::ScalarOr;
 use schemars::JsonSchema;
@@ -35,7 +44,8 @@ pub use slo::{Bound, Clause, LengthBounds, Slo, Statistic};
 pub use speculation::SpeculativeConfig;
 pub use workload::*;
 
-use crate::calibration_file::Calibrations;
+/// A digest of this crate's sources, by which a sweep tells builds apart.
+pub const SOURCES: &str = env!("SERVESIM_SOURCES");
 
 /// The version of the scenario format.
 pub const FORMAT: u32 = 1;
@@ -184,4 +194,16 @@ pub struct TimingSpec {
 /// The JSON Schema of a scenario file.
 pub fn json_schema() -> serde_json::Value {
     schemars::schema_for!(Spec).to_value()
+}
+
+/// The same for `engine` alone.
+pub fn engine_schema() -> serde_json::Value {
+    schemars::schema_for!(EngineSpec).to_value()
+}
+
+impl Spec {
+    /// Checks the names and the types of the settings, and nothing else.
+    pub fn read(settings: &tree::Value) -> servesim_sim::Result<Self> {
+        Self::deserialize(settings).map_err(tree::ReadError::into_error)
+    }
 }

@@ -1,0 +1,3 @@
+fn main() -> std::io::Result<()> {
+    servesim_sources::digest(&["src"])
+}
