@@ -5,16 +5,16 @@ Usage: python make_modern_cases.py OUT_DIR --random N [--seed FIRST_SEED] [--fam
 
 from __future__ import annotations
 
-import argparse
-import json
 import random
 import sys
+from functools import partial
 from pathlib import Path
 
-from make_cases import Row, ceil_div, random_settings, random_trace, write_case
+from make_cases import random_settings, random_trace
 
 sys.path.append(str(Path(__file__).parents[1] / "vllm"))
-import tiny_models  # noqa: E402
+import tiny_models
+from case_tools import ModernCase, Row, ceil_div, command_line, write_cases
 
 FAMILIES = ["eagle", "state", "state_eagle", "window", "window_eagle"]
 
@@ -42,10 +42,10 @@ def with_window(rng: random.Random, settings: Row) -> Row:
     return tiny_models.gpt_oss(window, layers=2)
 
 
-def random_case(family: str, seed: int) -> tuple[Row, list[Row], Row | None]:
+def random_case(family: str, seed: int) -> ModernCase:
     rng = random.Random(f"{family} {seed}")
     settings = random_settings(rng, seed) | {"description": f"Random traffic of the family {family}, seed {seed}."}
-    config = None
+    config: Row = {}  # the recorder has a default model
     if family != "eagle":
         config = (with_states if family.startswith("state") else with_window)(rng, settings)
         settings["max_prefill_tokens"] = 16384
@@ -66,23 +66,12 @@ def random_case(family: str, seed: int) -> tuple[Row, list[Row], Row | None]:
     trace = random_trace(rng, settings, rng.randint(25, 40), longest_prompt, typical_output, [0.1, 0.3, 1.0], 1 + steps)
     for row in trace if steps else ():
         row["accepted"] = [rng.randint(0, steps) for _ in range(rng.randint(1, 5))]
-    return settings, trace, config
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Write case.json, trace.jsonl and config.json files.")
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--random", type=int, required=True, metavar="N", help="write N cases of each family")
-    parser.add_argument("--seed", type=int, default=0, help="seed of the first")
-    parser.add_argument("--family", nargs="+", choices=FAMILIES, default=FAMILIES)
-    args = parser.parse_args()
-    for family in args.family:
-        for seed in range(args.seed, args.seed + args.random):
-            name, (settings, trace, config) = f"{family}_{seed:04d}", random_case(family, seed)
-            write_case(args.out, (name, settings, trace))
-            if config:
-                (args.out / name / "config.json").write_text(json.dumps(config, indent=2) + "\n", newline="\n")
+    return f"{family}_{seed:04d}", settings, trace, config
 
 
 if __name__ == "__main__":
-    main()
+    parser = command_line(has_named=False)
+    parser.add_argument("--family", nargs="+", choices=FAMILIES, default=FAMILIES, help="write N cases of each")
+    args = parser.parse_args()
+    for family in args.family:
+        write_cases(args, (), partial(random_case, family))

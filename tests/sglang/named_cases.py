@@ -1,18 +1,19 @@
-"""The hand-made cases, each of which isolates one of SGLang's rules."""
+"""The named cases, each of which isolates one of SGLang's rules."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-Row = dict[str, Any]
-Case = tuple[str, Row, list[Row]]  # name, settings, trace
+sys.path.append(str(Path(__file__).parents[1] / "vllm"))
+from case_tools import TRACE_BLOCK_SIZE, Case, Row, request, text_ids
 
-STEP_MS = 10
 BASE: Row = {
     "description": "",
     "sglang_version": "1.0.1",
-    "trace_block_size": 16,
+    "trace_block_size": TRACE_BLOCK_SIZE,
     "max_tokens": None,
     "ignore_eos": False,
     "page_size": 1,
@@ -29,19 +30,9 @@ BASE: Row = {
 }
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def request(at: int, prompt: int, output: int, ids: list[int], **declared: Any) -> Row:
-    row = {"timestamp": at, "input_length": prompt, "output_length": output, "hash_ids": ids}
-    return row | declared
-
-
 def req(at: int, prompt: int, output: int, text: int, **declared: Any) -> Row:
     """A request whose prompt is the first `prompt` tokens of text number `text`."""
-    ids = [100 * text + i for i in range(ceil_div(prompt, BASE["trace_block_size"]))]
-    return request(at, prompt, output, ids, **declared)
+    return request(at, prompt, output, text_ids(text, prompt), **declared)
 
 
 def named_cases() -> Iterator[Case]:

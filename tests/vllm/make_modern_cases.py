@@ -5,15 +5,14 @@ Usage: python make_modern_cases.py OUT_DIR [--named] [--random N --seed FIRST_SE
 
 from __future__ import annotations
 
-import argparse
-import json
 import random
 from dataclasses import dataclass
-from pathlib import Path
 
 import tiny_models
-from make_cases import BASE, Row, ceil_div, random_trace, write_case
-from modern_named_cases import ModernCase, named_cases
+from case_tools import ModernCase, Row, ceil_div, command_line, write_cases
+from make_cases import random_trace
+from modern_named_cases import named_cases
+from named_cases import BASE
 
 FAMILIES = ["llama", "gpt_oss", "qwen3_next", "gemma3", "nemotron_h", "llama4", "mistral"]
 
@@ -124,25 +123,8 @@ def random_case(seed: int, family: str | None = None) -> ModernCase:
     return f"random_{seed:04d}_{family}", settings, trace, model.config
 
 
-def write_modern_case(out: Path, case: ModernCase) -> None:
-    name, settings, trace, model = case
-    write_case(out, (name, settings, trace))
-    (out / name / "config.json").write_text(json.dumps(model) + "\n", newline="\n")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Write case.json, config.json and trace.jsonl.")
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--named", action="store_true", help="write the hand-made cases")
-    parser.add_argument("--random", type=int, default=0, metavar="N", help="write N random cases")
-    parser.add_argument("--seed", type=int, default=0, help="seed of the first random case")
-    parser.add_argument("--family", help="of all random cases; gemma4, with unequal pages, comes only so")
-    args = parser.parse_args()
-    for case in named_cases() if args.named else ():
-        write_modern_case(args.out, case)
-    for seed in range(args.seed, args.seed + args.random):
-        write_modern_case(args.out, random_case(seed, args.family))
-
-
 if __name__ == "__main__":
-    main()
+    parser = command_line()
+    parser.add_argument("--family", help="the model family of all random cases; the only way to get gemma4")
+    args = parser.parse_args()
+    write_cases(args, named_cases(), lambda seed: random_case(seed, args.family))

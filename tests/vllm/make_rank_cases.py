@@ -5,13 +5,11 @@ Usage: python make_rank_cases.py OUT_DIR [--named] [--random N --seed FIRST_SEED
 
 from __future__ import annotations
 
-import argparse
 import random
-from pathlib import Path
 
-from make_cases import BASE, random_trace, req
-from make_modern_cases import write_modern_case
-from modern_named_cases import ModernCase
+from case_tools import ModernCase, command_line, write_cases
+from make_cases import random_trace
+from named_cases import BASE, req
 from tiny_models import gpt_oss, llama
 
 
@@ -28,7 +26,7 @@ def idle_rank_case() -> ModernCase:
 
 
 def random_case(seed: int) -> ModernCase:
-    """Every fourth has a dense model, whose ranks are independent. Only those are asynchronous."""
+    """Every fourth case has a dense model, whose ranks are independent. Only those cases use async scheduling."""
     rng, is_dense = random.Random(f"ranks {seed}"), seed % 4 == 3
     settings = BASE | {
         "description": f"Random multi-turn traffic on tight pools, seed {seed}.",
@@ -42,22 +40,10 @@ def random_case(seed: int) -> ModernCase:
     if not is_dense:
         settings |= {"dp_sync_interval": rng.choice([16, 5]), "prefill_schedule_interval": 1 + seed % 3}
     trace = random_trace(rng, settings, 60, [0.3, 0.1, 1.5, 8.0])
-    for index, row in enumerate(trace):  # a fraction of its own keeps each arrival off every step's end
+    for index, row in enumerate(trace):  # a different fraction for each, so that none arrives as a step ends
         row["timestamp"] += index / 64
     return f"ranks_{seed:04d}", settings, trace, llama() if is_dense else gpt_oss(32)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Write case.json, config.json and trace.jsonl.")
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--named", action="store_true", help="write the hand-made case")
-    parser.add_argument("--random", type=int, default=0, metavar="N", help="write N random cases")
-    parser.add_argument("--seed", type=int, default=0, help="seed of the first random case")
-    args = parser.parse_args()
-    named = [idle_rank_case()] if args.named else []
-    for case in named + [random_case(seed) for seed in range(args.seed, args.seed + args.random)]:
-        write_modern_case(args.out, case)
-
-
 if __name__ == "__main__":
-    main()
+    write_cases(command_line().parse_args(), [idle_rank_case()], random_case)

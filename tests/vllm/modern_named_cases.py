@@ -1,14 +1,13 @@
-"""Hand-made cases for hybrid pools, speculation and pipelines, one rule each."""
+"""The named cases for hybrid pools, speculation and pipelines, one rule each."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any
 
-from make_cases import BASE, Row, req, request
+from case_tools import ModernCase, Row
+from named_cases import BASE, req, request
 from tiny_models import gemma3, gpt_oss, llama, llama4, mistral, nemotron_h, qwen3_next
-
-ModernCase = tuple[str, Row, list[Row], Row]  # name, settings, trace, config.json
 
 
 def both(name: str, about: str, model: Row, trace: list[Row], **more: Any) -> list[ModernCase]:
