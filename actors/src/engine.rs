@@ -12,19 +12,19 @@ use crate::timing::Timing;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// Decodes, and prefills too unless there are replicas for that.
+    /// Decodes. Also prefills, unless the fleet has prefill replicas.
     Serve,
     Prefill,
 }
 
-/// The KV that must be free before a request is admitted.
+/// How much KV must be free before a request is admitted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reservation {
     /// Enough for its first chunk.
     FirstChunk,
-    /// Enough for its whole prompt, though only the chunk is taken. vLLM's default.
+    /// Enough for its whole prompt, though only the first chunk is allocated. vLLM's default.
     Prompt,
-    /// Enough for its prompt and declared `max_tokens`, all taken at once, so that nothing is ever preempted.
+    /// Enough for its prompt and declared `max_tokens`, all allocated at once, so that nothing is ever preempted.
     MaxTokens,
 }
 
@@ -40,9 +40,9 @@ pub struct DataParallel {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Lockstep {
-    /// The steps between two askings whether any rank has work.
+    /// The ranks check whether any of them has work once in this many steps.
     pub sync_interval: u32,
-    /// The steps between two that may hold a prefill beside decodes.
+    /// A prefill may run beside decodes once in this many steps.
     pub prefill_interval: u32,
 }
 
@@ -59,26 +59,26 @@ pub struct SharedTier {
     pub latency: Span,
 }
 
-/// The limits on blocks, sequences and tokens are each rank's.
+/// One replica's settings. The limits on blocks, sequences and tokens apply to each rank.
 #[derive(Clone)]
 pub struct Engine {
     /// None for vLLM. In SGLang a block is a page, and async scheduling is overlap.
     pub sglang: Option<Sglang>,
     pub role: Role,
     pub gpus: u32,
-    /// Of its pipeline.
+    /// The number of pipeline stages.
     pub stages: u32,
     pub data_parallel: DataParallel,
     pub speculation: Option<Speculation>,
-    /// Its blocks weigh nothing without a model.
+    /// Without a model, a block has zero bytes.
     pub kv: KvLayout,
     /// Windows and states stay cached at every multiple of this many tokens, unless it is 0.
     pub retention_interval: u32,
-    /// The null block included.
+    /// The blocks of the KV pool, including the null block.
     pub blocks: u32,
     pub host_blocks: u32,
     pub shared_cache: Option<SharedTier>,
-    /// Whether those two leave out the blocks of answers.
+    /// Whether host memory and the shared cache leave out the blocks of answers.
     pub offload_prompt_only: bool,
     /// The server's own cap on every answer, whatever a request declares.
     pub max_new_tokens: Option<u32>,
@@ -101,7 +101,7 @@ pub struct Engine {
 impl Engine {
     pub const MOST_STAGES: u32 = 63;
 
-    /// Of all ranks together, as is the next.
+    /// The blocks of all ranks together, without the null blocks.
     pub fn usable_blocks(&self) -> u32 {
         (self.blocks - 1).saturating_mul(self.data_parallel.ranks)
     }
@@ -110,7 +110,7 @@ impl Engine {
         self.max_num_seqs.saturating_mul(self.data_parallel.ranks)
     }
 
-    /// The length at which the server ends an answer, unless it turns the request away. `max_model_len` is the fleet's.
+    /// The length at which the server ends an answer, or why it rejects the request. `max_model_len` is the fleet's.
     #[inline]
     pub fn longest_sequence(
         &self,
@@ -128,7 +128,7 @@ impl Engine {
         }
     }
 
-    /// Whether a sequence that only decodes can give blocks up.
+    /// Whether a sequence that only decodes can free blocks before it ends.
     pub fn retires_blocks(&self) -> bool {
         let second_pool = self.sglang.and_then(|own| own.second_pool);
         self.kv.is_hybrid() || matches!(second_pool, Some(SecondPool::Windows { .. }))
@@ -139,7 +139,7 @@ impl Engine {
         self.stages as usize + usize::from(self.async_scheduling)
     }
 
-    /// The drafts that a decode verifies.
+    /// The number of draft tokens that a decode verifies.
     #[inline]
     pub fn drafts(&self) -> u32 {
         self.speculation.as_ref().map_or(0, Speculation::drafts)
@@ -161,14 +161,16 @@ impl Engine {
         shape
     }
 
-    /// One rank's time in a stage, but for the two parts below. Where there is a pipeline it holds for no other batch.
+    /// One rank's time in a stage, without `reach_time` and `shared_time`. With a pipeline, the line is valid only for
+    /// this batch.
     #[inline]
     pub fn step_line(&self, stage: usize, shape: &BatchShape) -> StepLine {
         let line = self.timing.line((stage, self.stages), shape);
         self.step_scale.map_or(line, |factor| line.scaled(factor))
     }
 
-    /// What the layers that see only a window or a chunk add. `sums` are by the timing's reaches, or none at all.
+    /// The time of the layers that attend to a window or a chunk. `sums` is empty, or has one entry for each such
+    /// reach.
     #[inline]
     pub fn reach_time(&self, stage: usize, sums: impl ExactSizeIterator<Item = ReachSums>) -> Span {
         match &self.timing {
@@ -177,7 +179,7 @@ impl Engine {
         }
     }
 
-    /// What the layers that span all ranks add, given the sum and the largest of the ranks' tokens.
+    /// The time of the layers that span all ranks, given the sum and the largest of the ranks' tokens.
     #[inline]
     pub fn shared_time(&self, stage: usize, (total, most): (u32, u32)) -> Span {
         match &self.timing {
@@ -193,7 +195,7 @@ impl Engine {
         self.step_line(stage, shape).at(shape.decode_context) + self.reach_time(stage, sums.iter().copied())
     }
 
-    /// Of a batch that has the replica to itself.
+    /// The time of a batch that has the replica to itself.
     pub fn time_alone(&self, shape: &BatchShape, sums: &[ReachSums]) -> Span {
         let tokens = (shape.tokens() + (self.data_parallel.ranks - 1) * self.dummy_batch().tokens(), shape.tokens());
         let stages = 0..self.stages as usize;

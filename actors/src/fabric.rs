@@ -1,8 +1,8 @@
 //! The fabric actor: the links that carry KV from prefill to decode replicas.
 //!
-//! Each GPU has its own link, and a rank's GPUs send or receive their shards side by side. A transfer takes its
-//! turn on the link at each end, and is sent when both have carried it. Neither idles while the other is busy, as
-//! packets of other transfers would fill the gap. The switches between them are not a limit.
+//! Each GPU has its own link, and a rank's GPUs send or receive their shards side by side. A transfer takes its turn on
+//! the link at each end, and is sent when both have carried it. Neither link idles while the other is busy, as packets
+//! of other transfers would fill the gap. The switches between them are not a limit.
 
 use rustc_hash::FxHashMap;
 use servesim_sim::{Actor, Bandwidth, Phase, Queue, SimTime, Span};
@@ -14,19 +14,19 @@ use crate::protocol::{Message, Pull, RankId, RouterMessage};
 pub struct Link {
     pub latency: Span,
     pub bandwidth: Bandwidth,
-    /// What one block puts on the busiest link of the prefill replica, and of the decode replica.
+    /// The bytes that one block puts on the busiest link of the prefill replica, and of the decode replica.
     pub block_bytes: [u64; 2],
 }
 
 impl Link {
-    /// Every decode GPU fetches its own part of a block, also where its neighbours hold the same bytes.
+    /// Every decode GPU fetches its own part of a block, even if another GPU fetches the same bytes.
     pub fn between(prefill: &Engine, decode: &Engine, latency: Span, bandwidth: Bandwidth) -> Self {
         let gpus = |engine: &Engine| u64::from(engine.gpus / engine.data_parallel.ranks);
         let sent = prefill.kv.block_bytes.max((decode.kv.block_bytes * gpus(decode)).div_ceil(gpus(prefill)));
         Self { latency, bandwidth, block_bytes: [sent, decode.kv.block_bytes] }
     }
 
-    /// Of a transfer that meets no other.
+    /// The time of a transfer that has the links to itself.
     pub fn time_for(&self, blocks: u64) -> Span {
         self.latency + self.bandwidth.time_for(blocks * self.block_bytes[0].max(self.block_bytes[1]))
     }

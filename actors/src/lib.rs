@@ -1,12 +1,12 @@
 //! The simulated actors, their policies, and the window device.
 //!
-//! The [`protocol`] is all that they say to each other, and the [`world`] delivers it. In a request's order of life:
+//! The [`protocol`] defines their messages, and the [`world`] delivers them. In the order that a request meets them:
 //!
 //! | Actor | Owns |
 //! |---|---|
-//! | [`request::Request`] | One request's life: arrival, first token, patience, the next turn |
+//! | [`request::Request`] | One request's life: arrival, first token, timeout, the next turn |
 //! | [`router::Router`] | The gateway queue; admission and routing; the [`fleet`] |
-//! | [`replica::Replicas`] | Each replica's ranks, their loop and its batches in flight; the next three |
+//! | [`replica::Replicas`] | Each replica's ranks, their loop and its batches in flight; each rank's scheduler, KV pool and device |
 //! | [`scheduler::Scheduler`] | One rank's sequences, and the rules that batch them |
 //! | [`kv_pool::KvPool`] | One rank's blocks, prefix index and host tier |
 //! | [`readback::DeviceReadback`] | One loop's GPU timeline and its links to the host |

@@ -33,10 +33,10 @@ pub struct Join<'a> {
     pub work: Work<'a>,
 }
 
-/// Steps of a stretch, each with the same tokens as the one launched last, have been run until then.
+/// A stretch has run until this time. Each of its steps had the same tokens as the step launched last.
 pub struct Repeated(pub SimTime);
 
-/// Copy blocks over a rank's link, in either direction. Answered with when they are across.
+/// Copy blocks over a rank's link, in either direction. Answered with when they have arrived.
 pub struct CopyBlocks {
     pub now: SimTime,
     pub rank: RankId,
@@ -48,10 +48,10 @@ pub struct Halt(pub SimTime);
 
 pub struct DeviceReadback {
     engine: Arc<Engine>,
-    /// When each stage is free, and each rank's link.
+    /// When each stage, and each rank's link, is next free.
     stages: SmallVec<[SimTime; 1]>,
     links: SmallVec<[SimTime; 1]>,
-    /// When the last of the links is.
+    /// When all links are free.
     links_free: SimTime,
     /// In lockstep, the sum and the largest of the ranks' tokens in the step launched last.
     tokens: (u32, u32),
@@ -69,13 +69,14 @@ impl DeviceReadback {
         self.links_free > self.stages[self.stages.len() - 1]
     }
 
-    /// Of the layers that span all ranks, in a step like the last.
+    /// The time of the layers that span all ranks, in a step like the last one.
     #[inline]
     pub fn shared_time(&self, stage: usize) -> Span {
         self.engine.shared_time(stage, self.tokens)
     }
 
-    /// What the readbacks of a step that ends at `end` lose to copies: at half the rate, their bytes take twice as long.
+    /// The time that the readbacks of a step ending at `end` lose to KV copies. At half the rate, their bytes take
+    /// twice as long.
     #[cold]
     fn contention<'a>(&mut self, end: SimTime, ranks: impl Iterator<Item = Work<'a>>) -> Span {
         let (link, mut longest) = (self.engine.host_link.expect("a host tier needs a model"), Span::ZERO);
@@ -135,7 +136,7 @@ impl Ask<CopyBlocks> for DeviceReadback {
     type Answer = SimTime;
     fn ask(&mut self, CopyBlocks { now, rank: RankId { rank, .. }, blocks }: CopyBlocks) -> SimTime {
         let link = self.engine.host_link.expect("a host tier needs a model");
-        // An independent rank is its loop's only one.
+        // An independent rank is the only rank of its loop.
         let place = usize::from(rank) % self.links.len();
         let free = &mut self.links[place];
         *free = now.max(*free) + link.copy_time(u64::from(blocks) * self.engine.kv.block_bytes);

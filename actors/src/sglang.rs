@@ -1,4 +1,4 @@
-//! What an engine of SGLang's has beside the settings that both engines share.
+//! SGLang's settings, beyond those that both engines share.
 
 use crate::protocol::{Refusal, RequestView};
 
@@ -17,13 +17,13 @@ pub struct Sglang {
 /// What a hybrid model keeps beside its full-attention layers' pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SecondPool {
-    /// A token attends to so many `tokens` before it.
+    /// A token attends to the `tokens` tokens before it.
     Windows { pages: u32, tokens: u32 },
-    /// A request holds a slot for its state, and `tracking` more for earlier states that it may leave in the cache.
+    /// A request uses a slot for its state, and `tracking` more for earlier states that it may leave in the cache.
     States { slots: u32, tracking: u32 },
 }
 
-/// The length at which SGLang ends an answer, in a pool of so many tokens.
+/// The length at which SGLang ends an answer, in a KV pool of `pool` tokens.
 pub fn longest_sequence(
     view: &RequestView,
     ignores_eos: bool,
@@ -38,7 +38,7 @@ pub fn longest_sequence(
         pool.saturating_sub(prompt.next_multiple_of(page) + page + 1),
         prompt.saturating_add(view.max_tokens).min(context),
     );
-    // Admission wants one token more than this limit leaves, unless the answer may end early.
+    // Admission needs one token more than this limit leaves, unless the answer may end early.
     if room == 0 || (ignores_eos && longest - prompt >= room) {
         return Err(Refusal::PoolTooSmall);
     }

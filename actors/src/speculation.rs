@@ -6,7 +6,7 @@ use crate::protocol::Job;
 
 #[derive(Clone, Debug)]
 pub struct Speculation {
-    /// For each draft, the draws below which it and all before it are accepted.
+    /// For each draft, the random draw below which that draft and all before it are accepted.
     thresholds: Vec<u64>,
     pub hit_rule: HitRule,
 }
@@ -38,8 +38,8 @@ impl Speculation {
         self.thresholds.iter().any(|threshold| (1..1 << 32).contains(threshold))
     }
 
-    /// What each of a job's verifications accepts if it holds all drafts, from its next on. That depends on nothing but
-    /// the seed, the request and the verification's number, so no policy or batching can change it.
+    /// The drafts that each of a job's future verifications accepts, if it has all its drafts. The number depends only
+    /// on the seed, the request and the verification's number, so no policy or batching can change it.
     #[inline]
     pub fn acceptances(&self, seed: u64, job: &Job) -> impl Iterator<Item = u32> {
         let draws = Draws::new(seed, "acceptance", job.index);

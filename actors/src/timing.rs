@@ -6,7 +6,7 @@ use servesim_sim::{BatchShape, Reach, Span, StepLine};
 
 #[derive(Clone)]
 pub enum Timing {
-    /// By stage.
+    /// One for each pipeline stage.
     Plan(Vec<StepCost>),
     Linear(LinearTiming),
 }
@@ -17,9 +17,9 @@ pub enum Timing {
 pub struct LinearTiming {
     /// Every step.
     pub step: Span,
-    /// A step that holds any prefill.
+    /// A step that contains any prefill.
     pub prefill_step: Span,
-    /// A step that holds any decode.
+    /// A step that contains any decode.
     pub decode_step: Span,
     /// Each prefill token, and each draft that is verified.
     pub prefill_token: Span,
@@ -43,7 +43,7 @@ impl Timing {
         }
     }
 
-    /// The limits on what some layers see, where the time depends on them.
+    /// The windows and chunks that limit what some layers attend to, if the step time depends on them.
     pub fn reaches(&self) -> &[Reach] {
         match self {
             Self::Plan(costs) => costs[0].reaches(),

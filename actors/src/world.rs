@@ -23,7 +23,7 @@ const CHECK_EVERY: u32 = 4096;
 
 /// What brings a world its traffic, and decides how long it runs.
 pub trait Driver {
-    /// Why it stopped the run early.
+    /// Why the driver stopped the run early.
     type Break;
     type Error;
 
@@ -40,13 +40,13 @@ pub trait Driver {
 
 pub struct World {
     context: Context,
-    /// By workload.
+    /// One for each workload.
     clients: Vec<Client>,
     has_timeouts: bool,
     hears_caches_late: bool,
     /// The `TrafficMessage`s on their way.
     expected: u64,
-    /// Those that have started, and have a turn under way or to come.
+    /// The conversations that have started, and have a turn under way or to come.
     conversations: u64,
     requests: Slab<Request>,
     router: Router,
@@ -122,14 +122,14 @@ impl World {
         }
     }
 
-    /// Has the driver told that a workload is due, at `at`.
+    /// Schedules a call of [`Driver::due`] for `workload` at `at`.
     #[inline]
     pub fn expect(&mut self, workload: u8, at: SimTime) {
         self.expected += 1;
         self.context.queue.tell_at(at, Phase::Arrive, Message::Traffic(TrafficMessage::Due(workload)));
     }
 
-    /// Its first request arrives now.
+    /// Starts a conversation. Its first request arrives now.
     #[inline]
     pub fn start(&mut self, conversation: Conversation) {
         self.conversations += 1;
@@ -167,8 +167,8 @@ impl World {
         &mut self.context.trace.events
     }
 
-    /// By replica, its pool and its totals at `at`. As in the next three, `at` may be ahead of the clock if nothing is
-    /// due before it.
+    /// Each replica's pool and its totals at `at`. In this and every other method, `at` may be ahead of the clock if
+    /// nothing is due before it.
     pub fn totals(&mut self, at: SimTime) -> impl Iterator<Item = (PoolId, Totals)> {
         let replicas = (0..self.replicas.len() as u16).map(ReplicaId);
         replicas.map(move |id| (self.router.fleet().pool_of(id), self.replicas.totals(id, at, &mut self.context)))
@@ -188,19 +188,19 @@ impl World {
         }
     }
 
-    /// By workload, with all of the instant `at` counted. Call it only when that instant is over.
+    /// What each workload has been served, including all of the instant `at`. Call this only when that instant is over.
     pub fn served(&mut self, at: SimTime) -> Vec<Served> {
         // A replica in a stretch has yet to deliver the steps that end at `at` itself.
         self.replicas.catch_up(SimTime(at.0 + 1), &mut self.context);
         self.window.served(&self.context.trace)
     }
 
-    /// By pool, its replicas that were paid for times nanoseconds.
+    /// For each pool, its billed replicas times nanoseconds.
     pub fn billed(&mut self, at: SimTime) -> Vec<u128> {
         self.router.gauges(at).pools.iter().map(|pool| pool.billed).collect()
     }
 
-    /// Returns the fewest and the most GPUs up to the latest reading. That range, and the replicas' peaks, start again.
+    /// Returns the fewest and the most GPUs up to the latest reading. Resets that range and the replicas' peaks.
     pub fn take_extremes(&mut self) -> Option<(u32, u32)> {
         self.replicas.forget_peaks();
         self.router.take_gpu_range()
@@ -236,7 +236,7 @@ impl World {
         (self.window.finish(last), self.observers)
     }
 
-    /// The next instant that has a message. The timeout of a request that has ended is none.
+    /// The next instant that has a message. Timeouts of requests that have ended are ignored.
     #[inline]
     fn next_instant(&mut self) -> Option<SimTime> {
         if self.has_timeouts {
@@ -294,7 +294,7 @@ impl World {
         }
     }
 
-    /// A replica comes into being when it first starts, which need not be in the order of the numbers.
+    /// A replica is created when it first starts, which need not be in the order of the ids.
     #[cold]
     fn make_room(&mut self, replica: ReplicaId) {
         for id in (self.replicas.len() as u16..=replica.0).map(ReplicaId) {
@@ -305,7 +305,7 @@ impl World {
 
     #[inline]
     fn deliver_to_request(&mut self, key: Key, message: RequestMessage) {
-        // It may have ended in the very instant of its timeout.
+        // The request may have ended at the very instant of its timeout.
         let Some(request) = self.requests.get_mut(key) else { return };
         let (client, ends) =
             (&self.clients[usize::from(request.workload())], matches!(message, RequestMessage::Ended(..)));

@@ -1,4 +1,4 @@
-//! Sizes one pool: it keeps a controller's timer, acts on its decisions, and notes what came of them.
+//! Sizes one pool: runs a controller's timer, applies its decisions, and records the history.
 
 use servesim_sim::{Phase, SimTime, Span};
 
@@ -18,11 +18,11 @@ enum State {
 pub struct Autoscaler {
     config: AutoscaleConfig,
     state: State,
-    /// It sleeps while nothing can change, so that a silent stretch of a trace costs nothing.
+    /// The timer stops while nothing can change, so that a quiet period of a trace costs nothing to simulate.
     asleep: bool,
-    /// When the last replicas that it ordered are up.
+    /// When the replicas that were last added finish starting.
     ready: SimTime,
-    /// When the load last called for the whole pool.
+    /// When the load last needed the whole pool.
     last_needed: SimTime,
     heading: Heading,
     history: History,
@@ -55,13 +55,13 @@ impl Autoscaler {
         History { longest_drain: fleet.longest_drain(self.pool()), ..self.history.clone() }
     }
 
-    /// Whether it has added no replica since then, and could add none now.
+    /// Whether the pool is at `max_replicas`, and its newest replicas were up by `since`.
     pub fn is_at_its_largest(&self, fleet: &Fleet, since: SimTime) -> bool {
         self.ready <= since && self.size(fleet) >= self.config.max_replicas
     }
 
-    /// Whether the time between shows all that it will do: it has stopped shrinking the fleet, or has gone through
-    /// whole swings.
+    /// Whether the time from `since` to `now` shows the autoscaler's long-run behaviour: it has stopped shrinking the
+    /// pool, or has completed whole swings.
     pub fn has_found_its_size(&self, fleet: &Fleet, since: SimTime, now: SimTime) -> bool {
         let AutoscaleConfig { min_replicas, interval, cooldown, startup, .. } = self.config;
         let is_smallest = self.size(fleet) <= min_replicas.max(1);
@@ -71,14 +71,14 @@ impl Autoscaler {
         now - since >= patience && (!has_shrunk || has_swung())
     }
 
-    /// A request has come to its pool.
+    /// Records that a request has arrived at the pool.
     #[inline]
     pub fn note_request(&mut self, now: SimTime) {
         let heading = if self.ready > now { Heading::Growing } else { self.heading };
         (self.history.last_request, self.history.last_heading) = (now, heading);
     }
 
-    /// Something has happened.
+    /// Restarts the timer after a request or a fleet event.
     #[inline]
     pub fn wake(&mut self, context: &mut Context) {
         let now = context.now();
@@ -91,7 +91,7 @@ impl Autoscaler {
         self.look_again(Some(next), context);
     }
 
-    /// Its timer is due.
+    /// Called when the timer fires.
     pub fn decide(&mut self, now: SimTime, fleet: &Fleet, pool: &mut dyn Observation) -> Decision {
         let current = self.size(fleet);
         match &mut self.state {

@@ -12,21 +12,21 @@ use crate::policy::scaling::Scaling;
 use crate::policy::scaling::hpa::Behavior;
 use crate::protocol::{FleetEvent, PoolId};
 
-/// Makes a policy in its first state, from the run's seed.
+/// Makes a new policy from the run's seed.
 pub type Factory<Policy> = Arc<dyn Fn(u64) -> Box<Policy> + Send + Sync>;
 
 #[derive(Clone)]
 pub struct FleetConfig {
-    /// By [`PoolId`]. Replicas are numbered in this order.
+    /// Indexed by [`PoolId`]. Replicas are numbered in this order.
     pub pools: Vec<PoolConfig>,
-    /// The shortest of all pools.
+    /// The smallest `max_model_len` of any pool.
     pub max_model_len: u32,
     pub view_delay: Option<Span>,
-    /// Admission asks these in order, and then the rate limits, so that a request which one of them rejects takes
-    /// nothing from its bucket.
+    /// Admission checks these in order, and then the rate limits. So a request that a queue limit rejects takes nothing
+    /// from a token bucket.
     pub queue_limits: Vec<Factory<dyn Admission>>,
     pub rate_limits: Vec<Factory<dyn Admission>>,
-    /// Whether the first pool's routing policy may turn requests away.
+    /// Whether the first pool's routing policy may reject requests.
     pub router_sheds: bool,
     /// At most one for each pool.
     pub autoscalers: Vec<AutoscaleConfig>,
@@ -37,7 +37,7 @@ pub struct FleetConfig {
 #[derive(Clone)]
 pub struct PoolConfig {
     pub engine: Arc<Engine>,
-    /// At the start.
+    /// The number of replicas at the start.
     pub replicas: u32,
     pub routing: Factory<dyn Routing>,
 }
@@ -48,7 +48,7 @@ pub struct AutoscaleConfig {
     pub controller: Controller,
     pub min_replicas: u32,
     pub max_replicas: u32,
-    /// It decides at multiples of this.
+    /// The autoscaler decides at multiples of this interval.
     pub interval: Span,
     /// For how long fewer replicas must have been enough before any is removed.
     pub cooldown: Span,
@@ -57,7 +57,7 @@ pub struct AutoscaleConfig {
 
 #[derive(Clone)]
 pub enum Controller {
-    /// servesim's own.
+    /// servesim's own controller.
     Tracking(Factory<dyn Scaling>),
     Kubernetes(KubernetesConfig),
 }
@@ -65,14 +65,15 @@ pub enum Controller {
 /// A HorizontalPodAutoscaler on metrics of each pod, or one that KEDA makes on totals.
 #[derive(Clone, Debug, PartialEq)]
 pub struct KubernetesConfig {
-    /// Not empty.
+    /// Never empty.
     pub targets: Vec<Target>,
     pub behavior: Option<Behavior>,
     pub scrape_interval: Span,
     pub keda: Option<Keda>,
 }
 
-/// For the sum of some gauges, in thousandths: what to aim for on each replica, and above what total KEDA is active.
+/// A target for the sum of some gauges, in thousandths. `each` is the value to aim for on each replica. KEDA is active
+/// when the total is above `activation`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     pub gauges: Vec<Gauge>,
@@ -85,7 +86,7 @@ pub enum Gauge {
     Waiting,
     Running,
     KvUse,
-    /// Of the whole pool.
+    /// The requests at the gateway: one value for the whole pool.
     GatewayQueue,
 }
 

@@ -17,9 +17,9 @@ pub enum Heading {
     /// The autoscaler has yet to take its first decision.
     Undecided,
     Steady,
-    /// Replicas are starting, or the load calls for more than it may add at once.
+    /// Replicas are starting, or the load needs more than the autoscaler may add at once.
     Growing,
-    /// The load has called for fewer replicas for a long time, and it waits before it removes them.
+    /// The load has needed fewer replicas for a long time, and the autoscaler is waiting to remove them.
     Shrinking,
 }
 
@@ -40,7 +40,7 @@ pub struct Swing {
     pub peak: u32,
     pub trough: u32,
     pub next_peak: u32,
-    /// When it reached the trough, and when it left it.
+    /// When the pool reached the trough, and when it began to grow again.
     pub fell: SimTime,
     pub rose: SimTime,
 }

@@ -1,8 +1,8 @@
 //! The clocks of Kubernetes' autoscaling: Prometheus's scrapes, KEDA's polls and the HPA's syncs, in that order.
 //!
-//! Really each has its own phase. Here scrapes fall midway between multiples of their interval, and the others on
-//! multiples of theirs, so that a value is as old as it is on average in a cluster. The HPA and KEDA see only the last
-//! scrape. KEDA itself acts only around zero replicas, and leaves the rest to an HPA.
+//! In a real cluster each has its own phase. Here scrapes fall midway between multiples of their interval, and the
+//! others on multiples of theirs, so that a value is as old as it is on average in a cluster. The HPA and KEDA see only
+//! the last scrape. KEDA itself acts only around zero replicas, and leaves the rest to an HPA.
 
 use servesim_sim::{SimTime, Span};
 
@@ -21,13 +21,13 @@ struct Scrape {
 pub struct Kubernetes {
     config: KubernetesConfig,
     hpa: Hpa,
-    /// Of one replica.
+    /// The usable blocks of one replica.
     usable_blocks: u32,
     scrape: Scrape,
     last_proposal: Option<u32>,
     /// KEDA's last active poll.
     last_active: SimTime,
-    /// Since when neither a scrape nor the size has differed from the one before.
+    /// When a scrape or the size last differed from the previous one.
     still_since: SimTime,
 }
 
@@ -43,7 +43,7 @@ impl Timer {
         Self { first: period, period }
     }
 
-    /// The last time up to `now` that it fired.
+    /// The last time that the timer fired, up to and including `now`.
     fn last(self, now: SimTime) -> Option<SimTime> {
         now.0.checked_sub(self.first.0).map(|since| SimTime(now.0 - since % self.period.0))
     }
@@ -64,7 +64,8 @@ impl Kubernetes {
         Self { config: config.clone(), hpa, usable_blocks, scrape, last_proposal, last_active, still_since }
     }
 
-    /// Returns when it looks next. Every poll and sync that it slept through would have been like the last.
+    /// Returns the time of the next decision. Every poll and sync skipped during the sleep would have repeated the last
+    /// one.
     pub fn wake(&mut self, outer: &AutoscaleConfig, now: SimTime) -> SimTime {
         if let Some((at, proposal)) = Timer::every(outer.interval).last(now).zip(self.last_proposal) {
             self.hpa.record(at, proposal);
@@ -76,7 +77,7 @@ impl Kubernetes {
         self.next(outer, now)
     }
 
-    /// One of its timers is due.
+    /// Called when one of the timers fires.
     pub fn look(
         &mut self,
         outer: &AutoscaleConfig,
@@ -108,7 +109,7 @@ impl Kubernetes {
         Decision { size, wanted, next: (now - self.still_since < patience).then(|| self.next(outer, now)) }
     }
 
-    /// A request or an event has come while it was awake.
+    /// Records a request or a fleet event that came while the timers were running.
     #[inline]
     pub fn stir(&mut self, now: SimTime) {
         self.still_since = now;
@@ -175,7 +176,7 @@ impl Kubernetes {
     }
 }
 
-/// Both prometheus-adapter and KEDA cut the rest off.
+/// Truncates, as both prometheus-adapter and KEDA do.
 fn thousandths(value: f64) -> u64 {
     (value * 1000.0) as u64
 }

@@ -1,6 +1,6 @@
-//! Replicas starting, draining, failing and coming back, and the time for which they are paid.
+//! Replicas starting, draining, failing and recovering, and their billed time.
 //!
-//! A replica is paid for from when it is asked to start until it has drained, also while it is down with a failure.
+//! A replica is billed from when it is asked to start until it has drained, also while it is down with a failure.
 
 use servesim_sim::{Phase, SimTime, Span};
 
@@ -9,7 +9,7 @@ use crate::protocol::{
     Context, FleetEvent, Load, Message, PoolGauges, PoolId, ReplicaId, ReplicaMessage, RouterMessage,
 };
 
-/// Past so many replicas, draining ones are always taken back, so that the numbers cannot run out.
+/// Above this many replicas, draining ones are always reused, so that replica ids cannot run out.
 const MANY_MEMBERS: usize = 32_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +17,7 @@ enum Status {
     Stopped,
     Starting,
     Up,
-    /// It takes nothing new, and stops when it has finished the rest.
+    /// Gets no new requests, and stops when it has finished those that it has.
     Draining,
     Failed,
 }
@@ -25,7 +25,7 @@ enum Status {
 struct Member {
     pool: PoolId,
     status: Status,
-    /// What it was sent and has not reported done.
+    /// The work that the replica was sent and has not reported done.
     load: Load,
     last_failure: Option<SimTime>,
     /// When its latest start-up ends.
@@ -37,9 +37,9 @@ struct Member {
 #[derive(Default)]
 struct Pool {
     gpus_each: u32,
-    /// Ascending.
+    /// In ascending order.
     up: Vec<ReplicaId>,
-    /// How many are paid for: all but the stopped.
+    /// The number of billed replicas: all but the stopped.
     billed: u32,
     /// How many can have requests: those that are up or draining.
     serving: u32,
@@ -52,13 +52,13 @@ pub struct Fleet {
     pools: Vec<Pool>,
     metered: SimTime,
     gpu_range: Option<(u32, u32)>,
-    /// The replicas that have come up or ceased to be up, until the router takes note.
+    /// The replicas that have come up or ceased to be up, until the router reads the list.
     changed: Vec<ReplicaId>,
     ignored_events: u32,
 }
 
 impl Fleet {
-    /// The first replicas are up at once.
+    /// The initial replicas are up at once, without a start-up time.
     pub fn new(configs: &[PoolConfig], context: &mut Context) -> Self {
         let pools = configs.iter().map(|config| Pool { gpus_each: config.engine.gpus, ..Pool::default() }).collect();
         let (members, metered, gpu_range, changed, ignored_events) = Default::default();
@@ -72,7 +72,7 @@ impl Fleet {
         fleet
     }
 
-    /// How many replicas there have been.
+    /// The number of replica ids given out so far.
     pub fn replicas(&self) -> usize {
         self.members.len()
     }
@@ -86,7 +86,7 @@ impl Fleet {
         self.members.iter().map(|member| member.pool).collect()
     }
 
-    /// Ascending.
+    /// The pool's replicas that are up, in ascending order.
     #[inline]
     pub fn up(&self, pool: PoolId) -> &[ReplicaId] {
         &self.pools[pool.index()].up
@@ -102,7 +102,7 @@ impl Fleet {
         self.having(pool, |status| matches!(status, Status::Up | Status::Starting)).len() as u32
     }
 
-    /// Those, and the failed ones.
+    /// How many replicas are up, starting or failed.
     pub fn asked_for(&self, pool: PoolId) -> u32 {
         self.having(pool, |status| !matches!(status, Status::Stopped | Status::Draining)).len() as u32
     }
@@ -132,7 +132,7 @@ impl Fleet {
         self.members.iter().all(|member| member.load == Load::default())
     }
 
-    /// The failures and recoveries that found their replica in no state for them.
+    /// The number of events that had no effect, such as the recovery of a replica that had not failed.
     pub fn ignored_events(&self) -> u32 {
         self.ignored_events
     }
@@ -155,7 +155,7 @@ impl Fleet {
         std::mem::take(&mut self.changed)
     }
 
-    /// By pool, at `at`.
+    /// Each pool's gauges at time `at`.
     pub fn gauges(&mut self, at: SimTime) -> Vec<PoolGauges> {
         self.meter(at);
         self.pools.iter().map(|pool| pool.gauges).collect()
@@ -180,8 +180,8 @@ impl Fleet {
         }
     }
 
-    /// Makes the working replicas `size`. Those still draining are the first taken back, and those still starting the
-    /// first given up.
+    /// Sets the number of working replicas. Growing reuses draining replicas first. Shrinking stops starting replicas
+    /// first.
     pub fn resize(&mut self, pool: PoolId, size: u32, startup: Span, context: &mut Context) {
         self.resize_with(self.having(pool, |status| status == Status::Draining), pool, size, startup, context);
     }
@@ -193,7 +193,8 @@ impl Fleet {
         self.resize_with(draining, pool, working, startup, context);
     }
 
-    /// Failed replicas count towards a size, and are the first to go. Returns how many working ones that leaves.
+    /// Failed replicas count towards a size, and are removed first. Returns how many working replicas `size` leaves
+    /// room for.
     fn remove_failed(&mut self, pool: PoolId, size: u32, now: SimTime) -> u32 {
         let failed = self.having(pool, |status| status == Status::Failed);
         let kept = size.saturating_sub(self.working(pool)).min(failed.len() as u32);
@@ -300,7 +301,7 @@ impl Fleet {
         self.changed.push(replica);
     }
 
-    /// Whatever changes the counts that the gauges integrate calls this first.
+    /// Integrates the gauges up to `at`. Call this before changing any count that they integrate.
     fn meter(&mut self, at: SimTime) {
         let time = u128::from((at - std::mem::replace(&mut self.metered, at)).0);
         for Pool { gauges, billed, up, serving, .. } in &mut self.pools {

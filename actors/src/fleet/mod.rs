@@ -1,4 +1,4 @@
-//! The replicas that there are: their pools, start-up, failure and billing, and the autoscalers that size them.
+//! The fleet's replicas: their pools, start-up, failure and billing, and the autoscalers that size them.
 
 mod autoscaler;
 mod config;

@@ -1,4 +1,4 @@
-//! What an autoscaler may read of its pool, and what it makes of that.
+//! What an autoscaler may read of its pool, and the decision that it returns.
 
 use servesim_sim::SimTime;
 
@@ -6,7 +6,7 @@ use crate::policy::scaling::Demand;
 use crate::protocol::{Metrics, ReplicaId};
 
 pub trait Observation {
-    /// Of this very instant, which no real autoscaler can see.
+    /// The demand at this very instant, which no real autoscaler can see.
     fn demand(&mut self) -> Demand;
 
     /// What a scrape of a replica that is up would find now.
@@ -15,16 +15,16 @@ pub trait Observation {
     /// The requests that wait for any replica to be up.
     fn gateway_queue(&self) -> u64;
 
-    /// Whether it prefills for a pool that has no replica up or starting. Its requests may then never end, and an
-    /// autoscaler that kept looking at them would keep the run from ending too.
+    /// Whether this is a prefill pool whose decode pool has no replica up or starting. Its requests may then never end,
+    /// so the autoscaler must stop its timer to let the run end.
     fn is_stalled(&self) -> bool;
 }
 
-/// What came of a look.
+/// The result of one tick of an autoscaler's timer.
 pub struct Decision {
     pub size: u32,
-    /// What the load calls for, within the bounds. None if it was not asked.
+    /// The size that the load needs, within the bounds. None if this tick did not compute it.
     pub wanted: Option<u32>,
-    /// When to look again. None if nothing can change until the next request or event.
+    /// The time of the next tick. None if nothing can change until the next request or event.
     pub next: Option<SimTime>,
 }

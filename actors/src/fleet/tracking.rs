@@ -12,11 +12,11 @@ use crate::policy::scaling::{Demand, Scaling};
 
 pub struct Tracking {
     policy: Box<dyn Scaling>,
-    /// When the fleet last changed, or was last wanted whole.
+    /// When the pool last changed size, or the policy last asked for all of it.
     last_needed: SimTime,
     /// The part of the queue that replicas have been ordered for.
     paid_for: u64,
-    /// When the last replicas that it ordered are up.
+    /// When the replicas that were last added finish starting.
     ready: SimTime,
 }
 
@@ -25,7 +25,7 @@ impl Tracking {
         Self { policy, last_needed: SimTime::ZERO, paid_for: 0, ready: SimTime::ZERO }
     }
 
-    /// Returns when it looks next.
+    /// Returns the time of the next decision.
     pub fn wake(&mut self, config: &AutoscaleConfig, now: SimTime) -> SimTime {
         self.last_needed = now;
         config.next_look(now)
@@ -47,7 +47,7 @@ impl Tracking {
         if for_unpaid > working {
             self.ready = now + startup;
         }
-        // What queues up before the new replicas have had their effect is the same shortage.
+        // Requests that queue up before the new replicas take effect belong to the same shortage.
         if self.ready > SimTime::ZERO && now < self.ready + interval {
             self.paid_for = demand.queued;
         }

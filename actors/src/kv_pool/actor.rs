@@ -1,4 +1,4 @@
-//! What either engine's pool can be asked. An engine's rules ask their own kind for more.
+//! The questions that both engines' pools answer. An engine's rules ask its own kind of pool for more.
 
 use servesim_sim::Ask;
 
@@ -30,7 +30,7 @@ impl KvPool {
         pool
     }
 
-    /// The blocks that no sequence holds, cached or not.
+    /// The blocks that no sequence uses, cached or not.
     #[inline]
     pub fn free(&self) -> u32 {
         match self {
@@ -59,7 +59,7 @@ impl KvPool {
         }
     }
 
-    /// None if it keeps nothing outside the GPU.
+    /// None if the pool keeps nothing outside the GPU.
     #[inline]
     pub fn host(&mut self) -> Option<&mut Host> {
         if let Self::Paged(pool) = self { pool.host() } else { None }

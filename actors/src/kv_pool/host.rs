@@ -1,6 +1,7 @@
-//! What a rank keeps outside its GPUs, and finds there: its host tier, and the cache that all replicas share.
+//! A rank's caches outside its GPUs: its host memory, and the cache that all replicas share.
 //!
-//! Both are write-through LRU caches of what the GPU's groups keep. Every copy to or from either crosses the host link.
+//! Both are write-through LRU caches of the blocks that the GPU's groups keep. Every copy to or from either crosses the
+//! host link.
 
 use std::ops::Range;
 
@@ -15,7 +16,7 @@ use crate::protocol::{CacheChange, Context, ReplicaId};
 pub struct Host {
     own: Option<Store>,
     shared: Option<SharedCache>,
-    /// What the last write has left to send to the shared cache, and how many blocks of it are new there.
+    /// The parts that the last write must still send to the shared cache, and how many of their blocks are new there.
     upload: Option<(Vec<Part>, u32)>,
 }
 
@@ -39,14 +40,14 @@ impl Host {
         self.own.as_ref().map_or(0, |own| own.look_up(groups, content, tokens))
     }
 
-    /// Those that either tier has.
+    /// The tokens of a sequence that host memory or the shared cache has.
     pub fn look_up(&self, groups: &Groups, content: &Content, tokens: u32) -> u32 {
         let shared = self.shared.as_ref().map_or(0, |shared| shared.look_up(groups, content, tokens));
         shared.max(self.look_up_own(groups, content, tokens))
     }
 
-    /// Keeps what a lease has cached of its first `tokens` tokens. Returns the blocks that must leave the GPU for that;
-    /// if there are any, [`Self::upload`] must follow.
+    /// Stores the cached blocks among a lease's first `tokens` tokens. Returns how many blocks must be copied from the
+    /// GPU. If there are any, [`Self::upload`] must follow.
     pub fn write(&mut self, groups: &Groups, content: &Content, lease: &Lease, tokens: u32) -> u32 {
         let parts = |room| parts(groups, content, lease, tokens, room);
         let own = self.own.as_mut().map_or(0, |own| own.write(&parts(own.capacity())));
@@ -71,7 +72,7 @@ impl Host {
     }
 }
 
-/// What a lease has cached of its first `tokens` tokens, as far as `room` blocks hold it.
+/// The cached blocks among a lease's first `tokens` tokens, up to `room` blocks.
 fn parts(groups: &Groups, content: &Content, lease: &Lease, tokens: u32, mut room: u32) -> Vec<Part> {
     let mut parts = Vec::with_capacity(content.extent_count());
     for group in groups.iter() {
@@ -90,7 +91,7 @@ fn parts(groups: &Groups, content: &Content, lease: &Lease, tokens: u32, mut roo
     parts
 }
 
-/// A state exists only where a chunk has left one.
+/// The slots to store. A state group has a state only where a chunk saved one.
 fn kept_slots(group: &Group, lease: &Lease, slots: u32) -> Vec<Range<u32>> {
     let Some(sparse) = &lease.sparse else { return std::iter::once(0..slots).collect() };
     if group.is_state() {

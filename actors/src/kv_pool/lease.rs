@@ -1,4 +1,4 @@
-//! The blocks that one sequence holds.
+//! The blocks that one sequence uses.
 
 use smallvec::SmallVec;
 
@@ -7,27 +7,27 @@ use super::radix::Hold;
 
 #[derive(Debug, Default)]
 pub struct Lease {
-    /// By group. Empty until it is admitted.
+    /// One table for each group. Empty until the sequence is admitted.
     pub(super) tables: SmallVec<[Table; 1]>,
-    /// The earliest of its tables'. Most questions about a decode are answered from these alone.
+    /// The smallest limits of any table. Most questions about a decode are answered from these alone.
     pub(super) limits: Limits,
-    /// The pool's count of admissions at its own.
+    /// The pool's admission counter when this sequence was admitted.
     pub(super) admission: u64,
-    /// None in a pool of full groups.
+    /// None if all groups are of full attention.
     pub(super) sparse: Option<Box<Sparse>>,
-    /// What it has in SGLang's pool, in place of all the above.
+    /// The sequence's share of SGLang's pool, which uses none of the other fields.
     hold: Option<Box<Hold>>,
 }
 
-/// What windows and states need to know of a sequence.
+/// What the groups of windows and states need to know about a sequence.
 #[derive(Debug)]
 pub struct Sparse {
     pub kept: Kept,
-    /// A chunk that reaches this is its prefill's last.
+    /// A chunk that reaches this position is the last of the prefill.
     pub prefill_end: u32,
-    /// The free blocks that admissions must leave for the rest of its prefill.
+    /// The free blocks that later admissions must leave for the rest of this prefill.
     pub promised: u32,
-    /// The slots at which it has cached its state, ascending. Noted only where there is a host tier.
+    /// The slots with a cached state, ascending. Recorded only if there is a host tier.
     pub saved_states: Vec<u32>,
 }
 
@@ -47,18 +47,18 @@ impl Lease {
         self.hold.as_deref_mut().expect("the lease is of a radix pool")
     }
 
-    /// As in its hit.
+    /// See [`Hit::junction`](super::Hit::junction).
     pub fn junction(&self) -> u32 {
         self.kept().junction
     }
 
-    /// The furthest that a chunk can end without taking a block.
+    /// The furthest position at which a chunk can end without a new block.
     #[inline]
     pub fn room(&self) -> u32 {
         self.limits.room
     }
 
-    /// The processed tokens from which it retires a block.
+    /// The number of processed tokens at which the sequence next retires a block.
     #[inline]
     pub fn expiry(&self) -> u32 {
         self.limits.expiry
@@ -69,7 +69,7 @@ impl Lease {
         self.sparse.as_ref().map_or_else(Kept::default, |sparse| sparse.kept)
     }
 
-    /// Follows every change to its tables.
+    /// Must be called after every change to the tables.
     #[inline]
     pub(super) fn update_limits(&mut self, groups: &Groups) {
         let mut limits = Limits { room: u32::MAX, expiry: u32::MAX, registration: u32::MAX };

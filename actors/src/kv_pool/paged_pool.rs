@@ -1,4 +1,4 @@
-//! The answers of vLLM's pool, as docs/scheduler.md and docs/hybrid.md state it.
+//! vLLM's KV pool. docs/scheduler.md and docs/hybrid.md state its rules.
 
 use std::ops::Range;
 
@@ -21,11 +21,11 @@ pub struct PagedPool {
     gpu: Tier,
     host: Option<Host>,
     admissions: u64,
-    /// The blocks that were drawn and are in no lease yet.
+    /// The blocks allocated for the cohort that are not yet in a lease.
     drawn: u32,
-    /// The sum of what the leases are promised.
+    /// The sum of the blocks promised to leases.
     promised: u64,
-    /// The keys and slots of the states that were cached in this pass, and so are yet to be computed.
+    /// The keys and slots of the states that were cached in this pass, and so are not computed yet.
     unready_states: Vec<(u64, u32)>,
 }
 
@@ -65,7 +65,7 @@ impl PagedPool {
         self.gpu.take_journal()
     }
 
-    /// None if it keeps nothing outside the GPU.
+    /// None if the pool keeps nothing outside the GPU.
     #[inline]
     pub fn host(&mut self) -> Option<&mut Host> {
         self.host.as_mut()
@@ -76,7 +76,7 @@ impl PagedPool {
         self.host.as_ref().map_or(0, |host| host.look_up_own(&self.groups, content, tokens))
     }
 
-    /// The blocks that a lease lacks for computing `tokens`.
+    /// The new blocks that a lease needs to compute `tokens`.
     #[inline]
     pub fn shortfall(&self, lease: &Lease, tokens: Range<u32>) -> u64 {
         if tokens.end <= lease.room() { 0 } else { self.blocks_for(lease, &self.chunk(lease, tokens, self.lookahead)) }
@@ -95,7 +95,7 @@ impl PagedPool {
         self.groups.iter().zip(&lease.tables).map(|(group, table)| u64::from(table.shortfall(group, chunk))).sum()
     }
 
-    /// The same for the rest of a prompt, in which a window never needs more than its peak.
+    /// The new blocks needed for the rest of a prompt. A window never needs more than its peak.
     fn blocks_to_finish(&self, lease: &Lease, rest: &Chunk) -> u64 {
         let blocks = |(group, table): (&Group, &Table)| match (group.kind, table.shortfall(group, rest)) {
             (KvKind::Sliding { .. } | KvKind::Chunked { .. }, all) => all.min(group.peak.saturating_sub(table.slots())),
@@ -104,7 +104,7 @@ impl PagedPool {
         self.groups.iter().zip(&lease.tables).map(blocks).map(u64::from).sum()
     }
 
-    /// Fills an empty lease with the hit blocks that going on from `position` needs. They are not claimed.
+    /// Fills an empty lease with the hit blocks needed to continue from `position`. They are not yet claimed.
     #[inline]
     fn offer(&self, lease: &mut Lease, job: &Job, hit: Hit, position: u32) {
         for group in self.groups.iter() {
@@ -117,7 +117,7 @@ impl PagedPool {
         }
     }
 
-    /// Claims an offer's hit, unless the free queue lacks that and `blocks` more.
+    /// Claims the hit that `offer` found, if the free queue has room for the hit and for `blocks` more.
     #[inline]
     fn accept(&mut self, lease: &mut Lease, blocks: u64, keeps_watermark: bool) -> Option<()> {
         let mut needed = blocks + self.promised + if keeps_watermark { self.watermark_blocks.into() } else { 0 };
@@ -143,10 +143,11 @@ impl PagedPool {
         })
     }
 
-    /// Puts allocated blocks into a lease that lacks just those for `chunk`.
+    /// Adds to a lease the blocks that it needs for `chunk`, which the caller has allocated.
     #[inline]
     fn grow(&mut self, lease: &mut Lease, chunk: &Chunk) {
-        // This state stands in for the one at the prompt's end, so it neither cuts a chunk nor forces a preemption.
+        // This state is a substitute for the one at the prompt's end, so it neither cuts a chunk nor forces a
+        // preemption.
         let extra = lease.kept().trace_block_end;
         for (group, table) in self.groups.iter().zip(&mut lease.tables) {
             table.grow(group, chunk, extra, || {
@@ -243,7 +244,7 @@ impl Ask<AdmitToLoad<'_>> for PagedPool {
         let Admit { job, hit, taken, keeps_watermark, .. } = admit;
         let (mut lease, resume) = (Lease::default(), loaded.min(job.num_tokens - 1));
         self.offer(&mut lease, job, hit, resume);
-        // Its first batch may hold drafts as well.
+        // Its first batch may contain draft tokens too.
         let whole =
             self.chunk(&lease, 0..self.max_model_len.min(taken + self.groups.drafts()).max(taken), self.lookahead);
         let chunk_of = |group: &Group| {

@@ -1,4 +1,4 @@
-//! What a pool can be asked.
+//! The questions that a KV pool answers.
 
 use std::ops::Range;
 
@@ -7,22 +7,22 @@ use super::paged::Hit;
 use crate::protocol::Job;
 use crate::protocol::content::Content;
 
-/// What the GPU has cached of a sequence of `tokens` tokens. Answered with a [`Hit`], which is good until the pool next
-/// changes. Changes nothing.
+/// What the GPU has cached of a sequence of `tokens` tokens. Answered with a [`Hit`], which is valid until the pool
+/// next changes. Changes nothing.
 #[derive(Clone, Copy)]
 pub struct LookUp<'a> {
     pub content: &'a Content,
     pub tokens: u32,
 }
 
-/// The tokens that the host tier or the shared cache has of it.
+/// The tokens of the sequence that the host tier or the shared cache has.
 pub struct CachedOnHost<'a>(pub LookUp<'a>);
 
 /// A scheduling pass begins.
 pub struct BeginPass;
 
-/// Reference a hit, and take the blocks for a chunk from `computed` to `taken` tokens. Refused, with None, unless there
-/// would also be room for one to `tested` tokens, or if the hit's state is being computed in this very pass.
+/// Reference a hit, and allocate the blocks for a chunk from `computed` to `taken` tokens. Refused, with None, if a
+/// chunk up to `tested` tokens would not fit, or if the hit's state is being computed in this pass.
 pub struct Admit<'a> {
     pub job: &'a Job,
     pub hit: Hit,
@@ -30,18 +30,18 @@ pub struct Admit<'a> {
     pub computed: u32,
     pub taken: u32,
     pub tested: u32,
-    /// Whether the watermark's blocks must stay free besides.
+    /// Whether the watermark's blocks must stay free too.
     pub keeps_watermark: bool,
 }
 
-/// The same for a sequence whose KV up to `loaded` tokens will be copied in. Only the full groups take blocks beyond
-/// that; what the others will need is promised to it. Answered also with the blocks to copy.
+/// Admit a sequence whose KV up to `loaded` tokens will be copied in. Only the full-attention groups allocate blocks
+/// beyond that. The blocks that the other groups will need are promised. The answer includes the blocks to copy.
 pub struct AdmitToLoad<'a> {
     pub admit: Admit<'a>,
     pub loaded: u32,
 }
 
-/// Give up the blocks that no token from `processed` on can need.
+/// Free the blocks that no token from `processed` on can need.
 pub struct Retire<'a> {
     pub lease: &'a mut Lease,
     pub processed: u32,
@@ -62,22 +62,22 @@ pub struct Settle<'a> {
     pub tokens: u32,
 }
 
-/// Cache what each group keeps of the full blocks within a lease's first `tokens` tokens.
+/// Cache the full blocks within a lease's first `tokens` tokens, as far as each group keeps them.
 pub struct Register<'a> {
     pub lease: &'a mut Lease,
     pub content: &'a Content,
     pub tokens: u32,
 }
 
-/// Keep the same on the host. Answered with the blocks to copy there.
+/// Store a lease's cached blocks on the host too. Answered with the number of blocks to copy there.
 pub struct Offload<'a> {
     pub lease: &'a Lease,
     pub content: &'a Content,
     pub tokens: u32,
 }
 
-/// Give up all of a lease's blocks.
+/// Free all of a lease's blocks.
 pub struct Release<'a>(pub &'a mut Lease);
 
-/// Forget everything cached that nobody references, as a restart does.
+/// Evict every unreferenced cached block, as a restart does.
 pub struct Flush;

@@ -31,7 +31,7 @@ struct Link {
     /// When each direction is free.
     up: SimTime,
     down: SimTime,
-    /// Each with the time of its arrival, ascending.
+    /// The uploads under way, each with its arrival time, ascending.
     uploads: VecDeque<(SimTime, Vec<Part>)>,
 }
 
@@ -56,7 +56,7 @@ impl SharedCache {
         self.0.borrow().store.look_up(groups, content, tokens)
     }
 
-    /// Marks the blocks as used if it has them all. Otherwise it returns them, with the number that must be uploaded.
+    /// If the cache has all these blocks, marks them as used. Otherwise returns them, with the number to upload.
     pub(super) fn offer(&self, parts: Vec<Part>) -> Option<(Vec<Part>, u32)> {
         let store = &mut self.0.borrow_mut().store;
         let blocks = store.lacks(&parts);

@@ -1,4 +1,4 @@
-//! An LRU cache of blocks that nobody holds: host memory, or the shared cache.
+//! An LRU cache of blocks that no sequence references: host memory, or the shared cache.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ pub struct Part {
     pub group: u32,
     pub key: u64,
     pub slots: Range<u32>,
-    /// Whether they follow on from the part before, and so are written again if some of that one is missing.
+    /// Whether these blocks continue the previous part, and so are written again if some of that part is missing.
     pub continues: bool,
 }
 
@@ -34,19 +34,19 @@ impl Store {
         groups.look_up(&self.tier, content, tokens).tokens
     }
 
-    /// The blocks that a write would add now.
+    /// The number of blocks that a write would add now.
     pub fn lacks(&self, parts: &[Part]) -> u32 {
         count(&missing(parts, |part| self.tier.first_miss(part.key, part.slots.clone())))
     }
 
-    /// Makes the blocks of `parts`, which fit, the most recent. Returns how many were new.
+    /// Writes `parts`, which must fit, as the most recently used blocks. Returns how many were new.
     pub fn write(&mut self, parts: &[Part]) -> u32 {
         self.writes += 1;
         let mut pieces = Vec::new();
         let missing = missing(parts, |part| {
             self.tier.walk(part.key, part.slots.clone(), |piece| pieces.push((part.group, piece)))
         });
-        // What it has already is claimed first, so that making room does not evict it.
+        // Blocks that are already stored are claimed first, so that making room does not evict them.
         pieces.iter_mut().for_each(|(_, piece)| self.tier.claim(piece, self.writes));
         let new_blocks = count(&missing);
         self.tier.allocate(new_blocks);
@@ -71,7 +71,7 @@ impl Store {
     }
 }
 
-/// All of `parts` from the first miss of each run of them on.
+/// The parts to write: in each series of continuing parts, everything from the first miss on.
 fn missing(parts: &[Part], mut first_miss: impl FnMut(&Part) -> u32) -> Vec<Part> {
     let mut is_found = true;
     let rest = parts.iter().filter_map(|part| {

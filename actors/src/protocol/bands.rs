@@ -1,5 +1,5 @@
-//! The parts into which measured traffic falls. A band is those requests of one workload whose prompts lie between two
-//! lengths. A workload is a single band unless an SLO goes by prompt length.
+//! Measured traffic is split into *bands*. A band is the requests of one workload whose prompts lie between two
+//! lengths. A workload is a single band unless an SLO depends on prompt length.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -7,9 +7,9 @@ use super::order::RequestView;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Bands {
-    /// By workload, its bands.
+    /// Each workload's bands.
     workloads: Vec<Range<usize>>,
-    /// By band, its longest prompt.
+    /// Each band's longest prompt.
     longest: Vec<u32>,
 }
 
@@ -42,7 +42,7 @@ impl Bands {
         self.longest[band]
     }
 
-    /// Those of one workload, or of all, that lie within `lengths`, whose ends must be cuts.
+    /// The bands of one workload, or of all workloads, that lie within `lengths`. The ends of `lengths` must be cuts.
     pub fn within(&self, workload: Option<usize>, lengths: &RangeInclusive<u32>) -> Vec<usize> {
         let own = workload.map_or(0..self.count(), |workload| self.workloads[workload].clone());
         own.filter(|band| lengths.contains(&self.longest[*band])).collect()

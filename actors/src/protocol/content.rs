@@ -12,8 +12,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 const SEED: u64 = 1337;
 
-/// The blocks up to `end` that follow the extent before. Block `n` of it is identified by `(key, n)`. It has none if its
-/// segment, which ends after `tokens` tokens, fills no block.
+/// The blocks from the previous extent's end to `end`. Block `n` is identified by `(key, n)`. The extent's segment ends
+/// after `tokens` tokens. If that segment fills no block, the extent is empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Extent {
     key: u64,
@@ -29,17 +29,18 @@ pub struct Content {
     tail: u64,
     /// Whether another request might match these output blocks while this one is still running.
     pub shares_output: bool,
-    /// Where the last trace block ends that a longer prompt can share with this one. Zero if it can share all of it.
+    /// The end of the last trace block that a longer prompt can share with this one. Zero if it can share the whole
+    /// prompt.
     pub last_whole_trace_block: u32,
-    /// The prompt tokens that a real server found in its cache, where nothing says what they were. The first admission
-    /// takes blocks for them and counts them as computed.
+    /// The prompt tokens that a real server found in its cache, if the trace does not say which tokens they were. The
+    /// first admission takes blocks for them and counts them as computed.
     pub logged_hit: u32,
     pub labels: Option<Arc<Labels>>,
 }
 
 impl Content {
-    /// The key and the blocks of each extent within `blocks`. Here and below, a block is `stride` of those that the
-    /// content was built with, and has the identity of the last.
+    /// The key and the blocks of each extent within `blocks`. Wherever there is a `stride`, one block spans that many
+    /// of the content's own blocks, and has the identity of the last of them.
     #[inline]
     pub fn extents(&self, mut blocks: Range<u32>, stride: u32) -> impl Iterator<Item = (u64, Range<u32>)> {
         let mut position = if blocks.start == 0 { 0 } else { self.position_of(blocks.start, stride) };
@@ -69,7 +70,7 @@ impl Content {
         self.extents.len() + 1
     }
 
-    /// The key and the first block of the extent that holds `block`.
+    /// The key and the first block of the extent that contains `block`.
     #[inline]
     pub fn extent_of(&self, block: u32, stride: u32) -> (u64, u32) {
         let position = self.position_of(block, stride);
@@ -81,7 +82,7 @@ impl Content {
         self.extents.partition_point(|extent| extent.end < (block + 1) * stride)
     }
 
-    /// Its key and its end.
+    /// The key and the end of the extent at `position`.
     #[inline]
     fn extent(&self, position: usize, stride: u32) -> (u64, u32) {
         let Some(&Extent { key, end, .. }) = self.extents.get(position) else { return (self.tail, u32::MAX) };
@@ -106,9 +107,9 @@ pub struct Labels {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BlockHash {
-    /// Of the block's own tokens.
+    /// The hash of the block's own tokens.
     pub local: u64,
-    /// Of all tokens up to the block's end.
+    /// The hash of all tokens up to the block's end.
     pub sequence: u64,
 }
 
@@ -125,7 +126,7 @@ pub fn hash_blocks(tokens: &[u32], block_size: u32) -> impl Iterator<Item = Bloc
     })
 }
 
-/// One name for `next` following `parent`.
+/// The hash of `next` following `parent`.
 #[inline]
 pub fn chain(parent: u64, next: u64) -> u64 {
     xxh3_64_with_seed(&(u128::from(next) << 64 | u128::from(parent)).to_le_bytes(), SEED)
@@ -140,7 +141,7 @@ pub struct ContentBuilder {
     length: u32,
     key: u64,
     extents: Vec<Extent>,
-    /// Whether the last segment takes all that is pushed.
+    /// Whether all that is pushed joins the last segment.
     is_merging: bool,
     spelling: Option<Box<Spelling>>,
 }
@@ -216,7 +217,7 @@ impl ContentBuilder {
 
     /// Makes all that follows one segment called `name`, so that a prompt costs no more for having many turns. What
     /// follows must be the same text in every sequence that has this name here. Returns false, and does nothing, if
-    /// there are labels: those spell out each segment.
+    /// there are labels: labels need the tokens of each segment.
     #[inline]
     pub fn merge_rest(&mut self, name: u64) -> bool {
         if self.spelling.is_none() {
@@ -236,7 +237,7 @@ impl ContentBuilder {
         }
     }
 
-    /// Ends the sequence with a last segment, which holds whatever is not yet pushed of the prompt and the output.
+    /// Ends the sequence with a last segment, which contains the rest of the prompt and the output.
     #[inline]
     pub fn finish(mut self, name: u64, tokens: u32) -> Content {
         self.append(name, tokens);
@@ -254,7 +255,8 @@ impl ContentBuilder {
     #[inline]
     fn append(&mut self, name: u64, tokens: u32) {
         if !self.is_merging {
-            // The start is part of the name: the same segment after a shorter copy of the one before is other text.
+            // The start position is part of the key: the same segment after a shorter copy of the previous one is
+            // different text.
             self.key = chain(self.key.wrapping_add(u64::from(self.length)), name);
         }
         self.length = self.length.saturating_add(tokens);

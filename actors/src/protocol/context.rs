@@ -13,9 +13,9 @@ use super::trace_event::TraceEvent;
 pub struct Context {
     pub queue: Queue<Message>,
     pub trace: TraceMailbox,
-    /// What the world has yet to show the observers. None if there are none.
+    /// The entries that the world has not yet passed to the observers. None if there is no observer.
     pub log: Option<Vec<LogEntry>>,
-    /// None unless a routing policy has a use for it.
+    /// None unless a routing policy uses it.
     pub directory: Option<Directory>,
     /// Why the run cannot go on.
     pub fault: Option<Error>,
@@ -23,9 +23,9 @@ pub struct Context {
 
 /// What is measured at every step, too often for a message each.
 pub struct TraceMailbox {
-    /// Those not yet sent to the window device.
+    /// The events not yet sent to the window device.
     pub events: Vec<TraceEvent>,
-    /// By band, the tokens that have reached its clients.
+    /// For each band, the tokens that have reached clients.
     pub output_tokens: Vec<u64>,
 }
 
@@ -64,7 +64,7 @@ impl Context {
         self.queue.tell(Phase::Complete, Message::Router(message));
     }
 
-    /// Hands a job back to its request for good.
+    /// Ends a job, and returns it to its request.
     #[inline]
     pub fn end(&mut self, mut job: Box<Job>, outcome: Outcome) {
         self.discharge(&mut job);
@@ -87,7 +87,7 @@ impl Context {
         }
     }
 
-    /// Tells it that the job's replica has sampled a token for it.
+    /// Tells the router that the job's replica has sampled a token for the job.
     #[inline]
     pub fn end_prefill(&mut self, job: &mut Job) {
         let prefill_tokens = job.charge.prefill_tokens;
@@ -102,7 +102,7 @@ impl Context {
         self.tell_router(RouterMessage::Response(job.replica.expect("it was routed"), job.index, progress));
     }
 
-    /// Tells it that a part of the job's charge is done.
+    /// Tells the router that a part of the job's charge is done.
     #[inline]
     pub fn remove_load(&mut self, job: &mut Job, load: Load) {
         if load != Load::default() {

@@ -1,7 +1,7 @@
 //! Which replicas have cached any block of a key, so that a router need not ask every replica of a large fleet.
 //!
-//! It may name a replica whose blocks have gone, since evictions within a stretch are noted late. It never leaves out
-//! one that has them, now or in a view that is `delay` old.
+//! It may name a replica whose blocks have gone, since evictions within a stretch are noted late. It never leaves out a
+//! replica that has them, now or in a view that is `delay` old.
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::cache::CacheChange;
 use super::ids::ReplicaId;
 
-/// So many blocks of one key are on a replica, over all its ranks and memories.
+/// How many blocks of one key a replica has, over all its ranks and memories.
 #[derive(Clone, Copy)]
 struct Copies {
     replica: ReplicaId,

@@ -4,13 +4,13 @@ use std::ops::AddAssign;
 
 use super::ids::PoolId;
 
-/// Of one replica.
+/// The gauges of one replica.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Gauges {
     pub used_blocks: u128,
     pub running: u128,
     pub waiting: u128,
-    /// The time of the steps launched so far that held a prefill.
+    /// The total time of the steps launched so far that contained a prefill.
     pub prefilling: u128,
 }
 
@@ -24,12 +24,12 @@ impl AddAssign for Gauges {
     }
 }
 
-/// Of the replicas in one pool.
+/// The gauges of the number of replicas in one pool.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PoolGauges {
     pub billed: u128,
     pub up: u128,
-    /// Those that are up or draining.
+    /// The replicas that are up or draining.
     pub serving: u128,
 }
 

@@ -1,4 +1,4 @@
-//! What the router and an autoscaler want to know of a pool's replicas, beyond what responses tell.
+//! What the router and an autoscaler need to know about a pool's replicas, beyond what responses tell them.
 
 use std::iter::Sum;
 
@@ -6,21 +6,21 @@ use servesim_sim::Span;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Interest {
-    /// How old all that the router sees of them is.
+    /// The age of everything that the router sees of the replicas.
     pub delay: Span,
     pub used_blocks: bool,
     pub caches: Option<CacheEvents>,
-    /// Whether their metrics are read, and how long before the delay a reading may have been taken.
+    /// None unless their metrics are read. Otherwise, how much older than `delay` a reading can be.
     pub metrics: Option<Span>,
     /// Whether their caches' changes go into the [`Directory`](super::Directory).
     pub directory: bool,
 }
 
-/// When the blocks that a pass stores and evicts are made known.
+/// When the router learns of the blocks that a pass stores and evicts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CacheEvents {
     AtOnce,
-    /// When its step ends, as with an engine's KV events.
+    /// When the pass's step ends, as with an engine's KV events.
     AtStepEnd,
 }
 

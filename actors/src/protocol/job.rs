@@ -1,4 +1,4 @@
-//! A request's work, which travels in messages: whoever holds the job is the only one who can change it.
+//! A request's work, which travels in messages. Only the actor that owns the job can change it.
 
 use std::ops::{AddAssign, SubAssign};
 
@@ -13,10 +13,10 @@ use super::stage::StageClock;
 #[derive(Debug)]
 pub struct Job {
     pub request: Key,
-    /// Its name in logs.
+    /// The request's number in logs.
     pub index: u64,
     pub view: RequestView,
-    /// If not, the view's `max_tokens` stands for the answer's true length.
+    /// If false, the view's `max_tokens` is the answer's true length.
     pub declares_max_tokens: bool,
     /// Whether the server is told that the answer will reach its limit.
     pub ignores_eos: bool,
@@ -24,7 +24,7 @@ pub struct Job {
     pub arrival: SimTime,
     /// When the client gives up.
     pub deadline: Option<SimTime>,
-    /// Under which its latencies and tokens are counted.
+    /// The band under which its latencies and tokens are counted.
     pub band: u8,
     /// False during the warm-up.
     pub measured: bool,
@@ -34,27 +34,28 @@ pub struct Job {
     pub num_tokens: u32,
     /// The length at which the model stops. No decision may depend on it before it is reached.
     pub stop: u32,
-    /// The length that the server knows it will not pass.
+    /// The server's limit on the sequence's length.
     pub limit: u32,
-    /// As in its order; and the batches so far that have verified drafts of its.
+    /// See [`Order::accepted`](super::Order::accepted). `verifications` counts the batches that have verified its
+    /// drafts.
     pub accepted: Option<Box<[u16]>>,
     pub verifications: u32,
     /// Which of its replica's API servers took it.
     pub api_server: u16,
     pub last_token: Option<SimTime>,
-    /// What its first admission found.
+    /// The cache hit of its first admission.
     pub cached: Option<Cached>,
     pub replica: Option<ReplicaId>,
     /// What the router still counts against that replica.
     pub charge: Load,
-    /// What its routing policy waits to hear of it next. None unless the policy subscribes to responses.
+    /// The next progress to report to the routing policy. None unless the policy subscribes to responses.
     pub awaited: Option<Progress>,
     pub handoff: Option<Handoff>,
     pub clock: StageClock,
 }
 
 impl Job {
-    /// The tokens from which it decodes, if it is admitted now.
+    /// The position at which decoding starts, if the job is admitted now.
     #[inline]
     pub fn prefill_end(&self) -> u32 {
         self.view.prompt_tokens.max(self.num_tokens - 1)
@@ -64,7 +65,7 @@ impl Job {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cached {
     pub tokens: u32,
-    /// Those of them reloaded over the host link, and those of these that came from the shared cache.
+    /// `on_host` of the tokens were reloaded over the host link, and `shared` of those came from the shared cache.
     pub on_host: u32,
     pub shared: u32,
 }
@@ -87,16 +88,16 @@ pub struct Handoff {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Load {
     pub requests: u32,
-    /// Those that it has not started on.
+    /// The requests that the replica has not started.
     pub queued: u32,
-    /// The uncached prompt tokens, as the router judged them, of those that have no token yet.
+    /// The uncached prompt tokens, as the router estimated them, of the requests that have no token yet.
     pub prefill_tokens: u64,
-    /// The prompt tokens of them all.
+    /// The prompt tokens of all the requests.
     pub prompt_tokens: u64,
 }
 
 impl Load {
-    /// What a handoff weighs: the request stays on the prefill replica's books until its blocks are freed.
+    /// The load of a handoff: the request counts against the prefill replica until its blocks are freed.
     pub const HANDOFF: Self = Self { requests: 1, queued: 0, prefill_tokens: 0, prompt_tokens: 0 };
 }
 

@@ -13,12 +13,12 @@ pub enum Message {
     Request(Key, RequestMessage),
     Router(RouterMessage),
     Replica(ReplicaId, ReplicaMessage),
-    /// An engine loop, by its number in the run, to itself.
+    /// From an engine loop to itself. The number is the loop's within the run.
     Loop(u32, LoopMessage),
     Fabric(Box<Pull>),
 }
 
-/// To whatever brings requests into being.
+/// A message to the source of requests.
 pub enum TrafficMessage {
     /// This workload's next conversation starts now: its time has come, or a closed-loop client is free.
     Due(u8),
@@ -31,7 +31,7 @@ pub enum RequestMessage {
     Routed(ReplicaId),
     FirstToken(Box<FirstToken>),
     Preempted,
-    /// The client's patience is at an end.
+    /// The client's timeout has passed.
     TimedOut,
     /// Its replica failed.
     Lost(Box<Job>),
@@ -49,18 +49,18 @@ pub struct FirstToken {
 pub enum RouterMessage {
     /// A new request.
     Submit(Box<Job>),
-    /// One that was admitted before: it is prefilled and needs a decode replica, or it tries again after a failure.
+    /// A request that was admitted before: it is prefilled and needs a decode replica, or it retries after a failure.
     Resubmit(Box<Job>),
     /// Take the request with this arrival and index out of the gateway, if it is there.
     Abort(SimTime, u64),
     /// A replica has this much less to do.
     LoadRemoved(ReplicaId, Load),
-    /// A replica's response to the request with this index has come so far.
+    /// The progress of a replica's response to the request with this index.
     Response(ReplicaId, u64, Progress),
     /// The prefill replica's blocks are no longer needed.
     Release(Handoff),
     Transferred(Box<Pull>),
-    /// What `LoadRemoved` said the view's delay ago.
+    /// A `LoadRemoved`, repeated after the view's delay.
     Report(ReplicaId, Load),
     Fleet(FleetEvent),
     /// A replica's start-up delay is over.
@@ -89,7 +89,7 @@ pub enum ReplicaMessage {
     Enqueue(Box<Job>),
     /// Drop this request, if it is here.
     Abort(Key),
-    /// This sequence's KV has come from the host or from a prefill replica; or that replica failed first.
+    /// This sequence's KV has come from the host or from a prefill replica. If not `intact`, that replica failed first.
     Loaded {
         sequence: SequenceId,
         intact: bool,
@@ -110,7 +110,7 @@ pub struct Pull {
     pub blocks: u32,
 }
 
-/// An engine loop's alarm is its device's word that tokens are ready.
+/// An engine loop's alarm means that its tokens are ready.
 impl From<Alarm> for Message {
     #[inline]
     fn from(Alarm(number): Alarm) -> Self {

@@ -1,4 +1,4 @@
-//! All that the actors say to each other. It imports no actor.
+//! All messages between the actors. This module imports no actor.
 
 mod bands;
 mod cache;

@@ -8,12 +8,12 @@ use super::ids::RankId;
 use super::record::{RequestRecord, StepRecord};
 
 pub trait Observer: Send {
-    /// Whether to call `step`. The replicas then take every step singly, which is slower.
+    /// Whether to call `step`. The replicas then take every step one by one, which is slower.
     fn wants_steps(&self) -> bool {
         false
     }
 
-    /// Whether to call `cache`, and what the blocks' labels must hold. Slower likewise.
+    /// Whether to call `cache`, and what the blocks' labels must contain. This slows the run as `wants_steps` does.
     fn wants_cache(&self) -> Option<Labelling> {
         None
     }

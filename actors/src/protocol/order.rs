@@ -25,16 +25,16 @@ pub struct Order {
     pub view: RequestView,
     /// At most `view.max_tokens`.
     pub output_tokens: u32,
-    /// As in a job.
+    /// See [`Job::declares_max_tokens`](super::Job::declares_max_tokens).
     pub declares_max_tokens: bool,
     pub ignores_eos: bool,
     pub content: Content,
-    /// The drafts that each verification accepts, round and round, in place of the engine's rates. Not empty.
+    /// The drafts that each verification accepts, repeated in a cycle. Replaces the engine's rates. Never empty.
     pub accepted: Option<Box<[u16]>>,
 }
 
-/// Each with the pause between the end of the turn before and its arrival. A turn is made only when it is wanted,
-/// because every prompt repeats the ones before.
+/// A conversation's later turns, each with the pause between the previous turn's end and its arrival. Turns are built
+/// lazily, because every prompt repeats the earlier ones.
 pub type LaterTurns = Box<dyn ExactSizeIterator<Item = (Span, Order)>>;
 
 /// A request and the turns that follow it.

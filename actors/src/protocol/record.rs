@@ -1,4 +1,4 @@
-//! What became of a request, and what a batch held.
+//! The records of a finished request and of a batch.
 
 use servesim_sim::{BatchShape, SimTime, Span};
 
@@ -20,7 +20,7 @@ pub enum Refusal {
     TooLong,
     /// It declares a `max_tokens` above `max_model_len`.
     MaxTokens,
-    /// An admission policy turned it away.
+    /// An admission policy rejected it.
     Admission,
     /// No replica was up, and none would ever be.
     NoReplica,
@@ -35,16 +35,16 @@ pub struct RequestRecord {
     pub view: RequestView,
     pub measured: bool,
     pub outcome: Outcome,
-    /// The last one that it was sent to.
+    /// The last replica that it was sent to.
     pub replica: Option<ReplicaId>,
     pub arrival: SimTime,
     pub first_token: Option<SimTime>,
     pub finish: SimTime,
-    /// Those delivered.
+    /// The tokens delivered.
     pub output_tokens: u32,
     /// Completed, but cut short at `max_model_len` or `max_new_tokens`.
     pub truncated: bool,
-    /// Aborted by the server for want of KV, and not by its client.
+    /// Aborted by the server for lack of KV memory.
     pub ran_out_of_memory: bool,
     pub cached: Cached,
     pub preemptions: u32,
@@ -83,7 +83,7 @@ pub struct StepRecord {
     pub shape: BatchShape,
     /// Each request and its tokens, in scheduling order.
     pub scheduled: Vec<(u64, u32)>,
-    /// Ascending, with the victims of any empty passes since the step before.
+    /// The preempted requests, ascending. Includes those preempted by empty passes since the previous step.
     pub preempted: Vec<u64>,
     pub finished: Vec<u64>,
     /// Straight after the pass.
@@ -92,7 +92,7 @@ pub struct StepRecord {
     pub radix: Option<RadixCounts>,
 }
 
-/// What SGLang's pools have to spare.
+/// The free room in SGLang's pools.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RadixCounts {
     /// The free blocks that are cached.

@@ -100,7 +100,7 @@ impl StageClock {
         self.since = now;
     }
 
-    /// Puts time that was counted as `Step` down to a shortage.
+    /// Moves `time` from the `Step` stage to the stage of a shortage.
     #[inline]
     pub fn blame(&mut self, shortage: Stage, time: Span) {
         self.spent[Stage::Step].0 -= time.0;

@@ -28,9 +28,9 @@ pub struct TraceEvent {
     /// The latency in nanoseconds, or [`TraceEvent::ERROR`].
     pub value: u64,
     pub weight: u32,
-    /// Or [`TraceEvent::NO_REPLICA`].
+    /// The replica's number, or [`TraceEvent::NO_REPLICA`].
     pub replica: u16,
-    /// Its request's, among the run's [`Bands`](super::Bands).
+    /// The request's band among the run's [`Bands`](super::Bands).
     pub band: u8,
     pub metric: Metric,
 }

@@ -1,4 +1,4 @@
-//! Passes what a replica hears on to its ranks, and answers for them together.
+//! Passes a replica's messages on to its ranks, and answers questions for all its ranks together.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,14 +14,14 @@ use crate::kv_pool::{LookUp, SharedCache};
 use crate::protocol::{Context, Gauges, Job, LoopMessage, Metrics, RankId, ReplicaId, ReplicaMessage};
 use crate::scheduler::{Effort, StepMode};
 
-/// With more engine loops than this, each has left the CPU's own caches by the time of its next message.
+/// With more engine loops than this, a loop's state is no longer in the CPU cache when its next message comes.
 const MOST_IN_CPU_CACHE: usize = 128;
 
-/// Of one replica, since the run began.
+/// One replica's totals since the run began.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Totals {
     pub gauges: Gauges,
-    /// As if every rank had held as many as the fullest.
+    /// The peak of the fullest rank, times the number of ranks.
     pub peak_blocks: u32,
     pub steps: u64,
     pub effort: Effort,
@@ -29,7 +29,7 @@ pub struct Totals {
 
 struct Replica {
     loops: Range<usize>,
-    /// One for each API server. None with a single rank.
+    /// One for each API server. Empty with a single rank.
     balancers: Vec<Balancer>,
 }
 
@@ -51,7 +51,7 @@ impl Replicas {
         self.replicas.len()
     }
 
-    /// The next replica. It is down until it is told to start. `mode` is the fastest that the rest of the fleet allows.
+    /// Adds a replica. It is down until it is told to start. `mode` is the fastest that the rest of the fleet allows.
     pub fn add(&mut self, engine: &Arc<Engine>, subscribers: Subscribers, mode: StepMode) {
         let (replica, first, parallel) = (ReplicaId(self.len() as u16), self.loops.len(), engine.data_parallel);
         let rank = |rank| Rank::new(RankId { replica, rank }, engine, subscribers, mode, self.seed);
@@ -84,18 +84,18 @@ impl Replicas {
         self.ranks_at(replica, context.now(), context).map(|rank| rank.pool.used()).sum()
     }
 
-    /// On the rank that has the most.
+    /// The tokens of a sequence that are cached on the GPU, on the rank that has the most.
     #[inline]
     pub fn cached_tokens(&mut self, replica: ReplicaId, look_up: LookUp, context: &mut Context) -> u32 {
         self.ranks_at(replica, context.now(), context).map(|rank| rank.pool.ask(look_up).tokens).fold(0, u32::max)
     }
 
-    /// The same in host memory.
+    /// The tokens of a sequence that are in host memory, on the rank that has the most.
     pub fn host_tokens(&mut self, replica: ReplicaId, look_up: LookUp, context: &mut Context) -> u32 {
         self.ranks_at(replica, context.now(), context).map(|rank| rank.pool.host_tokens(look_up)).fold(0, u32::max)
     }
 
-    /// Those of its ranks, ready to be asked about `at`.
+    /// The reporters of a replica's ranks, brought up to date for questions about time `at`.
     #[inline]
     pub fn reporters(
         &mut self,
@@ -114,7 +114,7 @@ impl Replicas {
         self.reporters(replica, at, context).map(|reporter| reporter.metrics(at)).sum()
     }
 
-    /// At `at`, which may be ahead of the clock if nothing is due before it.
+    /// A replica's totals at `at`, which may be ahead of the clock if nothing is due before it.
     pub fn totals(&mut self, replica: ReplicaId, at: SimTime, context: &mut Context) -> Totals {
         let (mut totals, mut ranks) = (Totals::default(), 0);
         for rank in self.ranks_at(replica, at, context) {
@@ -129,7 +129,7 @@ impl Replicas {
         Totals { peak_blocks: totals.peak_blocks.saturating_mul(ranks), ..totals }
     }
 
-    /// Takes the quiet steps that end before `until`.
+    /// Runs the steps of all stretches that end before `until`.
     pub fn catch_up(&mut self, until: SimTime, context: &mut Context) {
         self.loops.iter_mut().for_each(|own| own.catch_up(until, context));
     }
@@ -138,7 +138,7 @@ impl Replicas {
         self.loops.iter_mut().flat_map(EngineLoop::ranks).for_each(|rank| rank.scheduler.forget_peak());
     }
 
-    /// Whether none has a request or a block in use.
+    /// Whether no replica has a request or a block in use.
     pub fn hold_nothing(&mut self) -> bool {
         self.loops.iter_mut().flat_map(EngineLoop::ranks).all(|rank| rank.scheduler.is_empty() && rank.pool.used() == 0)
     }
@@ -159,7 +159,7 @@ impl Replicas {
         balancers[server].pick(now, ranks.map(|rank| (rank.published_counts(now), rank.scheduler.taken_by(server))))
     }
 
-    /// The loop of a rank, and the rank's place in it.
+    /// A rank's engine loop, and the rank's position in that loop.
     #[inline]
     fn find(&mut self, replica: ReplicaId, rank: usize) -> (&mut EngineLoop, usize) {
         let loops = &self.replicas[replica.index()].loops;

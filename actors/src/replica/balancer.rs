@@ -1,5 +1,5 @@
-//! The load balancer between a replica's ranks. It knows nothing of prefixes or of prompts' lengths. vLLM's goes by
-//! the ranks' counts, and SGLang's takes them in turn.
+//! The load balancer between a replica's ranks. It knows nothing of prefixes or of prompts' lengths. vLLM's uses the
+//! ranks' counts, and SGLang's takes them in turn.
 
 use servesim_sim::{SimTime, Span};
 
@@ -19,10 +19,10 @@ pub struct Counts {
 #[derive(Default)]
 pub struct Reported {
     latest: Counts,
-    /// The period in which those came, and the counts that were passed on as it began.
+    /// The period in which `latest` was reported, and the counts that were published at the start of that period.
     period: u64,
     before: Counts,
-    /// Whether a request has come since.
+    /// Whether a request has arrived since the last report.
     pub has_arrival: bool,
 }
 
@@ -39,12 +39,12 @@ impl Reported {
     }
 }
 
-/// That of one API server.
+/// The balancer of one API server.
 pub struct Balancer {
     servers: u32,
     /// The rank that wins a tie.
     first: usize,
-    /// By rank, the requests that it has sent there in this period.
+    /// For each rank, the requests that this server has sent there in this period.
     sent: Vec<u32>,
     period: u64,
     takes_turns: bool,
@@ -57,14 +57,14 @@ impl Balancer {
         Self { servers, first, sent: vec![0; ranks as usize], period: 0, takes_turns }
     }
 
-    /// `ranks` has each one's published counts, and this server's unfinished requests on it.
+    /// `ranks` gives each rank's published counts, and this server's unfinished requests on that rank.
     pub fn pick(&mut self, now: SimTime, ranks: impl Iterator<Item = (Counts, u32)>) -> usize {
         if std::mem::replace(&mut self.period, now.0 / PERIOD.0) != self.period {
             self.sent.fill(0);
         }
         let (servers, count) = (f64::from(self.servers), self.sent.len());
         let scores = ranks.zip(&self.sent).map(|((counts, own), sent)| {
-            // It takes the other servers to have done as it has.
+            // Assume that each other server has sent as many requests as this one.
             let waiting = f64::from(counts.waiting) + servers * f64::from(*sent);
             let load = (servers * f64::from(own)).max(waiting + f64::from(counts.running));
             load + waiting * 6.0 * (counts.kv_use - 0.5).max(0.0)

@@ -28,14 +28,14 @@ enum Activity {
 }
 
 pub struct EngineLoop {
-    /// That of its alarm and its turn.
+    /// The number of this loop's alarm and turn in the event queue.
     number: usize,
     engine: Arc<Engine>,
     activity: Activity,
     ranks: SmallVec<[Rank; 1]>,
     device: DeviceReadback,
     in_flight: InFlight,
-    /// The steps among those.
+    /// How many of the passes in flight launched a step.
     steps_in_flight: u32,
     had_requests: bool,
     /// None with a single rank, and in SGLang, whose ranks stop as soon as none has a batch.
@@ -68,7 +68,7 @@ impl EngineLoop {
         &mut self.ranks
     }
 
-    /// Takes the quiet steps that end before `until`.
+    /// Runs the stretch's steps that end before `until`.
     #[inline]
     pub fn catch_up(&mut self, until: SimTime, context: &mut Context) {
         if self.stretch.is_behind(until) {
@@ -77,7 +77,7 @@ impl EngineLoop {
         }
     }
 
-    /// Has its ranks' reporters know of every step that ends by `at`, which is not ahead of the clock.
+    /// Tells the ranks' reporters about every step that ends by `at`, which must not be ahead of the clock.
     #[inline]
     pub fn report_until(&mut self, at: SimTime, context: &mut Context) {
         let (now, after) = (context.now(), SimTime(at.0 + 1));
@@ -110,7 +110,7 @@ impl EngineLoop {
         });
     }
 
-    /// A loop that lacks the request is left alone, or it might plan before the request's end is heard.
+    /// A loop without the request is not interrupted, or it might plan before the request's end is delivered.
     pub fn abort(&mut self, request: Key, context: &mut Context) {
         if !self.ranks.iter().any(|rank| rank.scheduler.may_abort(request)) {
             return;
@@ -143,7 +143,7 @@ impl EngineLoop {
         });
     }
 
-    /// Handles a message from outside the loop, having gone back to waiting for the very next step.
+    /// Handles a message from outside the loop. Ends any stretch first, so that the loop waits for the very next step.
     #[inline]
     fn interrupt(&mut self, context: &mut Context, handle: impl FnOnce(&mut Self, &mut Context)) {
         self.meter(context);
@@ -160,7 +160,7 @@ impl EngineLoop {
         self.go_on(context);
     }
 
-    /// Comes before anything that changes the counts which the meters integrate.
+    /// Must be called before anything changes the counts that the meters integrate.
     #[inline]
     fn meter(&mut self, context: &mut Context) {
         self.catch_up(context.now(), context);
@@ -171,7 +171,7 @@ impl EngineLoop {
 
     #[inline]
     fn go_on(&mut self, context: &mut Context) {
-        // Most instants hold nothing else, and then the turn would come at once anyway.
+        // Usually nothing else happens at this instant, and then the loop's turn would come at once anyway.
         if self.activity == Activity::Idle && context.queue.is_quiet() {
             self.plan(context);
         } else if self.activity == Activity::Idle {
@@ -188,7 +188,7 @@ impl EngineLoop {
         }
     }
 
-    /// Passes until there is a step to wait for, or nothing to do.
+    /// Makes passes until there is a step to wait for, or nothing to do.
     fn plan(&mut self, context: &mut Context) {
         if self.wave.is_some() && self.engine.stages == 1 && self.steps_in_flight == 1 {
             self.join_starting_step(context);
@@ -239,8 +239,8 @@ impl EngineLoop {
         }
     }
 
-    /// A rank waits for its dummy batch even where the others plan a step ahead. So one that has just finished a dummy
-    /// batch is still free to fill its part of the step that starts now.
+    /// A rank waits for its dummy batch even where the others plan a step ahead. So a rank that has just finished a
+    /// dummy batch is still free to fill its part of the step that starts now.
     fn join_starting_step(&mut self, context: &mut Context) {
         let now = context.now();
         let Some(end) = self.in_flight.get_mut(0).as_mut() else { return };
@@ -274,7 +274,7 @@ impl EngineLoop {
         self.steps_in_flight += 1;
     }
 
-    /// Gives an empty pass its place.
+    /// Adds an empty pass to those in flight.
     fn skip(&mut self, now: SimTime) {
         self.ranks.iter_mut().for_each(|rank| rank.note_launch(&(now..now), now));
         *self.in_flight.push() = None;

@@ -4,5 +4,5 @@ use servesim_sim::SimTime;
 
 use crate::scheduler::Ring;
 
-/// When each one's step ends. A pass that launched nothing takes a place too, with None.
+/// When each pass's step ends. None for a pass that launched nothing.
 pub type InFlight = Ring<Option<SimTime>>;

@@ -1,4 +1,4 @@
-//! One scheduler with its KV pool, and what is told of them to those who follow closely.
+//! One scheduler with its KV pool, and the reports that they make to subscribers.
 
 mod reporting;
 
@@ -16,7 +16,7 @@ use crate::protocol::{Context, Interest, Job, LogEntry, RankId, StepRecord};
 use crate::readback::{DeviceReadback, Work};
 use crate::scheduler::{Scheduler, SchedulerPeers, StepMode, Turn};
 
-/// Who follows a replica more closely than through its requests.
+/// What subscribes to a replica's internal state, beyond its responses.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Subscribers {
     pub step_log: bool,
@@ -34,9 +34,9 @@ pub struct Rank {
     id: RankId,
     pub scheduler: Scheduler,
     pub pool: KvPool,
-    /// That of its last pass, if it made a batch.
+    /// The shape of the last pass's batch, if it made one.
     pub shape: Option<BatchShape>,
-    /// Bit `n` says whether it had a batch `n` places before the newest in flight.
+    /// Bit `n` says whether the rank had a batch `n` passes before the newest pass in flight.
     history: u64,
     /// For the balancer. None without one.
     counts: Option<Reported>,
@@ -59,7 +59,7 @@ impl Rank {
         Self { id, scheduler, pool, shape, history, counts, subscribers, victims, records, reporter }
     }
 
-    /// Whether [`Self::report_pool`] must follow every change.
+    /// Whether [`Self::report_pool`] must be called after every change.
     #[inline]
     pub fn is_followed(&self) -> bool {
         self.subscribers.follow_the_caches() || self.reporter.is_some()
@@ -94,7 +94,7 @@ impl Rank {
         Some(Work { shape: self.shape.as_ref()?, reach_sums: self.scheduler.reach_sums() })
     }
 
-    /// Its last pass has taken a place in flight, and runs in `time` if it made a batch.
+    /// Records that the last pass is in flight. If it made a batch, that batch runs during `time`.
     #[inline]
     pub fn note_launch(&mut self, time: &Range<SimTime>, now: SimTime) {
         self.history = self.history << 1 | u64::from(self.shape.is_some());
@@ -105,20 +105,20 @@ impl Rank {
         }
     }
 
-    /// The same, but in the newest place, which it had left to a dummy batch.
+    /// Like `note_launch`, but the batch replaces this rank's dummy batch in the newest pass.
     pub fn note_join(&mut self, time: &Range<SimTime>, now: SimTime) {
         self.history >>= 1;
         self.note_launch(time, now);
     }
 
-    /// Whether it had a batch in each of the newest `places`, or in none. None if in some.
+    /// True if the rank had a batch in each of the newest `places` passes, false if in none, and None if in some.
     #[inline]
     pub fn had_batches(&self, places: usize) -> Option<bool> {
         let newest = u64::MAX >> (64 - places);
         (self.history & newest == 0 || self.history & newest == newest).then_some(self.history & 1 == 1)
     }
 
-    /// Takes the passes of a stretch, which follow deliveries at `times`.
+    /// Makes the passes of a stretch, which follow deliveries at `times`.
     #[inline]
     pub fn repeat(&mut self, times: &[SimTime], context: &mut Context) {
         if self.history & 1 == 0 {
@@ -132,7 +132,7 @@ impl Rank {
         }
     }
 
-    /// Delivers its batch in the place that is `age` before the newest, if it has one there.
+    /// Delivers the rank's batch, if it has one, in the pass that is `age` passes before the newest.
     #[inline]
     pub fn deliver(&mut self, age: usize, device: &mut DeviceReadback, context: &mut Context) {
         if self.history >> age & 1 == 0 {
@@ -167,7 +167,7 @@ impl Rank {
         reported.update(now, Counts { waiting, running, kv_use });
     }
 
-    /// As the API servers have last heard them.
+    /// The counts as the API servers last received them.
     pub fn published_counts(&self, now: SimTime) -> Counts {
         self.counts.as_ref().expect("only a balancer asks").published(now)
     }

@@ -1,4 +1,4 @@
-//! One memory's cached blocks, as far as the reports on it have come.
+//! One memory's cached blocks, according to the reports received so far.
 
 use std::collections::hash_map::Entry;
 use std::ops::Range;

@@ -1,7 +1,7 @@
-//! What one rank has told those who see it late: the router, and Prometheus.
+//! One rank's reports to those that see it with a delay: the router and Prometheus.
 //!
-//! Nothing is sent. The rank notes each change with its time, and keeps the notes for as long as anybody may still ask
-//! about that time. So a stretch can be taken late, and a view is worked out only for the instants that are looked at.
+//! No message is sent. The rank logs each change with its time, and keeps the entry for as long as that time can still
+//! be asked about. So a stretch can be run late, and a view is computed only for the instants that are asked about.
 
 use std::collections::VecDeque;
 
@@ -10,7 +10,8 @@ use servesim_sim::{SimTime, Span};
 use super::reported_cache::ReportedCache;
 use crate::protocol::{CacheChange, CacheEvents, CacheTier, Interest, Metrics};
 
-/// The values that something has had, each with the time from which it had it. Before the first it had the default.
+/// The history of a value: each value with the time at which it was set. Before the first entry, the value is the
+/// default.
 #[derive(Default)]
 struct Past<T>(VecDeque<(SimTime, T)>);
 
@@ -36,15 +37,16 @@ pub struct Reporter {
     interest: Interest,
     /// For each of the rank's batches in flight, oldest first, the changes that are published when it ends.
     in_flight: VecDeque<Vec<CacheChange>>,
-    /// Whether the oldest of them has been counted as delivered already, in the instant of its end.
+    /// Whether the oldest batch is already counted as delivered, because it ends at this instant.
     is_ahead: bool,
-    /// The changes that the router has yet to hear of, each with the time of its publication.
+    /// The changes that have not yet reached the router, each with the time of its publication.
     published: VecDeque<(SimTime, CacheTier, CacheChange)>,
-    /// By tier.
+    /// One for each [`CacheTier`].
     caches: [ReportedCache; 2],
     used_blocks: Past<u32>,
     metrics: Past<Metrics>,
-    /// The engine takes in new requests only before a pass, so its metrics don't count those that came since.
+    /// The requests that the last pass left waiting. The engine takes in new requests only before a pass, so its
+    /// metrics don't count later arrivals.
     left_waiting: u32,
 }
 
@@ -54,10 +56,10 @@ impl Reporter {
         Self { interest, in_flight, is_ahead, published, caches, used_blocks, metrics, left_waiting }
     }
 
-    /// How many steps at the start of a stretch end so long before its last that no view can tell them apart.
+    /// How many steps at the start of a stretch end so long before its last step that no view can tell them apart.
     pub fn steps_too_old(&self, ends: &[SimTime]) -> usize {
         let (lookback, last) = (self.interest.lookback(), ends[ends.len() - 1]);
-        // What they change is published up to as many steps late as there are in flight.
+        // A step's changes are published late, by up to as many steps as are in flight.
         ends.partition_point(|end| *end + lookback < last).saturating_sub(self.in_flight.len() + 1)
     }
 
@@ -67,7 +69,7 @@ impl Reporter {
         self.note_blocks(at, used_blocks);
     }
 
-    /// `changes` are those of the pass, and `state` is the rank's after it.
+    /// `changes` are the pass's changes to the cache, and `state` is the rank's state after the pass.
     #[inline]
     pub fn on_pass(&mut self, at: SimTime, has_batch: bool, changes: Vec<CacheChange>, state: Metrics) {
         self.left_waiting = state.waiting;
@@ -88,7 +90,7 @@ impl Reporter {
         }
     }
 
-    /// `state` is the rank's after the delivery.
+    /// `state` is the rank's state after the delivery.
     #[inline]
     pub fn on_delivery(&mut self, at: SimTime, state: Metrics) {
         if !std::mem::take(&mut self.is_ahead) {
@@ -98,7 +100,7 @@ impl Reporter {
         self.note_metrics(at, state);
     }
 
-    /// A quiet step ends in this very instant. The rank takes it later, but whoever asks now must see it as over.
+    /// A step of a stretch ends at this instant. The rank runs it later, but a question asked now must see it as ended.
     pub fn anticipate_delivery(&mut self, now: SimTime, state: Metrics) {
         if !self.is_ahead && !self.in_flight.is_empty() {
             self.on_delivery(now, state);
@@ -119,13 +121,13 @@ impl Reporter {
         self.used_blocks.at(at)
     }
 
-    /// Those of the last step that ended by then.
+    /// The metrics of the last step that ended by `at`.
     #[inline]
     pub fn metrics(&self, at: SimTime) -> Metrics {
         self.metrics.at(at)
     }
 
-    /// With all that was published by `at`, which never goes back.
+    /// The cache with all changes published by `at`. `at` must not decrease from call to call.
     #[inline]
     pub fn cache(&mut self, tier: CacheTier, at: SimTime) -> &ReportedCache {
         self.hear_until(at);

@@ -1,8 +1,8 @@
-//! Steps in which only cohorts decode, taken late and in one go.
+//! A stretch: steps in which only cohorts decode, simulated late and all at once.
 //!
-//! Until a member nears its end or the blocks run out, the engine loop would just deliver a batch and plan the next
-//! one like it. It asks to be woken after all those quiet passes, and takes the ones that are past whenever it is
-//! woken, told or asked anything. Each step is still timed on its own.
+//! Until a member nears its end or the blocks run out, the engine loop would only deliver a batch and plan another like
+//! it. These are *quiet* passes. The loop sets one alarm for after them all, and catches up on the past ones whenever
+//! it gets an alarm, a message or a question. Each step is still timed separately.
 
 use servesim_sim::{Ask, SimTime};
 
@@ -12,15 +12,16 @@ use crate::engine::Engine;
 use crate::protocol::Context;
 use crate::readback::{DeviceReadback, Repeated};
 
-/// An arrival wastes the rest of a forecast, and a wake-up costs about as much as forecasting this many steps.
+/// The most passes in a stretch. An arrival wastes the rest of a forecast, and an alarm costs about as much as
+/// forecasting this many steps.
 const LONGEST: usize = 64;
-/// Without a pipeline.
+/// The most steps in flight. A pipeline, which has more, has no stretches.
 const MOST_IN_FLIGHT: usize = 2;
 
 pub struct Stretch {
-    /// Of the steps that were in flight at its start, and then of those that its passes launch.
+    /// The end times of the steps that were in flight at the start, and then of the steps that the stretch launches.
     ends: [SimTime; MOST_IN_FLIGHT + LONGEST],
-    /// How many passes it has, and how many of them are taken.
+    /// The number of passes in the stretch, and how many of them have been made.
     passes: usize,
     taken: usize,
 }
@@ -32,7 +33,8 @@ impl Default for Stretch {
 }
 
 impl Stretch {
-    /// After a pass: finds the quiet passes that follow, and returns the end of the first step that precedes none.
+    /// After a pass, forecasts the quiet passes that follow. Returns the end of the first step that no quiet pass
+    /// follows.
     #[inline]
     pub fn start(
         &mut self,
@@ -71,7 +73,7 @@ impl Stretch {
         Some(self.ends[passes])
     }
 
-    /// Whether the loop is asleep in one.
+    /// Whether the loop is in a stretch.
     #[inline]
     pub fn is_on(&self) -> bool {
         self.passes > 0
@@ -87,7 +89,7 @@ impl Stretch {
         self.taken < self.passes && self.ends[self.taken] < until
     }
 
-    /// Takes the quiet passes that come before `until`, and returns how many.
+    /// Makes the quiet passes that come before `until`, and returns how many.
     pub fn catch_up(
         &mut self,
         until: SimTime,

@@ -1,11 +1,11 @@
 //! Ranks in lockstep run in *waves*. A request wakes them all, and they all keep stepping until they agree that none
-//! has work, which they ask only now and then.
+//! has work, which they check only now and then.
 
 use crate::engine::Lockstep;
 
 pub struct Wave {
     settings: Lockstep,
-    /// Those of the wave so far. Zero between waves.
+    /// The steps of the wave so far. Zero between waves.
     steps: u64,
 }
 
@@ -20,7 +20,7 @@ impl Wave {
         !self.steps.is_multiple_of(self.settings.prefill_interval.into())
     }
 
-    /// Counts the next step, unless there is none.
+    /// Returns whether there is a next step, and counts it.
     #[inline]
     pub fn goes_on(&mut self, has_requests: bool) -> bool {
         let asks = self.steps == 1 || self.steps.is_multiple_of(self.settings.sync_interval.into());

@@ -23,13 +23,13 @@ pub struct Request {
     wanted_tokens: u32,
     preemptions: u32,
     retries: u32,
-    /// The first of the later turns, if it was made early.
+    /// The next turn, if it was built early.
     next: Option<Box<(Span, Order)>>,
     later: LaterTurns,
 }
 
 pub struct RequestPeers<'a> {
-    /// The request's own address.
+    /// The request's key, to which its messages are sent.
     pub key: Key,
     pub client: &'a Client,
     pub window: &'a mut TraceWindow,
@@ -37,7 +37,7 @@ pub struct RequestPeers<'a> {
 }
 
 impl Request {
-    /// A request that arrives now, and the order that `submit` takes once it has an address.
+    /// A request that arrives now, and the order to pass to `submit` once the request has a key.
     #[inline]
     pub fn new(Conversation { first, later }: Conversation, band: u8, now: SimTime) -> (Self, Order) {
         let request = Self {
@@ -108,7 +108,7 @@ impl Request {
         self.emit(Metric::Ttft, (now - self.arrival).0, client, context);
     }
 
-    /// The job may be at the gateway or on its replica. If it is in a message, whoever gets it sees the deadline.
+    /// The job may be at the gateway or on its replica. If it is in a message, the receiver checks the deadline.
     fn give_up(&self, key: Key, context: &mut Context) {
         context.queue.tell(Phase::Control, Message::Router(RouterMessage::Abort(self.arrival, self.index)));
         if let Some(replica) = self.replica {
@@ -188,7 +188,7 @@ impl Request {
         self.next.is_some() || self.later.len() > 0
     }
 
-    /// The time from its end to the next turn's arrival, if there is one.
+    /// The time from this request's end to the next turn's arrival, if there is a next turn.
     pub fn pause(&mut self) -> Option<Span> {
         self.next = self.next.take().or_else(|| self.later.next().map(Box::new));
         self.next.as_ref().map(|next| next.0)

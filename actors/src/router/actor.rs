@@ -15,13 +15,13 @@ use crate::protocol::{
 };
 use crate::replica::Replicas;
 
-/// The way to one pool.
+/// The routing, the gateway queue and the autoscaler of one pool.
 struct Route {
     routing: Box<dyn Routing>,
     sight: Sight,
     autoscaler: Option<Autoscaler>,
     gateway: Gateway,
-    /// Sent to a replica that has not started on them. Counted only if a policy looks at it.
+    /// The requests sent to a replica that has not started them. Counted only if a policy reads the count.
     queued: u64,
     counts_queue: bool,
 }
@@ -36,9 +36,9 @@ impl Route {
 pub struct Router {
     fleet: Fleet,
     admission: Vec<Box<dyn Admission>>,
-    /// Whether a new request's routing policy is asked before those.
+    /// Whether the routing policy may reject a new request, before the admission policies are asked.
     router_sheds: bool,
-    /// By pool.
+    /// One for each pool.
     routes: Vec<Route>,
     /// Where a request goes first, and where it decodes. They differ only in a disaggregated fleet.
     prefilling: PoolId,
@@ -108,19 +108,19 @@ impl Router {
         Interest { metrics: interest.metrics.or(is_scraped.then_some(Span::ZERO)), ..interest }
     }
 
-    /// Whether it learns what the decoding replicas have cached from their reports, and not at once.
+    /// Whether the router learns what the decoding replicas have cached from their reports, instead of at once.
     pub fn hears_caches_late(&self) -> bool {
         self.interest(self.decoding).caches.is_some()
     }
 
-    /// Whether those reports may show only a part of an answer when its next turn comes, a `pause` after its end. Then
-    /// it matters at which step each of the answer's blocks was cached.
+    /// Whether the replicas' reports may show only a part of an answer when the next turn comes, `pause` after its end.
+    /// If so, it matters at which step each of the answer's blocks was cached.
     pub fn may_see_answer_in_part(&self, pause: Span, may_abort: bool) -> bool {
         let Interest { delay, caches, .. } = self.interest(self.decoding);
         pause < delay || (may_abort && caches == Some(CacheEvents::AtStepEnd))
     }
 
-    /// At `at`, which may be ahead of the clock if nothing is due before it.
+    /// The fleet's gauges at `at`, which may be ahead of the clock if nothing is due before it.
     pub fn gauges(&mut self, at: SimTime) -> FleetGauges {
         let gateway = self.routes.iter_mut().map(|route| route.gateway.gauge(at)).sum();
         FleetGauges { pools: self.fleet.gauges(at), gateway }
@@ -192,7 +192,7 @@ impl Router {
         );
         let cached = view.cached_if_asked(replica);
 
-        // A replica reports on what it is charged with, so it is charged only with what somebody looks at.
+        // Each part of a charge costs a report from the replica, so the charge includes only what a policy reads.
         let (detailed, length) = (sight.reads == Reads::Everything, job.num_tokens);
         let prefill_tokens = if detailed && job.handoff.is_none() { length.saturating_sub(cached).into() } else { 0 };
         job.charge = Load { requests: 1, queued: (*counts_queue).into(), prefill_tokens, prompt_tokens: length.into() };
@@ -251,7 +251,7 @@ impl Router {
         }
     }
 
-    /// Takes note of the replicas that have come up or ceased to be up.
+    /// Updates the routing after replicas have come up or ceased to be up.
     fn follow_fleet(&mut self, context: &mut Context) {
         self.counts.loads.resize(self.fleet.replicas(), Load::default());
         self.counts.unfinished.resize(self.fleet.replicas(), 0);
@@ -306,7 +306,7 @@ impl Router {
         }
     }
 
-    /// The gateway's queue has changed, and those that slept would not see that.
+    /// Wakes the Kubernetes autoscalers, which would otherwise miss a change of the gateway's queue.
     fn wake_scrapers(&mut self, context: &mut Context) {
         let autoscalers = self.routes.iter_mut().filter_map(|route| route.autoscaler.as_mut());
         autoscalers.filter(|own| own.scrapes()).for_each(|own| own.wake(context));

@@ -8,9 +8,9 @@ use crate::protocol::Job;
 
 #[derive(Default)]
 pub struct Gateway {
-    /// By arrival and index.
+    /// In order of arrival and index.
     waiting: BTreeMap<(SimTime, u64), Box<Job>>,
-    /// Their number times nanoseconds, up to `metered`.
+    /// The number of waiting requests times nanoseconds, up to `metered`.
     gauge: u128,
     metered: SimTime,
 }

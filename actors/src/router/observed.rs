@@ -7,9 +7,9 @@ use crate::replica::Replicas;
 
 pub struct Observed<'a> {
     pub up: &'a [ReplicaId],
-    /// Of one replica.
+    /// The usable blocks of one replica.
     pub usable_blocks: u32,
-    /// The requests in the gateway, and all that no replica has started on.
+    /// `gateway_queue` counts the requests in the gateway, and `backlog` all requests that no replica has started.
     pub gateway_queue: u64,
     pub backlog: u64,
     pub is_stalled: bool,

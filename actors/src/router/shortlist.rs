@@ -1,4 +1,4 @@
-//! Finds the few replicas of a large fleet that could be the best for a request, without a look at the others.
+//! Finds the few replicas of a large fleet that could be the best for a request, without looking at the others.
 
 use servesim_sim::MinTree;
 
@@ -17,13 +17,13 @@ pub struct Shortlist {
 }
 
 impl Shortlist {
-    /// For a pool that may grow to so many `replicas`. None where it would not help.
+    /// A shortlist for a pool that may grow to `replicas` replicas. None if it would not help.
     pub fn new(weights: Weights, groups: &Groups, replicas: u32) -> Option<Self> {
         let helps = replicas >= FEWEST_REPLICAS && groups.first_full().is_some();
         helps.then(|| Self { weights, groups: groups.clone(), by_load: MinTree::default() })
     }
 
-    /// None for a replica that is not up.
+    /// `load` is None for a replica that is not up.
     #[inline]
     pub fn note_load(&mut self, replica: ReplicaId, load: Option<&Load>) {
         let Weights { prefill_token, prompt_token, .. } = self.weights;
@@ -49,7 +49,8 @@ impl Shortlist {
         }
     }
 
-    /// Shows a replica once for each extent of the prompt that it may have, with the estimate for a hit up to its end.
+    /// Calls `show` once for each replica and each extent of the prompt that it may have, with the estimate for a hit
+    /// up to that extent's end.
     #[inline]
     fn each_with_a_hit(&self, job: &Job, directory: &Directory, mut show: impl FnMut(i64, (ReplicaId, u32))) {
         // No hit goes past a block that this group lacks.

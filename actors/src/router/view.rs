@@ -1,4 +1,4 @@
-//! What a routing policy is shown: the replicas as they are, or as their reports had them a while ago.
+//! What a routing policy is shown: the replicas as they are, or as they reported themselves `view_delay` ago.
 
 use std::sync::Arc;
 
@@ -11,10 +11,10 @@ use crate::policy::routing::{Announced, FleetView, Polled, Prompt, Reads, Routin
 use crate::protocol::{CacheEvents, CacheTier, Context, Interest, Job, Load, Metrics, ReplicaId};
 use crate::replica::{Replicas, ReportedCache};
 
-/// What the router has counted of each replica, as far as its pool's policy looks at it.
+/// The router's counts for each replica. Only those that the pool's policy reads are kept up to date.
 #[derive(Default)]
 pub struct Counts {
-    /// What it was sent, less what it had reported done a `view_delay` ago.
+    /// The load that each replica was sent, minus what it had reported done `view_delay` ago.
     pub loads: Vec<Load>,
     pub unfinished: Vec<u32>,
 }
@@ -32,7 +32,7 @@ pub struct Sight {
 }
 
 impl Sight {
-    /// For a pool that may grow to so many `replicas`.
+    /// The view of a pool that may grow to `replicas` replicas.
     pub fn new(engine: &Arc<Engine>, routing: &dyn Routing, delay: Option<Span>, replicas: u32) -> Self {
         let (reads, subscription) = (routing.reads(), routing.subscription());
         assert_ne!(subscription.polls, Some(Span::ZERO), "the routing policy polls with no interval");
@@ -42,7 +42,7 @@ impl Sight {
         Self { engine: Arc::clone(engine), groups, reads, subscription, delay, by_load, shortlist }
     }
 
-    /// None for a replica that is not up.
+    /// `load` is None for a replica that is not up.
     #[inline]
     pub fn note_load(&mut self, replica: ReplicaId, load: Option<&Load>) {
         self.by_load.set(replica.index(), load.map(|load| load.requests.into()));
@@ -69,7 +69,7 @@ pub struct View<'a> {
     pub replicas: &'a mut Replicas,
     pub context: &'a mut Context,
     pub job: &'a Job,
-    /// By tier, whether the policy has asked what it holds.
+    /// For each tier, whether the policy has asked what is cached there.
     pub asked: [bool; 2],
 }
 
@@ -86,13 +86,13 @@ impl View<'_> {
         LookUp { content: &self.job.content, tokens: self.job.view.prompt_tokens }
     }
 
-    /// The latest time that the router has heard of. None before the first report could have come.
+    /// The latest time for which reports have reached the router. None before the first report could have come.
     #[inline]
     fn horizon(&self) -> Option<SimTime> {
         self.context.now().0.checked_sub(self.sight.delay.unwrap_or_default().0).map(SimTime)
     }
 
-    /// The most that `tokens` finds in the reports on a tier of any of the replica's ranks.
+    /// The largest result of `tokens` over the replica's ranks, on their reported caches of one tier.
     #[inline]
     fn reported(&mut self, replica: ReplicaId, tier: CacheTier, tokens: impl Fn(&ReportedCache) -> u32) -> u32 {
         let Some(at) = self.horizon() else { return 0 };

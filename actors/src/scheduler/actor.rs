@@ -23,10 +23,10 @@ use crate::protocol::{
     RequestMessage, RouterMessage, SequenceId, Stage, TraceEvent, TraceMailbox,
 };
 
-/// So many preemptions with no token in between are a livelock.
+/// This many preemptions with no token in between count as a livelock.
 const MOST_FRUITLESS_PREEMPTIONS: usize = 10_000;
 
-/// How much work may be skipped. Both give the same results.
+/// Whether the shortcuts are used. Both modes give the same results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StepMode {
     /// With the cohort and with stretches.
@@ -35,11 +35,11 @@ pub enum StepMode {
     Stepwise,
 }
 
-/// What came of a pass.
+/// The result of a pass.
 pub struct Planned {
     /// None if it scheduled nothing.
     pub shape: Option<BatchShape>,
-    /// Whether it preempted or gave up anybody, so that the next pass may do more.
+    /// Whether the pass preempted or dropped a sequence, so that the next pass may do more.
     pub has_made_room: bool,
 }
 
@@ -49,13 +49,13 @@ pub struct Scheduler {
     rules: Rules,
     sequences: Sequences,
     transfers: Transfers,
-    /// By request, the sequences that may abort.
+    /// The sequences that may time out, by their request's key.
     abortable: FxHashMap<Key, Key>,
-    /// That of the last pass.
+    /// The batch of the last pass.
     batch: Batch,
-    /// Those of the delivery under way.
+    /// The samples of the delivery under way.
     samples: Vec<Sample>,
-    /// By API server, the sequences that it has taken. Empty with a single rank.
+    /// For each API server, the number of sequences that came through it. Empty with a single rank.
     taken: Vec<u32>,
     preemptions_since_token: usize,
     meter: Meter,
@@ -82,13 +82,13 @@ impl Scheduler {
         }
     }
 
-    /// Its waiting and its running sequences.
+    /// The numbers of waiting and of running sequences.
     #[inline]
     pub fn counts(&self) -> (u32, u32) {
         (self.sequences.len() - self.sequences.running(), self.sequences.running())
     }
 
-    /// Its sequences that came through one API server.
+    /// The number of sequences that came through one API server.
     pub fn taken_by(&self, api_server: usize) -> u32 {
         self.taken[api_server]
     }
@@ -140,7 +140,7 @@ impl Scheduler {
         }
     }
 
-    /// Makes one scheduling pass. A batch that comes of it must be delivered, in its turn.
+    /// Makes one scheduling pass. Batches must be delivered in the order in which they were planned.
     #[inline]
     pub fn plan(&mut self, turn: Turn, peers: &mut SchedulerPeers) -> Planned {
         self.sequences.begin_pass(peers.pool);
@@ -164,29 +164,30 @@ impl Scheduler {
         Planned { shape, has_made_room: !self.batch.preempted.is_empty() || self.batch.given_up.is_some() }
     }
 
-    /// Of the batch just planned, by the timing's reaches.
+    /// The sums of the batch just planned, one for each of the timing's reaches.
     #[inline]
     pub fn reach_sums(&self) -> &[ReachSums] {
         self.sequences.reach_sums()
     }
 
-    /// The batch just planned holds a prefill, and takes this long.
+    /// Records that the batch just planned contains a prefill, and takes `time`.
     #[inline]
     pub fn count_prefill(&mut self, time: Span) {
         self.meter.gauges.prefilling += u128::from(time.0);
     }
 
-    /// The requests in the last pass's batch, by index, with their tokens. Only where there is no cohort.
+    /// The requests in the last pass's batch, by index, with their tokens. Complete only if there is no cohort.
     pub fn scheduled(&self) -> impl Iterator<Item = (u64, u32)> {
         self.batch.scheduled.iter().map(|(key, tokens)| (self.sequences[*key].job.index, *tokens))
     }
 
-    /// Likewise its victims.
+    /// The requests that the last pass preempted, by index.
     pub fn preempted(&self) -> impl Iterator<Item = u64> {
         self.batch.preempted.iter().map(|key| self.sequences[*key].job.index)
     }
 
-    /// Delivers the oldest batch in flight, which ends now, and names each request that is done here.
+    /// Delivers the oldest batch in flight, which ends now, and calls `finished` for each request that is done on this
+    /// replica.
     #[inline]
     pub fn deliver(&mut self, peers: &mut SchedulerPeers, mut finished: impl FnMut(u64)) {
         let (end, trace) = ((peers.context.now(), self.id.replica), &mut peers.context.trace);
@@ -201,7 +202,7 @@ impl Scheduler {
         }
     }
 
-    /// How many of the next `most` passes would only repeat the cohort's step, each after a delivery of no more.
+    /// How many of the next `most` passes are quiet: each would deliver and plan only a step of the cohort.
     #[inline]
     pub fn quiet_passes(&self, pool: &KvPool, most: u32) -> u32 {
         match self.sequences.quiet_steps() {
@@ -210,7 +211,7 @@ impl Scheduler {
         }
     }
 
-    /// Takes quiet passes, each after a delivery at one of `times`.
+    /// Makes quiet passes, each after a delivery at one of `times`.
     #[inline]
     pub fn repeat(&mut self, times: &[SimTime], pool: &mut KvPool, trace: &mut TraceMailbox) {
         let (since, replica, mut not_yet_drawn) = (self.meter.at(), self.id.replica, 0);
@@ -225,13 +226,13 @@ impl Scheduler {
         self.meter.gauges.used_blocks -= not_yet_drawn;
     }
 
-    /// The engine has no request and no batch left.
+    /// Called when the engine has no request and no batch left.
     #[inline]
     pub fn rest(&mut self) {
         self.rules.rest();
     }
 
-    /// A sequence's KV has come; or not intact, if its prefill replica failed first.
+    /// A sequence's KV has arrived. If not `intact`, its prefill replica failed first.
     pub fn finish_load(&mut self, key: Key, intact: bool, peers: &mut SchedulerPeers) {
         if !self.sequences.contains(key) {
             return self.unpin(key, peers.pool);
@@ -323,7 +324,8 @@ impl Scheduler {
         }
     }
 
-    /// Ends a wait, unless that follows a preemption: the time goes to whatever held up the queue meanwhile.
+    /// Ends a wait, and attributes its time to the shortages that blocked the queue meanwhile. Does nothing for the
+    /// wait after a preemption.
     #[inline]
     fn leave_queue(&mut self, key: Key, next: Stage, now: SimTime) {
         let Sequence { job, shortages_before, .. } = &mut self.sequences[key];
@@ -337,10 +339,10 @@ impl Scheduler {
         }
     }
 
-    /// Returns the request's index, if it is done here.
+    /// Returns the request's index if it is done on this replica.
     #[inline]
     fn deliver_sample(&mut self, sample: Sample, peers: &mut SchedulerPeers) -> Option<u64> {
-        // It may have aborted, or ended on the token before while this one was already planned.
+        // The sequence may have aborted, or ended on the previous token while this one was already planned.
         let (sequence, is_running) = self.sequences.take_sample(sample)?;
         if is_running {
             self.rules.deliver(sequence, 1 + u32::from(sample.accepted), peers.pool);

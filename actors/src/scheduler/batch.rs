@@ -4,27 +4,28 @@ use servesim_sim::Key;
 
 use crate::protocol::{Cached, Stage};
 
-/// What ranks in lockstep let a pass schedule.
+/// What a pass may schedule, when ranks run in lockstep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Turn {
     Open,
-    /// In vLLM, they keep this step for their decodes.
+    /// In vLLM, this step is reserved for decodes.
     ThrottlesPrefill,
-    /// In SGLang with speculation, all are asked for a prefill first, and for a decode only if none has one.
+    /// In SGLang with speculation, all ranks are asked for a prefill first, and for a decode only if none has one.
     PrefillOnly,
     DecodeOnly,
 }
 
 #[derive(Debug, Default)]
 pub struct Batch {
-    /// Whether every member of the cohort decodes in it. Only through such a batch can others join them.
+    /// Whether every member of the cohort decodes in this batch. Sequences can join the cohort only through such a
+    /// batch.
     pub has_cohort_step: bool,
     /// The other sequences and their tokens, in scheduling order.
     pub scheduled: Vec<(Key, u32)>,
-    /// Those that stopped waiting, in that order.
+    /// The sequences that stopped waiting, in order of admission.
     pub admitted: Vec<Admitted>,
     pub preempted: Vec<Key>,
-    /// One that the engine cannot go on with.
+    /// A sequence that the engine drops because it cannot continue it.
     pub given_up: Option<Key>,
     /// Why sequences are left waiting: one of [`Stage::SHORTAGES`].
     pub shortage: Option<Stage>,
@@ -34,7 +35,7 @@ pub struct Batch {
 pub struct Admitted {
     pub sequence: Key,
     pub cached: Cached,
-    /// The blocks that must be copied in before it runs. None if it is in the batch.
+    /// The blocks that must be copied in before the sequence runs. None if it is in this batch.
     pub to_load: Option<u32>,
 }
 

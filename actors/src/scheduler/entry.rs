@@ -1,8 +1,8 @@
 //! A sequence's place on its scheduler's lists, and its way through batches and through a cohort.
 //!
-//! A member's own counts stand still from when it joins, but for the batches that were in flight then. They are worked
-//! out from its course when it leaves. Its output blocks get their identities late, which is why nobody else may be
-//! able to match them.
+//! A member's own counts are frozen from when it joins, except for the batches that were in flight then. They are
+//! computed from its course when it leaves. Its output blocks get their identities late, which is why no other sequence
+//! may be able to match them.
 
 use servesim_sim::{Ask, BatchShape, Key};
 
@@ -16,12 +16,12 @@ use crate::speculation::HitRule;
 pub struct Entry {
     pub sequence: Sequence,
     pub state: State,
-    /// Its number among the arrivals.
+    /// Its number among the rank's arrivals.
     pub arrival: u64,
-    /// The running list is in order of this.
+    /// The running list is ordered by this.
     pub place: u64,
     pub membership: Option<Membership>,
-    /// A member's.
+    /// Valid only while it is a member.
     pub course: Course,
 }
 
@@ -58,7 +58,7 @@ impl Entry {
         sequence.num_in_flight += tokens;
         let has_own_drafts = std::mem::replace(&mut sequence.is_decoding, drafts.is_some());
         let (drafts, mut accepted) = (drafts?, 0);
-        // The drafts of one that was not decoding are padding.
+        // The drafts of a sequence that was not decoding are padding.
         if let Some(speculation) = engine.speculation.as_ref().filter(|_| drafts > 0 && has_own_drafts) {
             accepted = speculation.acceptances(seed, &sequence.job).next().expect("they have no end").min(drafts);
             sequence.job.verifications += 1;
@@ -68,7 +68,7 @@ impl Entry {
         Some(Sample { sequence: key, place: self.place, tokens, drafts: drafts as u16, accepted: accepted as u16 })
     }
 
-    /// What a member's pass for the cohort's next step does to its blocks. Returns the next step that needs a visit.
+    /// Retires and allocates a member's blocks for the cohort's next step. Returns the next step that needs a visit.
     #[inline]
     pub fn visit(&mut self, cohort: &Cohort, pool: &mut PagedPool) -> Option<u64> {
         let (Sequence { job, lease, num_computed, num_in_flight, .. }, course) = (&mut self.sequence, &self.course);
@@ -88,7 +88,8 @@ impl Entry {
         course.next_change(planned + 2, lease).map(|step| joined_after + u64::from(step))
     }
 
-    /// The same in SGLang, whose cohort draws all pages together.
+    /// Retires a member's windows in SGLang, whose cohort draws all pages together. Returns the next step that needs a
+    /// visit.
     pub fn visit_windows(&mut self, cohort: &Cohort, pool: &mut RadixPool) -> Option<u64> {
         let joined_after = self.membership.expect("only a member is visited").joined_after;
         let (planned, processed) = (cohort.steps_since(joined_after).0, self.known_tokens(cohort) - 1);
@@ -98,7 +99,7 @@ impl Entry {
         self.course.next_change(planned + 2, &self.sequence.lease).map(|step| joined_after + u64::from(step))
     }
 
-    /// The prompt and the tokens delivered, also of a member.
+    /// The prompt plus the tokens delivered. Correct for a member too.
     #[inline]
     pub fn known_tokens(&self, cohort: &Cohort) -> u32 {
         let delivered = self.membership.map(|own| cohort.steps_since(own.joined_after).1);
@@ -112,7 +113,7 @@ impl Entry {
         Sample { sequence: key, place: self.place, tokens: 1 + drafts, drafts: drafts as u16, accepted }
     }
 
-    /// Gives a member the state that it would have had, had every step been taken for it singly.
+    /// Gives a member the state that it would have if it had been scheduled on its own in every step.
     #[inline]
     pub fn leave(&mut self, cohort: &mut Cohort, stages: u32, pool: &mut impl Settles) {
         let joined_after = self.membership.take().expect("a member has joined").joined_after;
@@ -140,7 +141,7 @@ impl Entry {
 
 /// A pool from which a cohort draws its members' blocks together.
 pub trait Settles {
-    /// Brings the lease of one that has left up to date.
+    /// Brings the lease of a former member up to date.
     fn settle(&mut self, sequence: &mut Sequence, course: &Course, cohort: &Cohort, joined_after: u64);
 }
 
@@ -174,7 +175,8 @@ impl Settles for KvPool {
     }
 }
 
-/// A pass caches all that is known; a delivery then adds a token that is in no block yet.
+/// How many of a member's known tokens are not cached yet. A pass caches all known tokens, and a delivery then adds one
+/// that is in no block.
 #[inline]
 fn uncached(cohort: &Cohort, pool: &PagedPool) -> u32 {
     u32::from(cohort.has_delivered_since || pool.hit_rule() == HitRule::NextToken)

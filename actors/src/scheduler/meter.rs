@@ -1,4 +1,4 @@
-//! Exact integrals over time of what one rank holds.
+//! Exact integrals over time of one rank's blocks and sequences.
 
 use std::ops::AddAssign;
 
@@ -10,7 +10,7 @@ use crate::protocol::{Gauges, Stage};
 pub struct Meter {
     at: SimTime,
     pub gauges: Gauges,
-    /// The time for which each of [`Stage::SHORTAGES`] has held up the queue.
+    /// The time for which each of [`Stage::SHORTAGES`] has blocked the queue.
     pub shortages: [Span; 3],
     pub peak_blocks: u32,
     pub steps: u64,
@@ -20,9 +20,9 @@ pub struct Meter {
 /// The simulator's own work, which the shortcuts save. No result depends on it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Effort {
-    /// Batches that were delivered singly, and not within a stretch.
+    /// The batches that were delivered one by one, outside a stretch.
     pub deliveries: u64,
-    /// Sequences that were scheduled singly, and not within the cohort.
+    /// The sequences that were scheduled one by one, outside the cohort.
     pub visits: u64,
 }
 
@@ -34,7 +34,7 @@ impl AddAssign for Effort {
 }
 
 impl Meter {
-    /// The time that is accounted for.
+    /// The time up to which the integrals are complete.
     #[inline]
     pub(super) fn at(&self) -> SimTime {
         self.at

@@ -1,9 +1,9 @@
 //! The scheduler actor: one rank's sequences, and the batches that it makes of them.
 //!
-//! An engine's rules decide what a batch holds. The [`Scheduler`] does all that is the same for every engine:
-//! stage clocks, messages and gauges. The replica has the batch timed, and brings it back for delivery.
+//! An engine's rules decide what a batch contains. The [`Scheduler`] does all that is the same for every engine: stage
+//! clocks, messages and gauges. The replica has the batch timed, and brings it back for delivery.
 //!
-//! `Sequences` hides a shortcut that changes no decision: those that only decode are counted together, as the
+//! `Sequences` hides a shortcut that changes no decision: the sequences that only decode are counted together, as the
 //! [`Cohort`], so that a pass costs only what changes in it.
 
 mod actor;

@@ -1,4 +1,4 @@
-//! Whom a scheduler asks and tells.
+//! The actors that a scheduler asks and tells.
 
 use crate::kv_pool::KvPool;
 use crate::protocol::Context;

@@ -1,7 +1,7 @@
-//! A queue of what is planned and not yet delivered. Its places are used again, and so keep their allocations.
+//! A queue of what is planned and not yet delivered. Its places are reused, so that they keep their allocations.
 
 pub struct Ring<T> {
-    /// A power of two of them, so that a count finds its place without a division.
+    /// Their number is a power of two, so that indexing needs no division.
     places: Box<[T]>,
     depth: usize,
     pushed: usize,
@@ -41,7 +41,7 @@ impl<T: Default> Ring<T> {
         &mut self.places[(self.popped + age) & (self.places.len() - 1)]
     }
 
-    /// Adds an item, and returns it to be filled in. It has what its place was left with.
+    /// Adds an item, and returns it to be filled in. It still has the contents of the item that used its place before.
     #[inline]
     pub fn push(&mut self) -> &mut T {
         assert!(!self.is_full(), "no more batches are planned than can be in flight");
@@ -57,7 +57,7 @@ impl<T: Default> Ring<T> {
         &mut self.places[(self.popped - 1) & (self.places.len() - 1)]
     }
 
-    /// Forgets its items. Their places keep what they hold.
+    /// Empties the queue, without clearing the items' contents.
     #[inline]
     pub fn forget(&mut self) {
         self.popped = self.pushed;

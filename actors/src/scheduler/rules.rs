@@ -15,7 +15,7 @@ use crate::engine::Engine;
 use crate::kv_pool::KvPool;
 use crate::protocol::Job;
 
-/// All that a pass may change, and what it is told.
+/// All that a pass may change, and what it may schedule.
 pub struct Holdings<'a> {
     pub sequences: &'a mut Sequences,
     pub transfers: &'a mut Transfers,
@@ -38,7 +38,7 @@ impl Rules {
         }
     }
 
-    /// A new sequence waits.
+    /// Puts a new sequence into the waiting queue.
     #[inline]
     pub fn enqueue(&mut self, key: Key, sequences: &mut Sequences) {
         match self {
@@ -57,7 +57,7 @@ impl Rules {
         }
     }
 
-    /// A running sequence is about to get so many tokens, or as many of them as its answer has left.
+    /// Called before a running sequence gets `tokens` tokens, or as many as its answer has left.
     #[inline]
     pub fn deliver(&mut self, sequence: &mut Sequence, tokens: u32, pool: &mut KvPool) {
         match (self, pool) {
@@ -67,8 +67,8 @@ impl Rules {
         }
     }
 
-    /// How many of the `most` passes after `last` would hold only the cohort's step, if nothing arrives and nobody
-    /// finishes. Zero is always right.
+    /// How many of the `most` passes after `last` would contain only the cohort's step, if nothing arrives and no
+    /// request finishes. Zero is always a safe answer.
     #[inline]
     pub fn quiet_passes(&self, last: &Batch, sequences: &Sequences, pool: &KvPool, most: u32) -> u32 {
         match (self, pool) {
@@ -78,8 +78,8 @@ impl Rules {
         }
     }
 
-    /// Does what so many quiet passes do to the rules and the pool. `take` takes the cohort's steps, and returns the
-    /// blocks that they draw.
+    /// Applies `passes` quiet passes to the rules and the pool. `take` runs the cohort's steps, and returns the blocks
+    /// that they draw.
     #[inline]
     pub fn repeat(
         &mut self,
@@ -98,7 +98,7 @@ impl Rules {
         }
     }
 
-    /// A sequence has gone, from the state given.
+    /// Called when a sequence is removed. `state` is the state that it was in.
     #[inline]
     pub fn forget(&mut self, key: Key, job: &Job, state: State, sequences: &Sequences) {
         match self {
@@ -108,7 +108,7 @@ impl Rules {
         }
     }
 
-    /// The engine has no request and no batch left.
+    /// Called when the engine has no request and no batch left.
     #[inline]
     pub fn rest(&mut self) {
         if let Self::Sglang(rules) = self {

@@ -15,7 +15,7 @@ pub enum State {
     Running,
 }
 
-/// Its counts take every draft in flight to be accepted.
+/// Its counts assume that every draft in flight is accepted.
 pub struct Sequence {
     pub job: Box<Job>,
     pub lease: Lease,
@@ -25,22 +25,22 @@ pub struct Sequence {
     pub num_in_flight: u32,
     /// Tokens being sampled and not yet delivered.
     pub num_placeholders: u32,
-    /// The drafts among those that will be rejected. No decision may depend on it.
+    /// The drafts among the placeholders that will be rejected. No decision may depend on this.
     pub(super) num_to_reject: u32,
     /// Whether its latest batch since its admission samples. Only then does it have drafts.
     pub is_decoding: bool,
-    /// In a pipeline, its sampled token is back in time for this pass.
+    /// In a pipeline, the first pass by which its sampled token is back.
     pub next_pass: u64,
     /// It is not scheduled once it is sure to have this many tokens.
     pub limit: u32,
-    /// A single token on top of this many or more is a decode.
+    /// One new token is a decode if at least this many tokens are computed.
     pub decodes_from: u32,
     /// The meter's time under each shortage when it began to wait.
     pub shortages_before: [Span; 3],
 }
 
 impl Sequence {
-    /// The tokens that it would take in a batch without limits, drafts aside.
+    /// The tokens that it would take in a batch without limits, not counting drafts.
     #[inline]
     pub fn demand(&self) -> u32 {
         let is_done = self.job.num_tokens + self.num_placeholders.min(1) >= self.limit;
@@ -53,7 +53,7 @@ impl Sequence {
         (self.num_computed + tokens).checked_sub(self.job.num_tokens + self.num_placeholders)
     }
 
-    /// The tokens that its next decode is timed on top of.
+    /// The context with which its next decode is timed.
     #[inline]
     pub fn context(&self, engine: &Engine) -> u32 {
         self.num_computed - if self.num_to_reject > 0 && engine.sglang.is_some() { self.num_to_reject } else { 0 }

@@ -1,8 +1,8 @@
-//! Every sequence on a rank, and the running list: the *active* sequences, which are scheduled singly, and the members
-//! of a cohort.
+//! Every sequence on a rank, and the running list: the *active* sequences, which are scheduled one by one, and the
+//! members of a cohort.
 //!
-//! A member leaves to take its last token, or because the order of the list is about to matter. No caller can see its
-//! counts in between.
+//! A member leaves to take its last token, or because the order of the list is about to matter. No caller can see a
+//! member's counts, which are out of date.
 
 use std::ops::{Index, IndexMut, Range};
 use std::sync::Arc;
@@ -39,13 +39,13 @@ pub struct Sequences {
     cohort_limit: u32,
     /// No member has a later place than this.
     youngest_member: u64,
-    /// Of the last batch, by the timing's reaches.
+    /// The sums of the last batch, one for each of the timing's reaches.
     reach_sums: Vec<ReachSums>,
     in_flight: Ring<Expected>,
-    /// Those that are loading or loaded.
+    /// The number of sequences that are loading or loaded.
     loading: u32,
     arrivals: u64,
-    /// The places that have been given.
+    /// The range of places in the running list that have been given out.
     places: Range<u64>,
 }
 
@@ -92,13 +92,13 @@ impl Sequences {
         self.active.len() as u32 + self.members
     }
 
-    /// Of all cohorts.
+    /// The number of members in all cohorts.
     #[inline]
     pub fn members(&self) -> u32 {
         self.members
     }
 
-    /// How many have their blocks, and wait for KV or for a slot.
+    /// How many sequences have their blocks, and wait for KV or for a slot.
     #[inline]
     pub fn loading(&self) -> u32 {
         self.loading
@@ -109,7 +109,7 @@ impl Sequences {
         &self.active
     }
 
-    /// The one whose turn it is.
+    /// The cohort whose turn it is.
     #[inline]
     pub fn cohort(&self) -> &Cohort {
         &self.cohorts.current
@@ -121,7 +121,7 @@ impl Sequences {
         self.pass
     }
 
-    /// Its number among the rank's arrivals.
+    /// A sequence's number among the rank's arrivals.
     #[inline]
     pub fn arrival(&self, key: Key) -> u64 {
         self.entries[key].arrival
@@ -138,8 +138,8 @@ impl Sequences {
         self.cohort().visits.as_ref().map_or(0, |visits| visits.count_in(self.cohort().planned() + 1))
     }
 
-    /// Visits the members that are due in this pass, as far as they come before an active sequence in the running list.
-    /// Each visit returns the step of the next.
+    /// Visits the members that are due in this pass and come before the active sequence `before` in the running list.
+    /// Each visit returns the step of that member's next visit.
     #[inline]
     pub(super) fn visit_members(&mut self, before: Option<Key>, visit: impl FnMut(&mut Entry, &Cohort) -> Option<u64>) {
         if self.cohort().visits.is_some() {
@@ -158,7 +158,7 @@ impl Sequences {
             .collect()
     }
 
-    /// Moves active sequences to an end of the running list, where they have this order.
+    /// Moves active sequences to one end of the running list, in the order given.
     pub(super) fn move_to(&mut self, end: End, keys: impl ExactSizeIterator<Item = Key>) {
         let count = keys.len() as u64;
         self.places = match end {
@@ -189,7 +189,7 @@ impl Sequences {
         self.active.push(key);
     }
 
-    /// A waiting sequence has its blocks, into which KV for so many tokens will be copied.
+    /// A waiting sequence has its blocks, into which KV for `tokens` tokens will be copied.
     pub fn start_loading(&mut self, key: Key, tokens: u32) {
         assert_eq!(self.admit(key, State::Loading(tokens)), State::Waiting);
         self.loading += 1;
@@ -220,7 +220,7 @@ impl Sequences {
         self.entries.insert(Entry { sequence, state, arrival, place: 0, membership: None, course })
     }
 
-    /// Returns the tokens that have come, and its place.
+    /// Returns the tokens whose KV has arrived, and the sequence's place in the running list.
     pub(super) fn finish_loading(&mut self, key: Key) -> (u32, u64) {
         let Entry { state, place, .. } = &mut self.entries[key];
         let State::Loading(tokens) = std::mem::replace(state, State::Loaded) else { panic!("only a load can end") };
@@ -315,7 +315,8 @@ impl Sequences {
         &self.reach_sums
     }
 
-    /// Delivers the cohort's part of the oldest batch, which ends at `at`. The empty `samples` get the rest of it.
+    /// Delivers the cohort's part of the oldest batch, which ends at `at`. `samples` must be empty, and receives the
+    /// other sequences' samples.
     #[inline]
     pub(super) fn start_delivery(
         &mut self,
@@ -335,8 +336,8 @@ impl Sequences {
         }
     }
 
-    /// The sequence that a sample's tokens are for, and whether it still runs: one that was preempted since the batch
-    /// was planned gets them all the same. None if it has gone.
+    /// The sequence that a sample is for, and whether it still runs. A sequence that was preempted since the batch was
+    /// planned still gets the tokens. None if it has been removed.
     #[inline]
     pub(super) fn take_sample(&mut self, sample: Sample) -> Option<(&mut Sequence, bool)> {
         let Entry { sequence, state, membership, .. } = self.entries.get_mut(sample.sequence)?;
@@ -356,7 +357,8 @@ impl Sequences {
         Some((sequence, true))
     }
 
-    /// How many more steps the one cohort can take untouched, if all that runs or is in flight is its steps.
+    /// How many more steps the cohort can take before a member needs attention. None unless only one cohort's steps run
+    /// or are in flight.
     #[inline]
     pub(super) fn quiet_steps(&self) -> Option<u64> {
         let mut in_flight = (0..self.in_flight.len()).map(|age| self.in_flight.get(age));
@@ -365,13 +367,13 @@ impl Sequences {
         is_alone.then(|| self.cohort().quiet_steps())?
     }
 
-    /// Members lie untouched for long, and in a large fleet fall out of the CPU's cache.
+    /// A member is not touched for many steps, so in a large fleet it falls out of the CPU's cache.
     #[inline]
     pub(super) fn prefetch_next_to_leave(&self) {
         self.cohort().next_to_leave().into_iter().for_each(|key| prefetch(&*self.entries[key].sequence.job));
     }
 
-    /// For those steps.
+    /// The cohort, for the steps that `quiet_steps` allows.
     #[inline]
     pub(super) fn only_cohort(&mut self) -> &mut Cohort {
         &mut self.cohorts.current

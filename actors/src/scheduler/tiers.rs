@@ -8,7 +8,7 @@ use crate::kv_pool::{CachedOnHost, Lease, LookUp, Offload};
 use crate::protocol::{Job, Message, RankId, ReplicaMessage, SequenceId};
 use crate::readback::CopyBlocks;
 
-/// Writes what a lease has cached of its first `tokens` tokens through.
+/// Writes the cached blocks among a lease's first `tokens` tokens through to the tiers behind the GPU.
 #[inline]
 pub fn offload((from, engine): (RankId, &Engine), job: &Job, lease: &Lease, tokens: u32, peers: &mut SchedulerPeers) {
     if peers.pool.host().is_none() {
@@ -22,7 +22,7 @@ pub fn offload((from, engine): (RankId, &Engine), job: &Job, lease: &Lease, toke
     }
 }
 
-/// Brings `blocks` to the GPU, and says `Loaded` when they are there. What host memory lacks comes from the shared
+/// Brings `blocks` to the GPU, and sends `Loaded` when they are there. What host memory lacks comes from the shared
 /// cache, and streams on over the host link as it arrives.
 pub fn reload((sequence, engine): (SequenceId, &Engine), job: &Job, blocks: u32, peers: &mut SchedulerPeers) {
     let (now, SequenceId { on: rank, .. }) = (peers.context.now(), sequence);

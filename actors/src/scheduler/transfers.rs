@@ -8,7 +8,7 @@ use crate::kv_pool::{KvPool, Lease, Release};
 
 #[derive(Default)]
 pub struct Transfers {
-    /// The sequences whose KV has come and that do not run yet, each with the number of its admission, ascending.
+    /// The sequences whose KV has arrived but that do not run yet, each with the number of its admission, ascending.
     loaded: VecDeque<(u64, Key)>,
     /// Blocks that outlive their sequence, until a copy from or into them is over.
     pinned: BTreeMap<Key, Lease>,
@@ -38,7 +38,7 @@ impl Transfers {
         assert!(self.pinned.insert(key, lease).is_none(), "a sequence has one lease");
     }
 
-    /// Does nothing if a failure has freed them already.
+    /// Frees a sequence's pinned blocks, unless a failure has freed them already.
     pub fn unpin(&mut self, key: Key, pool: &mut KvPool) {
         if let Some(mut lease) = self.pinned.remove(&key) {
             pool.ask(Release(&mut lease));

@@ -1,4 +1,4 @@
-//! What requests tell the trace window, and what it keeps of that.
+//! What requests tell the trace window, and what it keeps.
 
 use servesim_sim::{Ask, SimTime, Span};
 
@@ -23,10 +23,10 @@ pub struct Departed<'a>(pub &'a RequestRecord);
 
 pub struct TraceWindow {
     bands: Bands,
-    /// By workload, as is what was served.
+    /// `tallies` and `served` have one entry for each workload.
     tallies: Vec<Tally>,
     served: Vec<Served>,
-    /// By band, as are the bounds that goodput is judged by.
+    /// `timeouts` and `bounds` have one entry for each band. Goodput is judged by the bounds.
     timeouts: Vec<Timeouts>,
     bounds: Vec<Bounds>,
     flow: Flow,
@@ -36,7 +36,7 @@ pub struct TraceWindow {
     backlog: Backlog,
 }
 
-/// All that it has at a run's end.
+/// All that the trace window has measured by the end of a run.
 pub struct Measurements {
     pub tallies: Vec<Tally>,
     /// One at the start of each window, and one at the end.
@@ -67,12 +67,12 @@ impl TraceWindow {
         &self.bands
     }
 
-    /// Its own totals now, with those of the fleet.
+    /// The current totals, together with the fleet's gauges.
     pub fn reading(&self, at: SimTime, fleet: FleetGauges, replicas: Vec<Gauges>) -> Reading {
         Reading { at, flow: self.flow, timeouts: self.timeouts.clone(), busiest_minute: 0, fleet, replicas }
     }
 
-    /// The whole run's, warm-up included.
+    /// The flow of the whole run, including the warm-up.
     #[inline]
     pub fn flow(&self) -> Flow {
         self.flow
@@ -83,7 +83,7 @@ impl TraceWindow {
         &self.backlog
     }
 
-    /// By workload.
+    /// What each workload has been served.
     pub fn served(&self, mailbox: &TraceMailbox) -> Vec<Served> {
         let tokens = self.bands.by_workload().iter().map(|own| mailbox.output_tokens[own.clone()].iter().sum());
         self.served.iter().zip(tokens).map(|(served, output_tokens)| Served { output_tokens, ..*served }).collect()

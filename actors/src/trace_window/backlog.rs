@@ -12,11 +12,11 @@ pub struct Backlog {
     pub offered: Work,
     pub aborted: u64,
     pub not_admitted: u64,
-    /// The requests that got a first token. The next three are of these.
+    /// The requests that got a first token. `prompt_tokens`, `cached_tokens` and `own_time` are sums over these.
     pub answered: u64,
     pub prompt_tokens: u64,
     pub cached_tokens: u64,
-    /// The nanoseconds of TTFT that no queue's length adds to.
+    /// The nanoseconds of TTFT that do not depend on the length of any queue.
     pub own_time: u128,
 }
 

@@ -1,13 +1,14 @@
-//! What the fleet has done for a workload so far, counted when it is done and whenever the request arrived.
+//! What the fleet has done for a workload so far. Work counts when it is done, even if its request arrived in the
+//! warm-up.
 
 use std::ops::{Add, Sub};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Served {
     pub completed: u64,
-    /// Those of them that met their bounds.
+    /// The completed requests that met their bounds.
     pub good: u64,
-    /// A prompt counts with its first token.
+    /// A prompt is counted when its first token is delivered.
     pub input_tokens: u64,
     pub output_tokens: u64,
 }

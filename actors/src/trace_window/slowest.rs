@@ -38,7 +38,7 @@ impl Slowest {
         band.stages += stages;
     }
 
-    /// The fewest top bands that hold at least `share` of the requests.
+    /// The fewest top bands that contain at least `share` of the requests.
     pub fn tail(&self, share: f64) -> Tail {
         let wanted = self.bands.iter().map(|band| band.requests).sum::<u64>() as f64 * share;
         let mut tail = Tail::default();

@@ -46,39 +46,39 @@ impl Timeouts {
     }
 }
 
-/// Only `warm_up` counts requests that arrived during the warm-up.
+/// Requests that arrived during the warm-up are counted in `warm_up`, and in no other field.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub warm_up: u64,
     pub completed: u64,
-    /// The rejected, by reason.
+    /// The rejected requests, with one field for each reason.
     pub too_long: u64,
     pub asked_too_much: u64,
     pub not_admitted: u64,
     pub without_replica: u64,
     pub too_large_for_pool: u64,
     pub aborted: u64,
-    /// Those of them that the server gave up.
+    /// The aborted requests that the server dropped for lack of KV memory.
     pub out_of_memory: u64,
     pub preemptions: u64,
     pub retries: u64,
-    /// Those that belong to a session, and those whose priority is not 0.
+    /// The requests that belong to a session, and the requests whose priority is not 0.
     pub in_sessions: u64,
     pub prioritised: u64,
     pub last_arrival: SimTime,
     pub last_end: SimTime,
-    /// The rest are of completed requests.
+    /// This field and all below count only completed requests.
     pub truncated: u64,
     pub good: u64,
     pub input_tokens: u64,
     pub output_tokens: u64,
-    /// Over the prompts' tokens, the length of each one's prompt; and over the answers' tokens, each one's context.
+    /// The sum of the squared prompt lengths, and the sum over all output tokens of each token's context.
     pub squared_input_tokens: u128,
     pub context_tokens: u128,
     pub cached_tokens: u64,
     pub host_cached_tokens: u64,
     pub shared_cached_tokens: u64,
-    /// The nanoseconds that they took, less their time in queues.
+    /// The sum of E2E minus the time in queues, in nanoseconds.
     pub service_time: u128,
 }
 

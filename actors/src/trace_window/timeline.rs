@@ -42,12 +42,13 @@ impl Flow {
 pub struct Reading {
     pub at: SimTime,
     pub flow: Flow,
-    /// By band.
+    /// One for each band.
     pub timeouts: Vec<Timeouts>,
-    /// In a timeline, the most arrivals in one minute of the clock since the reading before. Wide windows would hide it.
+    /// In a timeline, the most arrivals in one clock minute since the previous reading. Wide windows would hide that
+    /// peak.
     pub busiest_minute: u64,
     pub fleet: FleetGauges,
-    /// Those that have started so far.
+    /// One for each replica that has started so far.
     pub replicas: Vec<Gauges>,
 }
 
@@ -57,7 +58,8 @@ pub struct Timeline {
     /// One at the start of each window so far.
     readings: Vec<Reading>,
     next_edge: SimTime,
-    /// When the latest arrival's minute ends, the arrivals in it, and the most in any since the last reading.
+    /// When the latest arrival's minute ends, the arrivals in that minute, and the most in any minute since the last
+    /// reading.
     minute_end: SimTime,
     in_minute: u64,
     busiest_minute: u64,
@@ -94,7 +96,7 @@ impl Timeline {
         self.readings.push(Reading { busiest_minute: std::mem::take(&mut self.busiest_minute), ..reading });
     }
 
-    /// One reading at the start of each of the grid's windows, and the one given, at the run's end.
+    /// Returns one reading at the start of each of the grid's windows, and then `last`, from the run's end.
     pub fn finish(mut self, last: Reading) -> Vec<Reading> {
         self.widen(last.at);
         self.record(last);

@@ -20,7 +20,7 @@ use crate::protocol::TraceEvent;
 
 /// The events in a batch. Shorter batches wake the actor more often, and longer ones fall out of the cache.
 pub const BATCH: usize = 16_384;
-/// The batches that may wait before the runner has to.
+/// The batches that may wait in the mailbox before the runner blocks.
 const MAILBOX: usize = 4;
 
 /// Where events are folded. The result is the same.
@@ -92,7 +92,7 @@ impl Backend {
 /// Owns one run's back end. It stops when its [`DeviceLink`] is gone.
 #[derive(Actor)]
 pub struct WindowDevice {
-    /// The first failure takes the back end's place, and waits there for [`Finish`].
+    /// The first failure replaces the back end, and is returned at [`Finish`].
     backend: Result<Backend>,
     spent: mpsc::Sender<Vec<TraceEvent>>,
 }

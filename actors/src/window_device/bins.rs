@@ -1,4 +1,4 @@
-//! HdrHistogram's bins, at any precision: each doubling of the value has a fixed number.
+//! HdrHistogram's bins, at any precision: each doubling of the value has a fixed number of bins.
 
 /// How many of the lowest bits of `value` its bin ignores.
 #[inline]
@@ -6,14 +6,14 @@ pub(super) const fn dropped_bits(value: u64, octave_bits: u32) -> u32 {
     (value | 1 << octave_bits).ilog2() - octave_bits
 }
 
-/// The bin of `value` where each doubling has 2^`octave_bits`.
+/// The bin of `value` where each doubling has 2^`octave_bits` bins.
 #[inline]
 pub(super) const fn bin_at(value: u64, octave_bits: u32) -> usize {
     let shift = dropped_bits(value, octave_bits);
     ((shift as usize) << octave_bits) + (value >> shift) as usize
 }
 
-/// The highest value that falls in such a bin.
+/// The highest value that falls in `bin`.
 pub(super) fn top_at(bin: u16, octave_bits: u32) -> u64 {
     let shift = (bin >> octave_bits).saturating_sub(1);
     u64::from(bin - (shift << octave_bits)) << shift | ((1 << shift) - 1)

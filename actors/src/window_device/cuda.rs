@@ -21,7 +21,7 @@ use crate::protocol::TraceEvent;
 const PTX: &str = include_str!("fold.ptx");
 /// The kernel's launch bound.
 const THREADS: u32 = 512;
-/// A block clears and flushes 4,096 slots of shared memory, which fewer events than that would not repay.
+/// A block clears and flushes 4,096 slots of shared memory, which is not worth doing for fewer events than that.
 const FEWEST_BLOCK_EVENTS: usize = 4_096;
 
 const _: () = assert!(size_of::<TraceEvent>() == 24 && offset_of!(TraceEvent, metric) == 23, "fold.cu must follow");
@@ -42,7 +42,7 @@ fn failed(cause: DriverError) -> Error {
 pub struct Kernel {
     stream: Arc<CudaStream>,
     function: CudaFunction,
-    /// As many as run at once. More would only flush their shared memory more often.
+    /// The most blocks that the GPU runs at once. More would only flush their shared memory more often.
     most_blocks: u32,
     shape: Shape,
     counters: CudaSlice<u64>,
@@ -90,7 +90,7 @@ impl Kernel {
 
 impl Drop for Kernel {
     fn drop(&mut self) {
-        // An abandoned run must not unload a kernel that is still running. There is nobody left to tell of a failure.
+        // An abandoned run must not unload a kernel that is still running. A failure can no longer be reported.
         self.stream.synchronize().ok();
     }
 }

@@ -77,7 +77,7 @@ struct Interval {
 impl Interval {
     const EMPTY: Self = Self { start: 0, length: 0 };
 
-    /// It stops short of `u64::MAX`, so it never holds [`TraceEvent::ERROR`].
+    /// It stops short of `u64::MAX`, so it never contains [`TraceEvent::ERROR`].
     #[inline]
     fn new(start: u64, length: u64) -> Self {
         Self { start, length: length.min(u64::MAX - start) }
@@ -119,22 +119,22 @@ impl Streak {
     }
 }
 
-/// What a run's events come to.
+/// The grid and the histograms of a run's events.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Windows {
     pub grid: Grid,
     latencies: Vec<Latency>,
-    /// By workload, its bands.
+    /// Each workload's bands.
     workloads: Vec<Range<usize>>,
 }
 
 impl Windows {
-    /// Says which bands make each workload. Until then, each band is one.
+    /// Sets which bands belong to each workload. By default each band is a workload.
     pub fn of_bands(self, bands: &Bands) -> Self {
         Self { workloads: bands.by_workload().to_vec(), ..self }
     }
 
-    /// Those of one workload, or of all.
+    /// The bands of one workload, or of all.
     pub fn bands(&self, workload: Option<usize>) -> Vec<usize> {
         workload.map_or(0..self.grid.bands(), |workload| self.workloads[workload].clone()).collect()
     }
@@ -144,13 +144,14 @@ impl Windows {
         self.pooled(metric, &self.bands(workload))
     }
 
-    /// The same for any bands.
+    /// The whole run's distribution of `metric`, for the given bands together.
     pub fn pooled(&self, metric: Metric, bands: &[usize]) -> Latency {
         let of = |band: &usize| &self.latencies[row_of(*band, metric)];
         if let [band] = bands { of(band).clone() } else { Latency::pool(bands.iter().map(of)) }
     }
 
-    /// The same during some windows. The count and the mean are exact, and the rest at most 1.6% high.
+    /// The distribution of `metric` during some windows. The count and the mean are exact, and the rest is at most 1.6%
+    /// too high.
     pub fn during(&self, metric: Metric, bands: &[usize], windows: &Range<usize>) -> Latency {
         let rows = bands.iter().map(|band| row_of(*band, metric));
         let ceiling = rows.clone().map(|row| self.latencies[row].max()).max().unwrap_or_default();

@@ -9,7 +9,7 @@ use super::layout::{Layout, METRICS, row_of};
 use super::profile::{OpenProfile, Profile};
 use crate::protocol::Metric;
 
-/// Whose samples a row holds.
+/// Whose samples a row contains.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Entity {
     Band(usize),
@@ -22,7 +22,7 @@ pub struct Cell {
     /// Errors included.
     pub events: u64,
     pub errors: u64,
-    /// In nanoseconds, over the events that are not errors. An overloaded run passes 64 bits.
+    /// In nanoseconds, over the events that are not errors. In an overloaded run it can exceed 64 bits.
     pub latency_sum: u128,
 }
 
@@ -63,7 +63,7 @@ pub struct Grid {
 }
 
 impl Grid {
-    /// The last window is the one that holds the run's end.
+    /// The last window is the one that contains the run's end.
     pub fn windows(&self) -> usize {
         self.blank.len()
     }
@@ -72,7 +72,7 @@ impl Grid {
         self.bands
     }
 
-    /// Those expected, or up to the highest that an event named.
+    /// The number of replicas: those expected, or up to the highest that an event named.
     pub fn replicas(&self) -> usize {
         self.rows.len() / METRICS - self.bands
     }
@@ -114,7 +114,7 @@ impl OpenGrid {
         self.width
     }
 
-    /// The window that holds `time`, after merging neighbours if the run has outgrown its width.
+    /// The window that contains `time`, after merging neighbours if the run has outgrown its width.
     #[inline]
     pub fn reach(&mut self, time: SimTime) -> usize {
         if time.0 / self.width.0 >= self.layout.most_windows(self.width) {
@@ -146,7 +146,7 @@ impl OpenGrid {
         if window >= self.windows.len() {
             self.windows.resize(window + 1, Vec::new());
         }
-        // As long as the window before, which it will most likely become.
+        // Reserve the previous window's length, which this window will most likely reach.
         let expected = self.windows[window.saturating_sub(1)].len();
         let cells = &mut self.windows[window];
         cells.reserve(expected.saturating_sub(cells.len()));

@@ -16,7 +16,7 @@ pub(super) const BINS: usize = bin_of(u64::MAX) + 1;
 /// Bins are allocated this many at a time, when the first of them is hit.
 const PAGE: usize = 256;
 
-/// A power of two, of which the bin's lowest value is a multiple.
+/// The width of the bin of `value`: a power of two, of which the bin's lowest value is a multiple.
 #[inline]
 pub(super) fn bin_width(value: u64) -> u64 {
     1 << dropped_bits(value, OCTAVE_BITS)
@@ -58,7 +58,7 @@ impl OpenHistogram {
     pub fn finish(&self, total: Cell) -> Latency {
         let pages = self.pages.iter().enumerate().filter_map(|(index, page)| Some((index * PAGE, page.as_deref()?)));
         let used = pages.clone().map(|(_, page)| page.iter().filter(|&&count| count > 0).count()).sum();
-        // Every bin is written and only a used one is kept, because a branch on that would be a coin toss.
+        // Every bin is written and only a used one is kept, because the CPU could not predict a branch on that.
         let (mut bins, mut counts, mut kept) = (vec![0; used + 1], vec![0; used + 1], 0);
         for (first, page) in pages {
             for (offset, &count) in page.iter().enumerate() {
@@ -97,13 +97,13 @@ impl Latency {
         self.max
     }
 
-    /// The upper edge of the bin that holds the sample of rank `ceil(q * count)`: at most 0.1% above that sample, and
-    /// never above the maximum. Zero when empty.
+    /// The upper edge of the bin that contains the sample of rank `ceil(q * count)`: at most 0.1% above that sample,
+    /// and never above the maximum. Zero when empty.
     pub fn quantile(&self, q: f64) -> Span {
         self.at_rank((q * self.count as f64).ceil() as u64)
     }
 
-    /// The same for the sample of this rank, from 1.
+    /// Like [`Self::quantile`], for the sample of this rank, counted from 1.
     pub fn at_rank(&self, rank: u64) -> Span {
         let mut seen = 0;
         let reached = self.bins().find(|(_, count)| {
@@ -127,7 +127,7 @@ impl Latency {
         histogram
     }
 
-    /// Of samples that lie at these upper edges, none above `ceiling`. `total` is the sum of their cells.
+    /// The distribution of samples at these upper edges, none above `ceiling`. `total` is the sum of their cells.
     pub(super) fn of_edges(edges: impl Iterator<Item = (u64, u64)>, total: Cell, ceiling: Span) -> Self {
         let mut list: Vec<_> = edges.map(|(edge, count)| (bin_of(edge) as u16, count)).collect();
         merge_repeats(&mut list);

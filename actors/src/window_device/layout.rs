@@ -1,4 +1,4 @@
-//! What a run's grid holds, and how wide its windows are at each length of run.
+//! What a run's grid contains, and how wide its windows are at each length of run.
 
 use servesim_sim::{SimTime, Span};
 
@@ -12,7 +12,7 @@ const MINUTE: u64 = 60 * SECOND;
 const HOUR: u64 = 60 * MINUTE;
 
 /// The automatic widths in milliseconds. Each is two to five times the one before, so that windows merge whole and a
-/// run keeps at least a fifth of the most it may have.
+/// run keeps at least a fifth of its limit of windows.
 #[rustfmt::skip]
 const ROUND_WIDTHS: [u64; 17] = [
     10, 50, 100, 500,
@@ -26,7 +26,7 @@ const ROUND_WIDTHS: [u64; 17] = [
 pub struct Layout {
     /// From 1 to 255.
     pub bands: usize,
-    /// Those that the run expects to have. The grid grows when an event names a later one.
+    /// The replicas that the run expects to have. The grid grows when an event names a later one.
     pub replicas: usize,
     /// Above zero, or `None` to suit the run's length.
     pub window: Option<Span>,
@@ -55,7 +55,7 @@ impl Layout {
         width
     }
 
-    /// A run widens windows of this width rather than have more than this many.
+    /// The most windows of this width. A longer run gets wider windows.
     pub(super) fn most_windows(&self, width: Span) -> u64 {
         match self.window.is_some() || self.period.is_some_and(|period| width >= period) {
             false => Self::AUTOMATIC_WINDOWS,
@@ -78,7 +78,7 @@ impl Layout {
     }
 }
 
-/// The row of one metric of the `owner`th band or, counting on from the bands, replica.
+/// The row of one metric of an entity. `owner` counts the bands first, and then the replicas.
 #[inline]
 pub(super) fn row_of(owner: usize, metric: Metric) -> usize {
     owner * METRICS + metric as usize

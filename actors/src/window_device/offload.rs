@@ -19,12 +19,12 @@ const CELL_COUNTERS: usize = 5;
 const EVENT_LIMIT: usize = u32::MAX as usize;
 /// 8 GiB of counters. The kernel numbers them in 32 bits.
 const COUNTER_LIMIT: usize = 1 << 30;
-/// 32 MiB of them hold the coarse bins of the latest windows. The host counts the bins of an event that is older.
+/// 32 MiB of counters for the coarse bins of the latest windows. The host counts the bins of older events.
 const PROFILE_COUNTERS: usize = 1 << 22;
 
-/// What an array of counters has room for. It holds the maximum of each of the bands' rows, then the bins of each,
-/// then for each window the cell of every row, then for each profiled window the coarse bins of the bands' rows.
-/// The kernel reads this layout.
+/// What an array of counters has room for. It contains the maximum of each of the bands' rows, then the bins of each,
+/// then for each window the cell of every row, then for each profiled window the coarse bins of the bands' rows. The
+/// kernel reads this layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct Shape {
@@ -49,7 +49,7 @@ impl Shape {
         let (latest, most) = (time.0 / width, layout.most_windows(Span(width)));
         let windows = (latest + 1).next_power_of_two().clamp(Layout::AUTOMATIC_WINDOWS, most);
         let profiled = ((PROFILE_COUNTERS / (layout.bands * METRICS * COARSE_BINS)) as u64).clamp(2, windows);
-        // They move on by half their number, so that an event which comes a little late still finds its own.
+        // The profiled windows advance by half their number, so that a slightly late event still finds its window.
         let half = profiled / 2;
         let first_profiled = if profiled == windows { 0 } else { (latest / half).saturating_sub(1) * half };
         let replicas = if replicas <= layout.replicas { layout.replicas } else { replicas.next_power_of_two() };

@@ -10,7 +10,7 @@ use super::bins::{bin_at, merge_repeats, top_at};
 /// Each doubling of the value has 2^6 bins, so a bin is at most 1.6% wide.
 const OCTAVE_BITS: u32 = 6;
 pub(super) const COARSE_BINS: usize = bin_at(u64::MAX, OCTAVE_BITS) + 1;
-/// Enough for the rows of a band not to meet, in a window or two.
+/// Enough that a band's rows do not collide within a window or two.
 const SLOTS: usize = 8192;
 /// A shorter list is not worth sorting before the end.
 const LONG_LIST: usize = 2048;
@@ -32,7 +32,7 @@ struct Slot {
 
 pub(super) struct OpenProfile {
     slots: Box<[Slot]>,
-    /// By window, in any order and with repeats.
+    /// One list for each window, in any order and with repeats.
     lists: Vec<Vec<Entry>>,
 }
 
@@ -95,7 +95,7 @@ impl OpenProfile {
     }
 }
 
-/// By window, in order.
+/// One sorted list for each window.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Profile(Vec<Box<[Entry]>>);
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-/// By module, the siblings that its files name, for the folder and every folder in it.
+/// Records each module's imports of its siblings, for `folder` and every folder in it.
 fn imports(folder: &Path, path: &[String], found: &mut BTreeMap<Vec<String>, BTreeSet<Vec<String>>>) {
     let entries: Vec<PathBuf> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     for entry in entries {

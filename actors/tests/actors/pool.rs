@@ -87,7 +87,7 @@ fn a_member_cannot_settle_more_than_was_drawn() {
     pool.ask(Settle { lease: &mut lease, tokens: 9 });
 }
 
-/// With 40 blocks, and as many on the host.
+/// A pool with these groups, 40 blocks on the GPU and 40 on the host.
 fn grouped(groups: &[(KvKind, u32)]) -> PagedPool {
     let mut engine = Engine { host_blocks: 40, ..engine(40) };
     engine.kv.groups = groups.iter().map(|&(kind, block_size)| KvGroup { kind, layers: 1, block_size }).collect();

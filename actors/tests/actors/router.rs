@@ -1,4 +1,4 @@
-//! What the router says, given what it hears.
+//! The messages that the router sends in answer to each message.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ impl Bench {
         Self { router, context }
     }
 
-    /// Returns what it says to others, having heard what it says to itself.
+    /// Delivers a message, and any that the router sends to itself. Returns the messages to other actors.
     fn tell(&mut self, message: RouterMessage) -> Vec<Message> {
         self.router.handle(message, RouterPeers { replicas: &mut Replicas::new(1), context: &mut self.context });
         let said = messages(&mut self.context);

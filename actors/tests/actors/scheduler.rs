@@ -38,7 +38,7 @@ impl Bench {
         self.scheduler.enqueue(job, self.context.now());
     }
 
-    /// Plans a batch and delivers it. Also returns what the scheduler said meanwhile.
+    /// Plans a batch and delivers it. Also returns the messages that the scheduler sent.
     fn step(&mut self) -> (Step, Vec<Message>) {
         let Self { scheduler, pool, device, context } = self;
         let mut peers = SchedulerPeers { pool, device, context };

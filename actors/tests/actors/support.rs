@@ -16,7 +16,7 @@ use servesim_sim::{Bandwidth, SimTime, Slab, Span};
 pub const BLOCK: u32 = 4;
 pub const STEP: Span = Span::MILLISECOND;
 
-/// Synchronous, with so many usable blocks.
+/// A synchronous engine with `blocks` usable blocks.
 pub fn engine(blocks: u32) -> Engine {
     Engine {
         sglang: None,
@@ -47,7 +47,7 @@ pub fn engine(blocks: u32) -> Engine {
     }
 }
 
-/// Behind the least-loaded policy.
+/// A fleet behind the least-loaded policy.
 pub fn fleet(replicas: u32) -> FleetConfig {
     FleetConfig {
         pools: vec![PoolConfig {
@@ -77,7 +77,7 @@ pub fn view(prompt_tokens: u32, max_tokens: u32) -> RequestView {
     RequestView { prompt_tokens, max_tokens, ..RequestView::default() }
 }
 
-/// It shares nothing with a job of another index.
+/// A job that shares no prefix with a job of another index.
 pub fn job(index: u64, prompt_tokens: u32, output_tokens: u32) -> Box<Job> {
     let mut requests = Slab::default();
     Box::new(Job {
@@ -108,7 +108,7 @@ pub fn job(index: u64, prompt_tokens: u32, output_tokens: u32) -> Box<Job> {
     })
 }
 
-/// All that has been said in this instant.
+/// All messages sent in this instant.
 pub fn messages(context: &mut Context) -> Vec<Message> {
     std::iter::from_fn(|| context.queue.pop()).collect()
 }

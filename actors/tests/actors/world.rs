@@ -12,7 +12,7 @@ use servesim_sim::SimTime;
 
 use crate::support::{STEP, content, fleet, view};
 
-/// One client that sends so many requests of five tokens, each when the last has ended.
+/// One client that sends `left` requests with five output tokens, each when the previous one has ended.
 struct OneClient {
     left: u64,
     until: SimTime,

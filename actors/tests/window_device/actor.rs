@@ -43,7 +43,7 @@ fn cuda_works_or_says_what_to_use_instead() {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn the_gpu_gives_what_the_cpu_gives() {
-    // The long runs reuse both stages, and launch as many blocks as the GPU holds.
+    // The long runs reuse both stages, and launch as many blocks as the GPU can run at once.
     let runs = (0..24).map(|seed| (seed, 5_000, 1_000)).chain((0..6).map(|seed| (seed, 2_500_000, 700_001)));
     for (seed, length, batch_length) in runs {
         let case = Case::random(seed, length);

@@ -32,7 +32,7 @@ impl Random {
         choices[self.below(choices.len() as u64) as usize]
     }
 
-    /// Of any number of bits, with equal chance.
+    /// A number whose length in bits is uniformly random.
     fn magnitude(&mut self) -> u64 {
         self.below(u64::MAX) >> self.below(64)
     }

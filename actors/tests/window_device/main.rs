@@ -1,4 +1,4 @@
-//! The window device, held to a plain model of the grid and to the hdrhistogram crate.
+//! The window device, checked against a plain model of the grid and to the hdrhistogram crate.
 
 mod actor;
 mod cases;

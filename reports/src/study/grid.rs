@@ -13,7 +13,7 @@ pub(super) struct Grid {
 }
 
 impl Grid {
-    /// One if there is no axis. It saturates, so that a caller can check it against a limit.
+    /// The number of combinations: 1 if there is no axis. It saturates, so that a caller can check it against a limit.
     pub fn count(&self) -> usize {
         self.axes.iter().fold(1, |count: usize, axis| count.saturating_mul(axis.values.len()))
     }

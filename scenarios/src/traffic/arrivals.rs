@@ -9,7 +9,7 @@ use servesim_sim::{SimTime, Span, Stream};
 
 use crate::spec::{Bursty, RatePoint, ScalarOr, Schedule, Spacing, WorkloadSpec};
 
-/// The straight pieces that stand for one period of the daily cosine: within 0.03% of its range.
+/// The straight pieces that approximate one period of the daily cosine: within 0.03% of its range.
 const DAILY_PIECES: u32 = 96;
 
 /// A rate that moves in a straight line.
@@ -25,7 +25,7 @@ impl Piece {
         if self.from + self.to == 0.0 { 0.0 } else { self.seconds * (self.from + self.to) / 2.0 }
     }
 
-    /// The seconds into it by which `arrivals` are expected.
+    /// The seconds into the piece by which `arrivals` are expected.
     fn time_of(&self, arrivals: f64) -> f64 {
         if self.from == self.to || arrivals == 0.0 {
             return arrivals / self.from.max(f64::MIN_POSITIVE);
@@ -38,7 +38,7 @@ impl Piece {
 pub struct Process {
     stream: Stream,
     spacing: ScalarOr<Spacing, Bursty>,
-    /// They repeat, unless the last is endless.
+    /// The pieces repeat, unless the last is endless.
     pieces: Vec<Piece>,
     /// The current piece, when it began, and the expected arrivals from then to the latest arrival.
     piece: usize,

@@ -24,7 +24,7 @@ pub fn possible_means(buckets: &[Bucket]) -> RangeInclusive<f64> {
 }
 
 pub struct Sampler {
-    /// The count up to each bucket's end, and its least value and width.
+    /// For each bucket: the count up to its end, its least value, and its width.
     buckets: Vec<(f64, f64, f64)>,
     exponent: f64,
 }
@@ -41,7 +41,7 @@ impl Sampler {
         Self { buckets: buckets.collect(), exponent: 1.0 / share.clamp(1e-12, 1.0) - 1.0 }
     }
 
-    /// From two uniform draws.
+    /// A value, from two uniform draws: one picks the bucket, and one the position in it.
     pub fn value(&self, which: f64, within: f64) -> u32 {
         let drawn = which * self.buckets[self.buckets.len() - 1].0;
         let (_, least, width) = self.buckets[self.buckets.partition_point(|(total, ..)| *total < drawn)];

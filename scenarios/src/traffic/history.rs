@@ -25,7 +25,7 @@ struct Turn {
     may_be_overtaken: bool,
 }
 
-/// What the history needs of a row.
+/// What the history needs to know about a row.
 #[derive(Clone, Copy)]
 pub struct Step {
     position: u32,
@@ -44,7 +44,7 @@ impl Step {
     }
 }
 
-/// Whether its session is all that is known of a row's prompt.
+/// Whether a row's session is all that is known about its prompt.
 #[inline]
 pub fn continues_session(row: &Row) -> bool {
     row.session.is_some() && !row.has_ids() && row.cached_tokens.is_none()
@@ -53,9 +53,9 @@ pub fn continues_session(row: &Row) -> bool {
 #[derive(Default)]
 pub struct Histories {
     branches: Vec<Branch>,
-    /// By the row's position.
+    /// Indexed by the row's position.
     turns: FxHashMap<u32, Turn>,
-    /// The turns that follow another, and those of them whose prompt is no longer than that turn's.
+    /// The turns that follow another turn, and how many of them have a prompt no longer than that turn's.
     later_turns: usize,
     shrunk: usize,
 }

@@ -15,7 +15,8 @@ pub struct Turn {
     pub may_be_overtaken: bool,
 }
 
-/// By position. `max_tokens` is the workload's, and `pause` is None for a row that does not wait for the turn before.
+/// One for each row, by position. `max_tokens` is the workload's, and `pause` is None for a row that does not wait for
+/// the turn before.
 pub fn turns(recording: &Recording, max_tokens: Option<u32>, pause: impl Fn(u32) -> Option<Span>) -> Result<Vec<Turn>> {
     let mut turns = vec![Turn::default(); recording.len()];
     for first in 0..recording.len() as u32 {

@@ -8,7 +8,7 @@ use servesim_sim::{Draws, Span};
 pub struct Jitter {
     seed: u64,
     most: Span,
-    /// By their new time, and then by their order.
+    /// The waiting conversations, in order of their new time and then of their original order.
     held: BTreeMap<(Span, u64), Conversation>,
     taken: u64,
     /// No conversation that is still to come has an earlier time. None once all have come.
@@ -20,12 +20,13 @@ impl Jitter {
         Self { seed, most, held: BTreeMap::new(), taken: 0, latest: Some(Span::ZERO) }
     }
 
-    /// Whether it must see another conversation before it can tell which is first.
+    /// Whether another conversation must be pushed before the earliest one is known.
     pub fn wants_more(&self) -> bool {
         self.latest.is_some_and(|latest| self.held.first_key_value().is_none_or(|((first, _), _)| *first > latest))
     }
 
-    /// Takes the next by its own time, or None at the end. A session's turns get one delay, and so keep their order.
+    /// Adds the next conversation in the original order, or None at the end. A session's turns all get the same delay,
+    /// and so keep their order.
     pub fn push(&mut self, next: Option<(Span, Conversation)>) {
         self.latest = next.as_ref().map(|(time, _)| *time);
         if let Some((time, conversation)) = next {

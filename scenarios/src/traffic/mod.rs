@@ -1,7 +1,8 @@
 //! Turns workloads into conversations and their arrival times.
 //!
-//! What a workload asks for (a trace's rows, or synthetic draws) is apart from when (the trace's own times, a rate, or
-//! a closed loop), and every kind of draw has its own random stream. So no policy and no other workload changes it.
+//! What a workload asks for (a trace's rows, or synthetic draws) is separate from when it asks (the trace's own times,
+//! a rate, or a closed loop), and every kind of draw has its own random stream. So no policy and no other workload
+//! changes a workload.
 
 mod arrivals;
 mod histogram;
@@ -33,9 +34,9 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::trace::Row;
 use crate::{Scenario, Workload};
 
-/// Of one workload.
+/// The most requests of one workload.
 pub const MOST_REQUESTS: u64 = 1_000_000_000;
-/// Of a conversation whose every prompt repeats the turns before.
+/// The most turns of a conversation whose every prompt repeats the turns before.
 pub const MOST_TURNS: u32 = 10_000;
 
 /// Why a workload cannot go on.
@@ -54,10 +55,11 @@ impl From<Error> for Stall {
 
 /// A source of conversations.
 trait Source {
-    /// The next one, and its time in the trace if it has one.
+    /// The next conversation, and its time in the trace if it has one.
     fn next(&mut self, factory: &RequestFactory) -> Result<Option<(Option<Span>, Conversation)>, Stall>;
 
-    /// What was read. A stream reads on to its end, since a later row may be broken or may belong earlier.
+    /// The facts about the traces that were read. A stream reads on to its end, since a later row may be broken or may
+    /// belong earlier.
     fn finish(self: Box<Self>) -> Result<Vec<TraceFacts>, Stall>;
 
     /// The most requests that it can give, if it knows.
@@ -80,19 +82,20 @@ struct RequestFactory {
     /// Whether a block's identity includes the token after it.
     looks_ahead: bool,
     literal_hash_ids: bool,
-    /// Without a prefix cache or a router that follows one, nobody asks what a prompt holds.
+    /// Without a prefix cache or a router that follows one, a prompt's content is never read.
     caching: bool,
     labelling: Option<Labelling>,
     max_model_len: u32,
 }
 
 impl RequestFactory {
-    /// For a later pass over a trace of so many rows, which shares no content or session with the others.
+    /// The factory for a later pass over a trace of `rows` rows. That pass shares no content or session with the
+    /// others.
     fn on_lap(&self, lap: u64, rows: u64) -> Self {
         if lap == 0 { *self } else { Self { salt: chain(self.salt ^ 1, lap), numbered: lap * rows, ..*self } }
     }
 
-    /// What a row's client declares comes before the workload's.
+    /// A row's own `max_tokens` and `ignore_eos` override the workload's.
     #[inline]
     fn for_row(&self, row: &Row) -> Self {
         Self { max_tokens: row.max_tokens.or(self.max_tokens), ignore_eos: row.ignore_eos.or(self.ignore_eos), ..*self }
@@ -150,7 +153,7 @@ pub(crate) struct Feed {
     conversations: u64,
 }
 
-/// All that a workload asks for, whatever the fleet makes of it.
+/// All that a workload asks for, whatever the fleet does with it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Volume {
     pub requests: u64,
@@ -160,7 +163,7 @@ pub struct Volume {
 /// How a run may read its traces.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ReadMode {
-    /// Row by row, in the hope that the file allows it.
+    /// Row by row. Fails with [`Stall::NeedsRecording`] if the file does not allow that.
     Streamed,
     Whole,
 }
@@ -224,12 +227,12 @@ impl Feed {
         self.start
     }
 
-    /// The requests of the conversations that it has given.
+    /// The number of requests in the conversations given so far.
     pub fn given(&self) -> u64 {
         self.given
     }
 
-    /// Their number in each, on average.
+    /// The mean number of requests in those conversations.
     pub fn turns(&self) -> f64 {
         self.given as f64 / self.conversations.max(1) as f64
     }
@@ -289,7 +292,7 @@ impl Feed {
         Ok(Some(volume))
     }
 
-    /// How many tokens the length limits leave of each of the first `most` answers: none, where it is rejected.
+    /// How many tokens the length limits leave of each of the first `most` answers: 0 for a rejected request.
     pub fn answers(mut self, closed_loop: bool, engine: &Engine, most: usize) -> Result<Vec<u32>, Stall> {
         let (max_model_len, mut answers) = (self.factory.max_model_len, Vec::new());
         while answers.len() < most

@@ -166,12 +166,12 @@ type Links = FxHashMap<u32, (Option<u32>, Option<u32>)>;
 struct SessionRow {
     session: u64,
     position: u32,
-    /// None if it waits for the turn before.
+    /// The row's arrival time. None if it waits for the turn before.
     time: Option<i64>,
     step: Step,
 }
 
-/// A session's turns follow their times if each has its own, and otherwise the file.
+/// A session's turns are ordered by time if each has its own time, and otherwise as in the file.
 fn link_turns(mut rows: Vec<SessionRow>, reuse: PrefixReuse) -> (Links, Histories) {
     rows.sort_by_key(|row| row.session);
     let (mut links, mut histories) = (Links::default(), Histories::default());

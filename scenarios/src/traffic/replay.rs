@@ -18,7 +18,7 @@ use super::{Recording, RequestFactory, Source, Stall, TraceFacts, TraceSource};
 use crate::spec::{PrefixReuse, Slice, WorkloadSpec};
 use crate::trace::Row;
 
-/// Appends what a row says of its prompt, and returns how many of its tokens that leaves unnamed.
+/// Appends a row's hash ids to its prompt, and returns how many of the prompt's tokens they do not cover.
 #[inline]
 fn push_hash_ids(builder: &mut ContentBuilder, row: &Row, block_size: u32, factory: &RequestFactory) -> u32 {
     let mut left = row.input_tokens;
@@ -30,7 +30,7 @@ fn push_hash_ids(builder: &mut ContentBuilder, row: &Row, block_size: u32, facto
     left
 }
 
-/// Other users' text is made of other tokens.
+/// A later pass over a trace stands for other users, and so gets other token ids.
 fn tokens<'a>(ids: &'a [u32], factory: &RequestFactory) -> Cow<'a, [u32]> {
     if factory.numbered == 0 { ids.into() } else { ids.iter().map(|id| id ^ (factory.salt >> 33) as u32).collect() }
 }
@@ -44,7 +44,7 @@ fn accepted(row: &Row) -> Option<Box<[u16]>> {
     (!row.accepted.is_empty()).then(|| row.accepted[..].into())
 }
 
-/// A row that holds its whole prompt.
+/// The order of a row that contains its whole prompt.
 #[inline]
 fn order(row: &Row, block_size: u32, factory: &RequestFactory) -> Order {
     let factory = &factory.for_row(row);
@@ -109,7 +109,7 @@ pub struct Streamed {
     window: Window,
     /// Whether a rate or a closed loop sets the times, so that a session's turns must wait for each other.
     paced: bool,
-    /// Those whose turns would share a history.
+    /// The sessions seen so far whose turns would share a history.
     sessions: FxHashSet<u64>,
     latest: Option<i64>,
     ended: bool,
@@ -230,10 +230,10 @@ pub struct Replay {
     users: Users,
     /// How many rows, by arrival, have been looked at.
     seen: usize,
-    /// The copy of the users that is next. With the trace's own times they take turns at each row, and otherwise one
-    /// follows another.
+    /// The copy of the users that is next. With the trace's own times, the copies take turns at each row. Otherwise
+    /// each copy follows the whole of the previous one.
     copy: u64,
-    /// Whether it starts again at its end, and whether this pass has given any row.
+    /// Whether the trace starts again at its end, and whether this pass has given any row.
     repeats: bool,
     has_given: bool,
     lap: u64,
@@ -242,7 +242,7 @@ pub struct Replay {
 impl Replay {
     pub fn new(recording: Arc<Recording>, spec: &WorkloadSpec, key: &str, paced: bool) -> Result<Self> {
         let window = Window::new(spec, key, paced, recording.has_arrivals, &recording.path)?;
-        // A trace that repeats has users enough.
+        // A trace that repeats needs no copies of its users.
         let users = Users::new(&recording, spec.scale.filter(|_| !spec.repeat).unwrap_or(1.0));
         let mut script = Script { recording, paced, increments: None };
         if spec.increments {
@@ -266,7 +266,8 @@ impl Replay {
         Some(current)
     }
 
-    /// Copies are spread over the gap to the next row, or over the mean gap if that is shorter. So a burst stays one.
+    /// Copies are spread over the gap to the next row, or over the mean gap if that is shorter. So a burst stays a
+    /// burst.
     fn lag(&self, place: usize, copy: u64) -> Span {
         let recording = &self.script.recording;
         let at = |place: usize| recording.with_row(*recording.by_arrival.get(place)?, |row| row.arrival);

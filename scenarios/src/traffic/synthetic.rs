@@ -12,7 +12,7 @@ use super::{MOST_TURNS, Recording, Recordings, RequestFactory, Source, Stall, Tr
 use crate::spec::{Compaction, Count, Distribution, Pause, ScalarOr, SystemPrompts, WorkloadSpec};
 use crate::trace::MAX_TOKENS;
 
-/// One whole number after another.
+/// A stream of whole numbers from one distribution.
 struct Draws {
     count: Count,
     most: u32,
@@ -86,7 +86,7 @@ pub(super) fn lognormal(mean: f64, std: f64, deviate: f64) -> f64 {
 
 enum Lengths {
     Drawn(Box<Draws>),
-    /// Both sides have streams of one name, so from one file they take the same rows.
+    /// The input and the output use random streams of the same name, so from one file they take the same rows.
     Rows(Arc<Recording>, Box<Stream>),
 }
 
@@ -102,7 +102,7 @@ impl Lengths {
 }
 
 struct SharedPrompts {
-    /// Each one's length, and the popularity of all up to it.
+    /// Each prompt's length, and the cumulative popularity up to that prompt.
     prompts: Vec<(u32, f64)>,
     stream: Stream,
 }
@@ -188,7 +188,7 @@ impl Source for Synthetic {
         }
         let factory = *factory;
         let Some(turns) = self.turns.as_mut().map(Draws::next) else {
-            // With no turn to follow, nobody can tell the prompt from the answer, and one segment holds both.
+            // With no later turn, nothing needs to tell the prompt from the answer, so one segment contains both.
             let Turn { number, input, output } = self.turn(&factory);
             let view = RequestView { prompt_tokens: history.length() + input, ..RequestView::default() };
             let mut content = history.finish(factory.own_names(number).0, input + output);

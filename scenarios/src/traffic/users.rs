@@ -1,7 +1,7 @@
-//! `scale` on a trace: whole copies of its users, and for the rest a copy of some of them.
+//! `scale` on a trace: whole copies of its users, and for the fraction a copy of some of them.
 //!
 //! A user's requests stay together, so that a part of the users has the same reuse as all. A user is a session or, in a
-//! trace without sessions, the rows that share their first block which is not common to many.
+//! trace without sessions, the rows that have the same first block, not counting blocks that are common to many rows.
 
 use rustc_hash::FxHashMap;
 use servesim_actors::protocol::content::hash_blocks;
@@ -19,7 +19,8 @@ const GOLDEN: u32 = 0x9e37_79b9;
 
 pub struct Users {
     scale: f64,
-    /// By position, a number that is the same for a user's rows, and spread evenly among users. Empty at a whole scale.
+    /// For each row, a number that is the same for all of a user's rows, and spread evenly among users. Empty if
+    /// `scale` is a whole number.
     lots: Vec<u32>,
 }
 

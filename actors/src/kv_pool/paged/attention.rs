@@ -1,4 +1,4 @@
-//! The blocks that one sequence holds in a group of attention layers: one in every slot that it still needs.
+//! The blocks that one sequence uses in a group of attention layers: one in every slot that it still needs.
 
 use std::ops::Range;
 
@@ -9,14 +9,14 @@ use crate::protocol::content::Content;
 #[derive(Debug)]
 pub struct AttentionTable {
     pub held: Range<u32>,
-    /// The slots below this have had their one chance to be cached.
+    /// The slots below this were already considered for caching. Each slot is considered once.
     pub considered: u32,
     /// The blocks that have an identity, ascending.
     pub pieces: Pieces,
 }
 
 impl AttentionTable {
-    /// With the cached blocks in `slots`, which are not yet claimed.
+    /// A table of the cached blocks in `slots`. The blocks are not yet claimed.
     #[inline]
     pub fn hitting(group: &Group, content: &Content, slots: Range<u32>, tier: &Tier) -> Self {
         let mut pieces = Pieces::with_capacity(if group.keeps_all { content.extent_count() } else { 0 });
@@ -27,13 +27,13 @@ impl AttentionTable {
         Self { considered: slots.end, held: slots, pieces }
     }
 
-    /// The blocks that it lacks to have room for `tokens`.
+    /// The number of new blocks needed to have room for `tokens`.
     #[inline]
     pub fn shortfall(&self, group: &Group, tokens: u32) -> u32 {
         tokens.div_ceil(group.block_size).saturating_sub(self.held.end)
     }
 
-    /// Caches what the group keeps of the blocks that end within `tokens` tokens.
+    /// Caches the blocks that end within `tokens` tokens, if the group keeps them.
     #[inline]
     pub fn register(
         &mut self,
@@ -55,7 +55,7 @@ impl AttentionTable {
         }
     }
 
-    /// Gives up the blocks below `slot`, from the last to the first.
+    /// Frees the blocks below `slot`, from the last to the first.
     #[inline]
     pub fn release_below(&mut self, slot: u32, tier: &mut Tier) {
         let slot = slot.clamp(self.held.start, self.held.end);

@@ -10,7 +10,7 @@ pub struct FreeQueue {
     policy: &'static dyn Eviction,
     front: RunId,
     back: RunId,
-    /// The last run of each rank. None where all rank alike, as under LRU, which then pays for no search.
+    /// The last run of each rank. None if all runs rank alike, as under LRU, which then needs no search.
     last_of_rank: Option<BTreeMap<u64, RunId>>,
 }
 

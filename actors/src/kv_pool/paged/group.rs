@@ -7,37 +7,37 @@ use servesim_sim::plan::{KvGroup, KvKind};
 use crate::engine::Engine;
 use crate::protocol::content::Content;
 
-/// Without prefix caching a state never moves on: its one slot is longer than any sequence.
+/// Without prefix caching a state stays in one slot, which is longer than any sequence.
 const ENDLESS: u32 = 1 << 31;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Group {
-    /// Its position in the layout.
+    /// The group's position in the layout.
     pub number: u32,
     pub kind: KvKind,
     pub block_size: u32,
-    /// The most blocks that vLLM reckons one sequence to hold in it.
+    /// vLLM's estimate of the most blocks that one sequence uses in this group.
     pub peak: u32,
-    /// Whether it caches every block and holds them to the end.
+    /// Whether the group caches every block, and frees none before the sequence ends.
     pub keeps_all: bool,
-    /// What speculation needs: room for more tokens in attention, and more blocks for states.
+    /// For speculation: extra tokens of room in attention, and extra blocks for states.
     pub lookahead: u32,
     pub scratch: u32,
-    /// How many of the content's blocks make one of its own.
+    /// How many of the content's blocks make one block of this group.
     stride: u32,
 }
 
-/// The positions, in tokens, at which a sequence leaves its windows and states in the cache. Zero is none.
+/// The positions, in tokens, at which a sequence leaves its windows and states in the cache. Zero means no position.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Kept {
     pub prompt_end: u32,
     /// Where the same prompt would resume, if that is earlier because a hit drops its last block.
     pub resent_prompt_end: u32,
-    /// Where it parted from a prefix that only the full groups had.
+    /// Where the sequence diverged from a prefix that only the full-attention groups had cached.
     pub junction: u32,
     /// The end of the prompt's last whole trace block.
     pub trace_block_end: u32,
-    /// Every multiple of this.
+    /// Every multiple of this interval is kept too.
     pub interval: u32,
 }
 
@@ -78,7 +78,7 @@ impl Group {
         checkpoint.filter(|_| self.kind == KvKind::State { checkpoints: true })
     }
 
-    /// The first slot that it needs to go on from `position`.
+    /// The first slot that a sequence needs in order to continue from `position`.
     #[inline]
     pub fn first_needed(&self, position: u32) -> u32 {
         match self.kind {
@@ -89,7 +89,7 @@ impl Group {
         }
     }
 
-    /// The first position that can do without `slot`.
+    /// The first position that no longer needs `slot`.
     #[inline]
     pub fn expiry(&self, slot: u32) -> u64 {
         let end = u64::from(slot + 1) * u64::from(self.block_size);
@@ -101,7 +101,7 @@ impl Group {
         }
     }
 
-    /// Those of `slots` that it caches, in ascending ranges.
+    /// The `slots` that this group caches, in ascending ranges.
     #[inline]
     pub fn cached_among(&self, mut slots: Range<u32>, kept: &Kept) -> impl Iterator<Item = Range<u32>> {
         std::iter::from_fn(move || {
@@ -116,13 +116,13 @@ impl Group {
         .filter(|slots| !slots.is_empty())
     }
 
-    /// The key under which it caches each extent within `slots`, and that extent's slots.
+    /// The cache key and the slots of each extent within `slots`.
     #[inline]
     pub fn extents(&self, content: &Content, slots: Range<u32>) -> impl Iterator<Item = (u64, Range<u32>)> {
         content.extents(slots, self.stride).map(|(key, slots)| (self.own_key(key), slots))
     }
 
-    /// The same for the last extent below `end`, which is not zero.
+    /// The cache key and the slots of the last extent below `end`, which must not be zero.
     #[inline]
     pub fn extent_before(&self, content: &Content, end: u32) -> (u64, Range<u32>) {
         let (key, start) = content.extent_of(end - 1, self.stride);

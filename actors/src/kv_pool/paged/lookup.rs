@@ -1,4 +1,4 @@
-//! The longest prefix from which every group could go on.
+//! Prefix lookup: the longest cached prefix from which every group can continue.
 
 use std::ops::Range;
 
@@ -11,19 +11,19 @@ use crate::protocol::Job;
 use crate::protocol::content::Content;
 use crate::speculation::HitRule;
 
-/// Which blocks are cached: in a memory, or as far as somebody has heard.
+/// Which blocks are cached: in a memory, or according to the KV events that a router has received.
 pub trait PrefixIndex {
-    /// The first of `blocks` that is not, or their end.
+    /// The first of `blocks` that is not cached, or their end.
     fn first_miss(&self, key: u64, blocks: Range<u32>) -> u32;
 
-    /// The end of the last of `blocks` that is.
+    /// The end of the last of `blocks` that is cached.
     fn last_hit(&self, key: u64, blocks: Range<u32>) -> Option<u32>;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Hit {
     pub tokens: u32,
-    /// How far the full groups matched, if the others fell short of that. Otherwise zero.
+    /// How far the full-attention groups matched, if the other groups matched less. Otherwise zero.
     pub junction: u32,
 }
 
@@ -33,7 +33,7 @@ pub struct Groups {
     all: SmallVec<[Group; 1]>,
     /// Hits end on multiples of this. None without prefix caching.
     alignment: Option<u32>,
-    /// Whether any of them is not full.
+    /// Whether any group is not of full attention.
     is_sparse: bool,
     retention_interval: u32,
     hit_rule: HitRule,
@@ -73,7 +73,7 @@ impl Groups {
     pub(in crate::kv_pool) fn kept(&self, job: &Job, hit: Hit) -> Option<Kept> {
         self.is_sparse.then(|| {
             let (prompt, drops) = (job.view.prompt_tokens, self.hit_rule == HitRule::DropLastBlock);
-            // Another prompt that parts from this one at some token can hit up to it, unless there is a drafter.
+            // A prompt that diverges from this one at some token can hit up to that token, unless there is a drafter.
             let shared = job.content.last_whole_trace_block + u32::from(self.hit_rule == HitRule::Usual);
             Kept {
                 prompt_end: self.boundary(prompt),
@@ -88,7 +88,7 @@ impl Groups {
     /// The position within a chunk at which a kernel could save the state.
     #[inline]
     pub(in crate::kv_pool) fn checkpoint(&self, chunk: &Range<u32>) -> Option<u32> {
-        // A decode is never longer than a block, and so has none.
+        // A decode is never longer than a block, and so has no checkpoint.
         let alignment = self.alignment.filter(|alignment| chunk.len() as u32 > *alignment)?;
         Some(self.boundary(chunk.end))
             .filter(|boundary| chunk.start < *boundary && chunk.start.is_multiple_of(alignment))
@@ -114,21 +114,23 @@ impl Groups {
         self.alignment.map_or(0, |alignment| tokens - tokens % alignment)
     }
 
-    /// For a sequence of `tokens` tokens. The last is always computed, for its logits, and so is never hit.
+    /// The hit of a sequence of `tokens` tokens. The last token is always computed, for its logits, and so is never
+    /// hit.
     #[inline]
     pub fn look_up(&self, index: &impl PrefixIndex, content: &Content, tokens: u32) -> Hit {
         let Some(alignment) = self.alignment else { return Hit::default() };
         let shorten = |tokens, group| self.longest_in(group, index, content, tokens);
         let of_kind = |is_full| self.iter().filter(move |group| (group.kind == KvKind::Full) == is_full);
         let drops = self.hit_rule == HitRule::DropLastBlock;
-        // Beside other groups, the block that is dropped may hold the last token.
+        // With several groups, the dropped block may contain the last token.
         let most = self.cacheable(tokens - u32::from(!drops || self.all.len() == 1));
         let matched = of_kind(true).fold(most, shorten).saturating_sub(if drops { alignment } else { 0 });
         if !self.is_sparse {
             return Hit { tokens: matched, junction: 0 };
         }
         let mut hit = matched;
-        // A window or a state that serves one position need not serve an earlier one.
+        // A window or a state can be cached at one position and not at an earlier one, so repeat until all groups
+        // agree.
         while let shorter = of_kind(false).fold(hit, shorten)
             && shorter < hit
         {
@@ -137,8 +139,8 @@ impl Groups {
         Hit { tokens: hit, junction: if hit < matched && of_kind(true).next().is_some() { matched } else { 0 } }
     }
 
-    /// The tokens in the leading full blocks of a prompt that are cached, as far as the first full group goes. That is
-    /// all that a router can tell from KV events.
+    /// The cached tokens in a prompt's leading blocks, in the first full-attention group only. That is all that a
+    /// router can tell from KV events.
     #[inline]
     pub fn leading_tokens(&self, index: &impl PrefixIndex, content: &Content, tokens: u32) -> u32 {
         let group = self.first_full().unwrap_or(&self.all[0]);

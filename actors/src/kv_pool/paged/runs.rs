@@ -1,11 +1,12 @@
 //! The prefix index: every cached block, kept in runs.
 //!
-//! A run is consecutive blocks of one extent that the eviction policy cannot tell apart, so they are referenced, freed and
-//! evicted together until a partial hit splits them. vLLM never merges duplicates, so several runs may cover the same
-//! block, and a lookup takes the earliest registered.
+//! A run is consecutive blocks of one extent that the eviction policy cannot tell apart, so they are referenced, freed
+//! and evicted together until a partial hit splits them. vLLM never merges duplicates, so several runs may cover the
+//! same block, and a lookup takes the earliest registered.
 //!
-//! Runs hang in rings, in the order of registration, from a table indexed by the low bits of their key, which is a hash
-//! already. A full pool removes a run for each one that it registers, and a general hash map is slow under such churn.
+//! The index is a table of linked rings. The low bits of a run's key, which is already a hash, pick the ring, and a
+//! ring is in order of registration. A full pool removes a run for each one that it registers, and a general hash map
+//! is slow under such churn.
 
 use std::ops::{Index, IndexMut, Range};
 
@@ -35,7 +36,7 @@ impl Run {
     }
 }
 
-/// The table has at least this many rings for each run, so that few rings hold more than one key.
+/// The table has at least this many rings for each run, so that few rings contain more than one key.
 const RINGS_PER_RUN: usize = 4;
 
 pub struct Runs {
@@ -52,7 +53,8 @@ impl Default for Runs {
 }
 
 impl Runs {
-    /// Shows the earliest registered copy of each of `blocks` up to the first that has none, and returns that one.
+    /// Visits the earliest registered copy of each of `blocks`. Stops at the first block that is not cached, and
+    /// returns it.
     #[inline]
     pub fn walk(&self, key: u64, mut blocks: Range<u32>, mut visit: impl FnMut(RunId, Range<u32>)) -> u32 {
         let first = self.rings[self.ring_of(key)];
@@ -135,7 +137,7 @@ impl Runs {
         }
     }
 
-    /// Each ring parts into two, in its order.
+    /// Splits each ring in two, and keeps the order of its runs.
     #[cold]
     fn double_rings(&mut self) {
         let doubled = vec![NONE; 2 * self.rings.len()];

@@ -1,4 +1,5 @@
-//! The blocks that one sequence holds in a group of state layers. Each holds a whole state, so most slots are empty.
+//! The blocks that one sequence uses in a group of state layers. Each block contains a whole state, so most slots are
+//! empty.
 
 use super::group::{Group, Kept};
 use super::tier::{NewBlocks, Piece, Tier};
@@ -6,11 +7,11 @@ use crate::protocol::content::Content;
 
 #[derive(Debug)]
 pub struct StateTable {
-    /// The running state is in the last of so many slots.
+    /// The number of slots. The running state is in the last one.
     pub slots: u32,
-    /// By slot, ascending.
+    /// In ascending order of slot.
     held: Vec<State>,
-    /// Those for the states after each draft, which have no slot.
+    /// The blocks for the states after each draft token, which have no slot.
     pub scratch: u32,
 }
 
@@ -22,16 +23,16 @@ struct State {
 
 #[derive(Debug)]
 enum Cache {
-    /// It gets its one chance once the tokens to its slot's end are known.
+    /// Considered for caching once the tokens up to its slot's end are known.
     Later,
-    /// It gets it at once, as the state after so many tokens.
+    /// Considered for caching at once, as the state after this many tokens.
     Checkpoint(u32),
     Never,
     Cached(Piece),
 }
 
 impl StateTable {
-    /// With so many slots, and in the last the cached state that is there if `is_hit`. That is not yet claimed.
+    /// A table of `slots` slots. If `is_hit`, the last slot has the cached state, which is not yet claimed.
     pub fn hitting(group: &Group, content: &Content, slots: u32, is_hit: bool, tier: &Tier) -> Self {
         let mut held = Vec::new();
         if is_hit {
@@ -74,7 +75,7 @@ impl StateTable {
         self.slots = slot + 1;
     }
 
-    /// Caches the states at kept positions within `tokens` tokens, and names each one's key and slot.
+    /// Caches the states at kept positions within `tokens` tokens, and calls `stored` with each one's key and slot.
     pub fn register(
         &mut self,
         (group, content, kept): (&Group, &Content, &Kept),
@@ -99,7 +100,7 @@ impl StateTable {
         }
     }
 
-    /// Gives up the blocks below `slot`, from the last to the first.
+    /// Frees the blocks below `slot`, from the last to the first.
     pub fn release_below(&mut self, slot: u32, tier: &mut Tier) {
         for state in self.held.drain(..self.held.partition_point(|state| state.slot < slot)).rev() {
             match state.cache {

@@ -1,4 +1,4 @@
-//! The blocks that one sequence holds in one group, of either sort.
+//! The blocks that one sequence uses in one group, of attention layers or of state layers.
 
 use std::ops::Range;
 
@@ -19,9 +19,9 @@ pub enum Table {
 /// Tokens to be computed.
 pub struct Chunk {
     pub tokens: Range<u32>,
-    /// What attention needs room for: their end, and any lookahead.
+    /// The position up to which attention needs room: the chunk's end, plus any lookahead.
     pub reach: u32,
-    /// The position whose state a kernel that can would save on the way.
+    /// The position within the chunk at which to save the state, if the kernel can.
     pub checkpoint: Option<u32>,
 }
 
@@ -30,14 +30,15 @@ pub struct Chunk {
 pub struct Limits {
     /// A chunk that ends beyond this may take a block.
     pub room: u32,
-    /// With so many processed, a block retires.
+    /// A block retires once this many tokens are processed.
     pub expiry: u32,
-    /// With so many known, a block may be cached.
+    /// A block may be cached once this many tokens are known.
     pub registration: u32,
 }
 
 impl Table {
-    /// With what going on from `position` needs of a hit of `hit` tokens. That is not yet claimed.
+    /// A table of the blocks, out of a hit of `hit` tokens, that are needed to continue from `position`. They are not
+    /// yet claimed.
     #[inline]
     pub fn hitting(group: &Group, content: &Content, hit: u32, position: u32, tier: &Tier) -> Self {
         let first = group.first_needed(position);
@@ -104,8 +105,8 @@ impl Table {
         }
     }
 
-    /// Takes in its shortfall, which is allocated. A state that passes over the position `extra` gets a block there
-    /// too, if `take_spare` grants one.
+    /// Adds the blocks of the shortfall, which the caller has allocated. A state that passes over the position `extra`
+    /// gets a block there too, if `take_spare` grants one.
     #[inline]
     pub fn grow(&mut self, group: &Group, chunk: &Chunk, extra: u32, take_spare: impl FnOnce() -> bool) {
         match self {
@@ -128,7 +129,7 @@ impl Table {
         }
     }
 
-    /// Gives up the blocks below `slot`, from the last to the first.
+    /// Frees the blocks below `slot`, from the last to the first.
     #[inline]
     pub fn release_below(&mut self, slot: u32, tier: &mut Tier) {
         match self {

@@ -14,15 +14,15 @@ use crate::policy::eviction::{Eviction, Usage};
 use crate::protocol::CacheChange;
 use crate::protocol::content::Content;
 
-/// Consecutive cached blocks that somebody holds, or is about to.
+/// Consecutive cached blocks that a sequence references, or is about to.
 #[derive(Clone, Debug)]
 pub struct Piece {
-    /// The run that has the first of them. It may have been split since they were taken.
+    /// The run that contains the first block. The run may have been split since the blocks were claimed.
     run: RunId,
     blocks: Range<u32>,
 }
 
-/// Ascending. One fits in the room that a `Vec` would take.
+/// In ascending order. One piece fits inline, in the room that a `Vec` would take.
 pub type Pieces = SmallVec<[Piece; 1]>;
 
 /// Blocks of one extent of `content` that are about to be cached.
@@ -35,12 +35,12 @@ pub struct NewBlocks<'a> {
 
 pub struct Tier {
     capacity: u32,
-    /// Unreferenced blocks, and those of them without an identity.
+    /// `free` counts the unreferenced blocks, and `blank` those of them without an identity.
     free: u32,
     blank: u32,
     runs: Runs,
     queue: FreeQueue,
-    /// Kept only while somebody listens.
+    /// None unless something reads the changes.
     journal: Option<Vec<CacheChange>>,
 }
 
@@ -63,7 +63,7 @@ impl Tier {
         self.journal.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
-    /// Shows the cached blocks that `blocks` start with, and returns their end.
+    /// Visits the cached blocks at the start of `blocks`, and returns their end.
     #[inline]
     pub fn walk(&self, key: u64, blocks: Range<u32>, mut visit: impl FnMut(Piece)) -> u32 {
         self.runs.walk(key, blocks, |run, blocks| visit(Piece { run, blocks }))
@@ -75,7 +75,7 @@ impl Tier {
         if self.runs[piece.run].references == 0 { piece.blocks.len() as u32 } else { 0 }
     }
 
-    /// References what a walk has shown. Nothing may have been evicted since.
+    /// Adds a reference to a piece that `walk` found. Nothing may have been evicted since the walk.
     #[inline]
     pub fn claim(&mut self, Piece { run: id, blocks }: &mut Piece, admission: u64) {
         *id = self.run_starting_at(*id, blocks.start);
@@ -110,7 +110,7 @@ impl Tier {
         assert!(self.free <= self.capacity, "no block is released twice");
     }
 
-    /// Gives an identity to allocated blocks that come after `pieces`, and adds them to those.
+    /// Gives an identity to allocated blocks that come after `pieces`, and appends them to `pieces`.
     #[inline]
     pub fn store(&mut self, pieces: &mut Pieces, blocks: NewBlocks, admission: u64) {
         match pieces.last_mut() {
@@ -122,15 +122,16 @@ impl Tier {
         }
     }
 
-    /// The same for blocks that continue no others.
+    /// Gives an identity to allocated blocks, as a new run.
     #[inline(always)]
     pub fn store_apart(&mut self, blocks: NewBlocks, admission: u64) -> Piece {
         self.announce(&blocks);
         Piece { run: self.runs.insert(blocks.key, blocks.slots.clone(), Usage::new(admission)), blocks: blocks.slots }
     }
 
-    /// Whether new blocks can be added to a run that their sequence references. Under LRU its past makes no
-    /// difference, so a conversation stays one run however many turns it has. A log of KV events shows each turn's.
+    /// Whether new blocks can be added to a run that their sequence references. Under LRU the run's past use makes no
+    /// difference, so a conversation stays one run however many turns it has. With a log of KV events, each turn is a
+    /// run of its own.
     #[inline]
     fn continues(&self, id: RunId, NewBlocks { key, slots, content, .. }: &NewBlocks, admission: u64) -> bool {
         let run = &self.runs[id];
@@ -147,8 +148,8 @@ impl Tier {
         }
     }
 
-    /// Drops the references of ascending `pieces` to the blocks below `end`, from the last to the first. Returns how
-    /// many those are.
+    /// Drops the references of ascending `pieces` to the blocks below `end`, from the last to the first. Returns the
+    /// number of those blocks.
     #[inline]
     pub fn release_below(&mut self, pieces: &mut Pieces, end: u32) -> u32 {
         let (whole, mut released) = (pieces.partition_point(|piece| piece.blocks.end <= end), 0);
@@ -160,7 +161,7 @@ impl Tier {
         released + pieces.drain(..whole).rev().map(|piece| self.release(piece)).sum::<u32>()
     }
 
-    /// Forgets every block that nobody holds.
+    /// Evicts every unreferenced block.
     pub fn flush(&mut self) {
         self.evict(self.free - self.blank);
         assert_eq!(self.queue.front(), NONE, "the free queue has only free blocks");
@@ -204,7 +205,7 @@ impl Tier {
         }
     }
 
-    /// Cut, if need be, out of `id` or out of what was split from it.
+    /// The run that starts at `block`. Splits run `id`, or a run split from it earlier, if necessary.
     #[inline]
     fn run_starting_at(&mut self, mut id: RunId, block: u32) -> RunId {
         while self.runs[id].end <= block {

@@ -7,7 +7,7 @@ use crate::protocol::content::Content;
 
 pub struct Cache {
     pub page: u32,
-    /// The pages that are neither cached nor held.
+    /// The pages that are neither cached nor in use.
     pub unused: u32,
     pub tree: Tree,
     /// Empty without a second pool.
@@ -15,22 +15,22 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// The node that ends where a content's first `pages` stop matching. One that goes on from there is split.
+    /// The node at which a content's first `pages` stop matching. A node that continues past that point is split.
     #[inline]
     pub fn follow(&mut self, from: NodeId, content: &Content, pages: u32) -> NodeId {
         let (node, matched) = self.tree.find(from, content, pages);
         if matched < self.tree[node].pages.end { self.split(node, matched) } else { node }
     }
 
-    /// Returns the upper part.
+    /// Splits a node at page `at`, and returns the upper part.
     pub fn split(&mut self, node: NodeId, at: u32) -> NodeId {
         let upper = self.tree.split(node, at);
         self.extras.follow_split(upper, node);
         upper
     }
 
-    /// Puts a hold's first `pages` into the tree, and frees those that it has already. Returns the last node that it
-    /// had, and the node that ends there.
+    /// Puts a hold's first `pages` into the tree, and frees the pages that the tree already has. Returns the last node
+    /// that was already there, and the node that ends at `pages`.
     #[inline]
     pub fn insert(&mut self, hold: &Hold, content: &Content, pages: u32) -> (NodeId, NodeId) {
         let locked = self.tree[hold.node].pages.end;
@@ -42,7 +42,7 @@ impl Cache {
         (matched, if had < pages { self.tree.add_leaf(matched, content, pages) } else { matched })
     }
 
-    /// Moves a hold's locks down its path to `node`, with the extras of so many pages before its end.
+    /// Moves a hold's locks down its path to `node`. Also locks the extras of the last `extra_pages` pages.
     #[inline]
     pub fn move_locks(&mut self, hold: &mut Hold, node: NodeId, extra_pages: u32) {
         if extra_pages > 0 {
@@ -56,7 +56,7 @@ impl Cache {
         self.tree.lock(node, std::mem::replace(&mut hold.node, node));
     }
 
-    /// Evicts the oldest leaves until so many pages are unused, or none is left.
+    /// Evicts the oldest leaves until `pages` pages are unused, or no leaf is left.
     #[inline]
     pub fn make_room(&mut self, pages: u32) {
         while self.unused < pages
@@ -66,7 +66,7 @@ impl Cache {
         }
     }
 
-    /// The same for extras. A leaf goes with its own.
+    /// Evicts the oldest extras until `size` are unused. A leaf is deleted with its extra.
     #[inline]
     pub fn make_room_for_extras(&mut self, size: u32) {
         while self.extras.unused < size

@@ -1,5 +1,5 @@
-//! The second pool's books: which nodes have their *extra*, a window for each page or a state at the end, and how
-//! recently each was used.
+//! The second pool. A node's *extra* is a window for each of its pages, or a state at its end. This tracks which nodes
+//! have their extra, and how recently each was used.
 
 use super::tree::{NodeId, ROOT, Tree};
 
@@ -7,12 +7,12 @@ use super::tree::{NodeId, ROOT, Tree};
 struct Extra {
     is_present: bool,
     locks: u32,
-    /// Those that are present form a ring, through the root.
+    /// The extras that are present form a ring through the root, ordered by age.
     older: NodeId,
     newer: NodeId,
 }
 
-/// Its counts are in pages for windows, and in slots for states.
+/// The counts are in pages for windows, and in slots for states.
 pub struct Extras {
     by_node: Vec<Extra>,
     pub are_windows: bool,
@@ -39,14 +39,14 @@ impl Extras {
         self.get(node).locks > 0
     }
 
-    /// A node gets one that is taken already, as the newest.
+    /// Gives a node an extra that is already allocated, and makes it the newest.
     pub fn add(&mut self, node: NodeId, tree: &Tree) {
         self.get_mut(node).is_present = true;
         self.evictable += if self.is_locked(node) { 0 } else { self.size(node, tree) };
         self.link_below(node, ROOT);
     }
 
-    /// Does nothing if the node has none.
+    /// Evicts a node's extra, if it has one.
     pub fn evict(&mut self, node: NodeId, tree: &Tree) {
         if self.has(node) {
             self.unlink(node);
@@ -56,7 +56,7 @@ impl Extras {
         }
     }
 
-    /// Makes those that the nodes have the newest, and the first of them newest of all.
+    /// Makes the extras of `nodes` the newest. The first node's is the newest of all.
     pub fn touch(&mut self, nodes: impl Iterator<Item = NodeId>) {
         let mut above = ROOT;
         for node in nodes {
@@ -72,7 +72,8 @@ impl Extras {
         ring.take_while(|node| *node != ROOT).find(|node| !self.is_locked(*node))
     }
 
-    /// With a `change` of 1, locks those on a path that end beyond the page `from`. With -1, unlocks them.
+    /// With a `change` of 1, locks the extras of the nodes on a path that end beyond page `from`. With -1, unlocks
+    /// them.
     pub fn lock(&mut self, end: NodeId, from: u32, change: i32, tree: &Tree) {
         for node in tree.path(end).take_while(|node| tree[*node].pages.end > from) {
             let evictable = |own: &Self| if own.has(node) && !own.is_locked(node) { own.size(node, tree) } else { 0 };
@@ -96,7 +97,7 @@ impl Extras {
         if self.are_windows { tree[node].len() } else { 1 }
     }
 
-    /// As the next older than `above`. The next older than the root is the newest.
+    /// Links `node` as the next older after `above`. Linking below the root makes it the newest.
     fn link_below(&mut self, node: NodeId, above: NodeId) {
         let older = std::mem::replace(&mut self.get_mut(above).older, node);
         self.get_mut(older).newer = node;

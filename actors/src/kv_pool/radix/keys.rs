@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::protocol::content::Content;
 
-/// The key and the end of each extent. A key stands for all tokens before it too, so two runs that agree on a page
+/// The key and the end of each extent. A key identifies all tokens before it too, so two runs that agree on a page
 /// agree on every earlier one.
 #[derive(Default)]
 pub struct Keys(SmallVec<[(u64, u32); 2]>);
@@ -20,12 +20,12 @@ impl Keys {
         self.0[0].0
     }
 
-    /// Those of a run that begins at `start`.
+    /// The keys and pages of a run that begins at page `start`.
     pub fn extents(&self, mut start: u32) -> impl Iterator<Item = (u64, Range<u32>)> {
         self.0.iter().map(move |&(key, end)| (key, std::mem::replace(&mut start, end)..end))
     }
 
-    /// The end of the last of `pages` on which they agree with `content`. They agree on the first.
+    /// The end of the last of `pages` on which these keys match `content`. The first page must match.
     #[inline]
     pub fn agree_until(&self, content: &Content, pages: Range<u32>) -> u32 {
         if self.0[self.place_of(pages.end - 1)].0 == content.extent_of(pages.end - 1, 1).0 {
@@ -44,7 +44,7 @@ impl Keys {
         agreed
     }
 
-    /// Takes off those before the page `at`, which is within the run.
+    /// Removes and returns the keys before page `at`, which is within the run.
     pub fn split_before(&mut self, at: u32) -> Self {
         let last = self.place_of(at - 1);
         let mut before = Self(SmallVec::from_slice(&self.0[..=last]));

@@ -1,5 +1,5 @@
 //! SGLang's pool: pages, a radix tree of those that are cached, and for a hybrid model a second pool of windows or
-//! states that hang on the tree's nodes. docs/sglang-rules.md states the rules.
+//! states attached to the tree's nodes. docs/sglang-rules.md states the rules.
 
 mod cache;
 mod extras;

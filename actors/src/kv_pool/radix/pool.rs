@@ -1,4 +1,4 @@
-//! What SGLang's rules ask of their pool.
+//! SGLang's KV pool, as its scheduling rules use it.
 
 use std::ops::Range;
 
@@ -21,20 +21,20 @@ enum Layers {
     States(States),
 }
 
-/// Where a sequence could go on from. It is good until the pool next evicts.
+/// Where a sequence could resume. Valid until the pool next evicts.
 #[derive(Clone, Copy)]
 pub struct Found {
     node: NodeId,
     pub tokens: u32,
-    /// As in a hold.
+    /// See [`Hold::branch`].
     branch: u32,
 }
 
 /// How far a finished sequence has come.
 pub struct Ending {
-    /// Those that have KV and belong to its text.
+    /// The tokens that have KV and belong to its text.
     pub tokens: u32,
-    /// Its processed tokens before and after its last delivery, with drafts that were accepted beyond its end.
+    /// Its processed tokens before and after its last delivery, including drafts accepted beyond its end.
     pub step: Range<u32>,
 }
 
@@ -45,7 +45,7 @@ pub struct RadixPool {
     shares_prefixes: bool,
     /// 1 if a page's identity includes the token after it, and otherwise 0.
     lookahead: u32,
-    /// With overlap, a prefill's windows must outlast so many more tokens.
+    /// With overlap, a prefill's windows are kept for this many more tokens.
     retirement_lag: Option<u32>,
 }
 
@@ -73,7 +73,7 @@ impl RadixPool {
         }
     }
 
-    /// In pages, as are the next three.
+    /// The free pages, cached or not.
     #[inline]
     pub fn free(&self) -> u32 {
         self.cache.unused + self.cache.tree.evictable
@@ -89,7 +89,7 @@ impl RadixPool {
         self.cache.extras.are_windows.then(|| self.cache.extras.free())
     }
 
-    /// Those that a decode can take.
+    /// The pages that a decode can allocate, which must be free in both pools.
     #[inline]
     pub fn free_in_both(&self) -> u32 {
         self.free().min(self.free_windows().unwrap_or(u32::MAX))
@@ -107,12 +107,13 @@ impl RadixPool {
         self.cache.tree.journal.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
-    /// The tokens that the tree has of a sequence, as a router would judge them. It changes nothing.
+    /// The tokens of a sequence that the tree has, as a router would count them. Changes nothing.
     pub fn peek(&self, content: &Content, tokens: u32) -> u32 {
         self.cache.tree.find(ROOT, content, (tokens - 1) / self.cache.page).1 * self.cache.page
     }
 
-    /// Looks up a job's first `tokens`, which may split a node, and makes what it could resume from the newest.
+    /// Looks up a job's first `tokens`, which may split a node. The path that the job could resume from becomes the
+    /// newest.
     #[inline]
     pub fn walk(&mut self, job: &Job, tokens: u32) -> Found {
         let (pages, cache) = (self.pages_in(tokens), &mut self.cache);
@@ -144,13 +145,14 @@ impl RadixPool {
         if let Layers::States(states) = self.layers { self.cache.extras.free() > states.tracking } else { true }
     }
 
-    /// Whether not a single slot is left.
+    /// Whether the model has states, and no state slot is free.
     #[inline]
     pub fn is_out_of_states(&self) -> bool {
         matches!(self.layers, Layers::States(_)) && self.cache.extras.free() == 0
     }
 
-    /// Gives an admitted request its states. It goes on from `computed` tokens, and needs no window far before them.
+    /// Allocates an admitted request's states. It continues from `computed` tokens, and needs no window far before
+    /// them.
     #[inline]
     pub fn admit(&mut self, hold: &mut Hold, computed: u32) {
         match self.layers {
@@ -166,8 +168,8 @@ impl RadixPool {
         }
     }
 
-    /// The tokens after which a chunk from `start` ends in order to save a state at the branch, if a chunk of `most`
-    /// would end too near the prefill's end for that.
+    /// The length to which a chunk from `start` is cut in order to save a state at the branch. None unless a chunk of
+    /// `most` tokens would end too near the prefill's end for that.
     #[inline]
     pub fn cut_at_branch(&self, hold: &Hold, start: u32, most: i64) -> Option<u32> {
         let Layers::States(states) = self.layers else { return None };
@@ -175,12 +177,12 @@ impl RadixPool {
         (is_last && states.reaches_branch(hold, start)).then(|| hold.branch - start)
     }
 
-    /// Comes before a prefill's chunk takes its pages.
+    /// Must be called before a prefill's chunk allocates its pages.
     #[inline]
     pub fn begin_chunk(&mut self, hold: &mut Hold, chunk: Range<u32>) {
         match self.layers {
             Layers::States(states) => states.track(hold, chunk),
-            // With a cache, it is publishing that retires.
+            // With a prefix cache, windows are retired when a chunk is published instead.
             Layers::Windows(windows)
                 if !self.shares_prefixes && (self.retirement_lag.is_none() || hold.chunks >= 2) =>
             {
@@ -191,7 +193,7 @@ impl RadixPool {
         hold.chunks += 1;
     }
 
-    /// Comes before a decode takes its pages. The first retires nothing.
+    /// Must be called before a decode allocates its pages. The first decode retires nothing.
     #[inline]
     pub fn begin_decode(&mut self, hold: &mut Hold, processed: u32) {
         if std::mem::replace(&mut hold.has_decoded, true)
@@ -202,7 +204,7 @@ impl RadixPool {
         }
     }
 
-    /// Evicts until so many pages are unused, windows included, or nothing more can go.
+    /// Evicts until `pages` pages are unused, also in the window pool, or nothing more can be evicted.
     #[inline]
     pub fn make_room(&mut self, pages: u32) {
         self.cache.make_room(pages);
@@ -211,13 +213,13 @@ impl RadixPool {
         }
     }
 
-    /// The pages that a hold lacks for `tokens`.
+    /// The new pages that a hold needs for `tokens`.
     #[inline]
     pub fn shortfall(&self, hold: &Hold, tokens: u32) -> u32 {
         tokens.div_ceil(self.cache.page).saturating_sub(hold.allocated.div_ceil(self.cache.page))
     }
 
-    /// Takes them. Room must have been made.
+    /// Allocates the pages that a hold needs for `tokens`. Call `make_room` first.
     #[inline]
     pub fn extend(&mut self, hold: &mut Hold, tokens: u32) {
         let pages = self.shortfall(hold, tokens);
@@ -269,8 +271,8 @@ impl RadixPool {
         *hold = Hold::default();
     }
 
-    /// Shows the tokens that each of some sequences would give back, if they ended in this order and all others stayed.
-    /// Each comes with its known tokens.
+    /// Calls `show` with the tokens that each sequence would free, if they ended in this order and all others stayed.
+    /// Each hold comes with its sequence's `num_tokens`.
     pub fn forecast_releases<'a>(
         &mut self,
         ending: impl Iterator<Item = (&'a Hold, u32)> + Clone,
@@ -285,12 +287,12 @@ impl RadixPool {
         ending.for_each(|(hold, _)| tree.lock(hold.node, ROOT));
     }
 
-    /// Forgets all that is cached and that nobody holds.
+    /// Evicts every unlocked page.
     pub fn flush(&mut self) {
         self.cache.make_room(u32::MAX);
     }
 
-    /// The pages by which `tokens` are known to the tree.
+    /// How many whole pages of `tokens` tokens have an identity in the tree.
     #[inline]
     fn pages_in(&self, tokens: u32) -> u32 {
         tokens.saturating_sub(self.lookahead) / self.cache.page
@@ -328,7 +330,7 @@ impl RadixPool {
         self.cache.move_locks(hold, end, 0);
     }
 
-    /// What ends at a branch is cached first and by itself, while it still has its window.
+    /// The tokens up to a branch are cached first and separately, while they still have their window.
     fn publish_with_windows(&mut self, windows: Windows, hold: &mut Hold, job: &Job, tokens: u32, has_ended: bool) {
         let (keyed, cache) = (tokens - self.lookahead, &mut self.cache);
         let retire = |hold: &mut Hold, keyed: u32, cache: &mut Cache| {

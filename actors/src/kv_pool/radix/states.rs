@@ -15,7 +15,7 @@ const TRACK_INTERVAL: u32 = 256;
 
 #[derive(Clone, Copy)]
 pub struct States {
-    /// With none, only a sequence's present state can be cached.
+    /// A request's extra slots for saved states. With none, only a sequence's current state can be cached.
     pub tracking: u32,
     pub grid: u32,
 }
@@ -25,7 +25,7 @@ impl States {
         Self { tracking, grid: KERNEL_CHUNK.max(page) }
     }
 
-    /// The last node of a path that has a state. It makes that the newest.
+    /// The last node of a path that has a state. That state becomes the newest.
     pub fn resume_at(self, end: NodeId, cache: &mut Cache) -> NodeId {
         let best = cache.tree.path(end).find(|node| cache.extras.has(*node)).unwrap_or(ROOT);
         cache.extras.touch([best].into_iter());
@@ -38,7 +38,8 @@ impl States {
         self.tracking > 0 && on_grid && hold.branch + self.grid <= hold.prefill_end
     }
 
-    /// Notes where a prefill's chunk saves a state: at the branch, unless it is the last, or else as late as it can.
+    /// Records where a prefill's chunk saves a state: at the branch, unless this is the last chunk, or else as late as
+    /// possible.
     pub fn track(self, hold: &mut Hold, chunk: Range<u32>) {
         let last = chunk.end - (chunk.end - chunk.start) % self.grid;
         if self.tracking > 0 && last > chunk.start {
@@ -68,7 +69,7 @@ impl States {
         let tracked = Some(hold.tracked).filter(|at| *at > 0);
         let at = match saved(step.end).or(tracked) {
             _ if self.tracking == 0 => Some(tokens).filter(|_| step.end <= tokens),
-            // With overlap the state before is still there.
+            // With overlap, the previous saved state is still there.
             Some(at) if at > tokens => saved(step.start).or(tracked).filter(|_| self.tracking > 1),
             None => cache.extras.has(hold.node).then(|| cache.tree[hold.node].pages.end * cache.page),
             at => at,
@@ -78,7 +79,7 @@ impl States {
         }
     }
 
-    /// Returns whether the tree has taken the state, which it has not if it had one there.
+    /// Returns whether the tree took the state. It does not if it already has a state there.
     fn insert(self, hold: &mut Hold, content: &Content, tokens: u32, cache: &mut Cache) -> bool {
         let (_, end) = cache.insert(hold, content, tokens / cache.page);
         let Cache { tree, extras, .. } = &mut *cache;

@@ -18,11 +18,11 @@ pub struct Node {
     pub parent: NodeId,
     pub pages: Range<u32>,
     pub children: u32,
-    /// The sequences whose paths lead through it.
+    /// The number of sequences whose paths lead through this node.
     locks: u32,
-    /// A larger one is newer.
+    /// A larger value is newer.
     age: u64,
-    /// Whether its number is among the candidates.
+    /// Whether its id is in `candidates`.
     is_listed: bool,
     keys: Keys,
 }
@@ -43,14 +43,14 @@ impl Node {
 pub struct Tree {
     nodes: Vec<Node>,
     vacant: Vec<NodeId>,
-    /// By its first page's identity, which says who its parent is too.
+    /// Each node by the identity of its first page, which also determines its parent.
     by_first_page: FxHashMap<(u64, u32), NodeId>,
-    /// Every unlocked leaf, by an age that it has had, and nodes that were such once.
+    /// Every unlocked leaf, under an age that may be out of date. Also has nodes that were unlocked leaves earlier.
     candidates: BinaryHeap<Reverse<(u64, NodeId)>>,
     clock: u64,
     /// The pages of unlocked nodes.
     pub evictable: u32,
-    /// Kept only while somebody listens.
+    /// None unless something reads the changes.
     pub journal: Option<Vec<CacheChange>>,
 }
 
@@ -67,8 +67,8 @@ impl Tree {
         std::iter::successors(Some(node), |node| Some(self[*node].parent)).take_while(|node| *node != ROOT)
     }
 
-    /// Follows a content's first `pages` on from a node that it matches. Returns how many match, and the node that has
-    /// the last of them.
+    /// Follows a content's first `pages`, starting from a node that it matches. Returns the node with the last matching
+    /// page, and how many pages match.
     #[inline]
     pub fn find(&self, mut node: NodeId, content: &Content, pages: u32) -> (NodeId, u32) {
         let mut matched = self[node].pages.end;
@@ -108,7 +108,7 @@ impl Tree {
         leaf
     }
 
-    /// Makes a path newer than all else. Its nodes need no order among them, as only one at a time can be a leaf.
+    /// Makes a path the newest. Its nodes need no order among themselves, as only one at a time can be a leaf.
     #[inline]
     pub fn touch(&mut self, mut node: NodeId) {
         self.clock += 1;
@@ -118,7 +118,7 @@ impl Tree {
         }
     }
 
-    /// Locks the path from a node up to, but without, its ancestor `until`.
+    /// Locks the path from a node up to its ancestor `until`, which is not locked.
     #[inline]
     pub fn lock(&mut self, mut node: NodeId, until: NodeId) {
         while node != until {
@@ -150,7 +150,7 @@ impl Tree {
         }
     }
 
-    /// Returns its pages.
+    /// Deletes an unlocked leaf, and returns its number of pages.
     pub fn delete(&mut self, leaf: NodeId) -> u32 {
         let own = &mut self.nodes[leaf as usize];
         assert!(own.is_unlocked_leaf(), "only an unlocked leaf is evicted");
@@ -182,7 +182,7 @@ impl Tree {
             self.nodes.len() as NodeId - 1
         });
         self.by_first_page.insert((node.keys.first(), node.pages.start), id);
-        // The number may still be listed, by an age that is older than any to come.
+        // The id may still be in `candidates`, under an age older than any future one.
         self.nodes[id as usize] = Node { is_listed: self[id].is_listed, ..node };
         id
     }

@@ -11,14 +11,14 @@ const RETIREMENT_INTERVAL: u32 = 128;
 #[derive(Clone, Copy)]
 pub struct Windows {
     pub tokens: u32,
-    /// The same, rounded up to pages.
+    /// The window in pages, rounded up.
     pub pages: u32,
-    /// The tokens that a sequence keeps when it retires.
+    /// The tokens that a sequence keeps when it retires windows.
     pub kept: u32,
 }
 
 impl Windows {
-    /// The last node of a path with a whole window before its end. It makes that window the newest.
+    /// The last node of a path with a whole window before its end. That window becomes the newest.
     pub fn resume_at(self, end: NodeId, cache: &mut Cache) -> NodeId {
         let mut best = end;
         for node in cache.tree.path(end) {
@@ -45,7 +45,7 @@ impl Windows {
                 cache.split(node, owned);
             }
             cache.extras.unused -= cache.tree[node].len();
-            // A new leaf is cut to one window, so that locking it holds no more.
+            // A new leaf is cut to one window, so that locking it locks no more than that.
             if node == end && end != matched && cache.tree[node].len() > self.pages {
                 let upper = cache.split(node, pages - self.pages);
                 cache.extras.add(upper, &cache.tree);

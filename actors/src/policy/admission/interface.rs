@@ -5,6 +5,6 @@ use servesim_sim::SimTime;
 use crate::protocol::RequestView;
 
 pub trait Admission {
-    /// `queued` counts the requests that were taken and that no replica has started on.
+    /// `queued` counts the admitted requests that no replica has started.
     fn admits(&mut self, now: SimTime, request: &RequestView, queued: u64) -> bool;
 }

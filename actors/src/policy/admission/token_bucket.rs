@@ -40,7 +40,7 @@ impl Admission for TokenBucket {
             Charge::OnePerRequest => 1.0,
             Charge::Tokens => f64::from(request.prompt_tokens) + f64::from(request.max_tokens),
         };
-        // Arrival times are rounded to nanoseconds, which must not cost a client that keeps exactly to the rate.
+        // Arrival times are rounded to nanoseconds, which must not reject a client that keeps exactly to the rate.
         let admitted = self.level + self.per_second * 1e-9 >= price;
         if admitted {
             self.level -= price;

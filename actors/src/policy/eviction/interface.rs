@@ -1,7 +1,8 @@
 //! What an eviction policy sees, and what it decides.
 
 pub trait Eviction: Sync {
-    /// The lowest rank goes first. Among equals it is the block freed first, and a request frees its last block first.
+    /// The lowest rank is evicted first. Among equals it is the block freed first, and a request frees its last block
+    /// first.
     fn rank(&self, usage: &Usage) -> u64;
 
     /// Whether ranks differ at all.

@@ -1,5 +1,5 @@
-//! The block whose use before last is oldest goes first. One that was never hit has no such use, so a scan of
-//! one-off prompts evicts only its own kind; and unlike under LFU, old popularity fades.
+//! The block whose second most recent use is oldest goes first. A block that was never hit has no such use, so a scan
+//! of one-off prompts evicts only other one-off prompts. Unlike under LFU, old popularity fades.
 
 use super::interface::{Eviction, Usage};
 

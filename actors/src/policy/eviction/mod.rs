@@ -1,4 +1,4 @@
-//! Which cached block a full pool forgets next.
+//! Which cached block a full pool evicts next.
 
 mod fifo;
 mod interface;

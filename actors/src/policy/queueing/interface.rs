@@ -2,7 +2,7 @@
 
 use crate::protocol::RequestView;
 
-/// A request's standing at one replica. Both counts rise from 1.
+/// A request's history at one replica. Both counts start at 1.
 #[derive(Clone, Copy, Debug)]
 pub struct Standing {
     /// Its number among the replica's arrivals.
@@ -17,7 +17,7 @@ pub type Place = (i64, i64);
 pub trait Queueing: Sync {
     fn place(&self, request: &RequestView, standing: Standing) -> Place;
 
-    /// Which of the running requests, given by their places in order of admission, gives up its blocks.
+    /// Picks the request to preempt. `running` has the running requests' places, in order of admission.
     fn victim(&self, running: &mut dyn ExactSizeIterator<Item = Place>) -> usize {
         running.len() - 1
     }

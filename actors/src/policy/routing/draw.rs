@@ -1,8 +1,8 @@
-//! Choices by chance among scored replicas. Each returns a position in the list.
+//! Random choices among scored replicas. Each returns a position in the list.
 
 use servesim_sim::Stream;
 
-/// Any of the lowest, with equal chances.
+/// One of the lowest costs, each with the same chance.
 pub fn lowest(costs: &[f64], stream: &mut Stream) -> usize {
     let least = costs.iter().copied().fold(f64::INFINITY, f64::min);
     let tied = || (0..costs.len()).filter(|position| costs[*position] == least);
@@ -10,7 +10,7 @@ pub fn lowest(costs: &[f64], stream: &mut Stream) -> usize {
     tied().nth(if count > 1 { stream.below(count) as usize } else { 0 }).expect("a view has a replica")
 }
 
-/// With chances that fall by a factor of e for each `temperature` of the gap between the lowest and the highest.
+/// A random choice. The chance falls by a factor of e as the cost rises by `temperature` times the range of the costs.
 pub fn softmax(costs: &[f64], temperature: f64, stream: &mut Stream) -> usize {
     let least = costs.iter().copied().fold(f64::INFINITY, f64::min);
     let gap = costs.iter().copied().fold(least, f64::max) - least;

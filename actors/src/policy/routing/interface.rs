@@ -13,7 +13,7 @@ pub trait Routing {
     /// Returns one of `fleet.replicas()`.
     fn pick(&mut self, request: &RequestView, fleet: &mut dyn FleetView) -> ReplicaId;
 
-    /// The router tracks no more than this and the next, which saves work.
+    /// The router tracks only what this and `subscription` ask for, which saves work.
     fn reads(&self) -> Reads {
         Reads::Everything
     }
@@ -30,7 +30,7 @@ pub trait Routing {
     /// The replica has prefilled the request with this [number](FleetView::request).
     fn on_first_token(&mut self, _now: SimTime, _request: u64, _replica: ReplicaId) {}
 
-    /// The replica's response has ended, in whatever way. It comes once for each pick.
+    /// The replica's response has ended, in whatever way. Called once for each pick.
     fn on_end(&mut self, _now: SimTime, _request: u64, _replica: ReplicaId) {}
 
     /// The replica has failed or begun to drain. Its responses have yet to end.
@@ -41,9 +41,9 @@ pub trait Routing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reads {
     Nothing,
-    /// `least_loaded`, and `requests` of `load`.
+    /// [`FleetView::least_loaded`], and the `requests` of [`FleetView::load`].
     RequestCounts,
-    /// Those, and `kv_use`.
+    /// The request counts, and [`FleetView::kv_use`].
     KvUse,
     Everything,
 }
@@ -61,7 +61,8 @@ pub struct Subscription {
     pub shortlist: Option<Weights>,
 }
 
-/// A replica's *estimate* is its load times these, less the most that it can have cached of the prompt times the last.
+/// The weights of a replica's *estimate*: `prefill_token` × its load's prefill tokens + `prompt_token` × its load's
+/// prompt tokens − `cached_token` × the most tokens of this prompt that it can have cached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Weights {
     pub prefill_token: u32,
@@ -82,15 +83,15 @@ pub struct Polled {
     pub kv_use: f64,
 }
 
-/// The tokens in the leading full blocks of a prompt that a replica's KV events say it has, in each memory.
+/// The tokens in a prompt's leading full blocks that a replica has in each memory, according to its KV events.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Announced {
     pub gpu: u32,
     pub host: u32,
 }
 
-/// What the router knows of the replicas. Which are up and what it has sent them is always current; what they report
-/// is `cluster.view_delay` old.
+/// What the router knows about the replicas. Which replicas are up, and what it has sent them, is always current. What
+/// they report is `cluster.view_delay` old.
 pub trait FleetView {
     /// The replicas that can take the request, in ascending order. Never empty in `pick`.
     fn replicas(&self) -> &[ReplicaId];
@@ -100,22 +101,23 @@ pub trait FleetView {
     /// The replica with the fewest unfinished requests, and the lowest number among equals.
     fn least_loaded(&self) -> ReplicaId;
 
-    /// The share of the replica's KV blocks that requests hold.
+    /// The share of the replica's KV blocks that requests use.
     fn kv_use(&mut self, replica: ReplicaId) -> f64;
 
     /// How much of this request's prompt the replica has cached on its GPU.
     fn cached_tokens(&mut self, replica: ReplicaId) -> u32;
 
-    /// How much of it the replica has in host memory.
+    /// How much of this request's prompt the replica has in host memory.
     ///
-    /// The defaults from here on are for a view that stands in for the router's in a test, and knows none of this.
+    /// This method and those below have defaults, so that a test's own view need not implement them.
     fn host_tokens(&mut self, _replica: ReplicaId) -> u32 {
         0
     }
 
-    /// Lists the replicas whose [estimate](Weights) is at most `limit`, or without one the replica with the lowest. Each
-    /// comes with the most that either of those two can give for it; of one that is listed twice, the larger counts.
-    /// This is far quicker than asking every replica. It lists none where it cannot tell, as in a small fleet.
+    /// Lists the replicas whose [estimate](Weights) is at most `limit`. Without a limit, lists the one with the lowest.
+    /// Each comes with an upper bound on its `cached_tokens` and `host_tokens`. If a replica is listed twice, the
+    /// larger bound counts. This is far quicker than asking every replica. Where the router keeps no shortlist, as in a
+    /// small fleet, nothing is listed.
     fn shortlist(&self, _limit: Option<i64>, _list: &mut Vec<(ReplicaId, u32)>) {}
 
     fn now(&self) -> SimTime {
@@ -132,8 +134,8 @@ pub trait FleetView {
         Prompt::new(&NOTHING, 0)
     }
 
-    /// The requests that were sent to the replica, and whose responses have not ended. In a run, this and the next two
-    /// panic unless the policy [subscribes](Routing::subscription) to them.
+    /// The requests that were sent to the replica, and whose responses have not ended. In a run, `unfinished`, `polled`
+    /// and `announced` panic unless the policy [subscribes](Routing::subscription) to them.
     fn unfinished(&self, replica: ReplicaId) -> u32 {
         self.load(replica).requests
     }

@@ -1,4 +1,4 @@
-//! The replica with the smallest share of its KV pool in use. Queued requests hold no blocks, so it doesn't see them.
+//! The replica with the smallest share of its KV pool in use. Queued requests use no blocks, so it doesn't see them.
 
 use super::interface::{FleetView, Reads, Routing, Subscription, cheapest};
 use crate::protocol::{ReplicaId, RequestView};

@@ -1,9 +1,9 @@
 //! Weighs the prefill that a replica's cache would save against the work that the replica already has.
 //!
-//! All in tokens: what this request would have to compute there, the prompts queued ahead of it, and a share of the
-//! context of every request there, which slows each step and crowds the cache. A replica without room for the request
-//! comes last: there it would wait for whole answers to end, which no router can foresee. A token that it would reload
-//! from host memory counts as a part of one that it would compute.
+//! The cost is in tokens: what this request would have to compute there, the prompts queued ahead of it, and a share of
+//! the context of every request there, which slows each step and crowds the cache. A replica without room for the
+//! request comes last: there it would wait for whole answers to end, which no router can foresee. A token that it would
+//! reload from host memory counts as a fraction of one that it would compute.
 
 use super::interface::{FleetView, Routing, Subscription, Weights, cheapest};
 use crate::protocol::{Load, ReplicaId, RequestView};
@@ -12,7 +12,7 @@ use crate::protocol::{Load, ReplicaId, RequestView};
 pub struct PrefixAwareConfig {
     /// How many tokens of load one token of saved prefill is worth.
     pub cache_weight: f64,
-    /// What one replica has room for.
+    /// The limits of one replica.
     pub max_num_seqs: u32,
     pub kv_tokens: u64,
     pub has_host_tier: bool,
@@ -26,9 +26,9 @@ pub struct PrefixAware {
 const CONTEXT_WEIGHT: f64 = 0.1;
 /// A reload over PCIe takes about this share of a prefill's time.
 const RELOAD_WEIGHT: f64 = 0.1;
-/// More than any cost of a replica with room.
+/// A penalty above any cost of a replica with room.
 const NO_ROOM: f64 = 1e15;
-/// More than the share of a cost that floating point can lose.
+/// An upper bound on a cost's relative rounding error.
 const ROUNDING: f64 = 1e-14;
 
 impl PrefixAware {
@@ -88,7 +88,8 @@ impl Routing for PrefixAware {
         best.2
     }
 
-    /// An estimate is a cost in tokens of context, less that of the uncached prompt. It is never too high.
+    /// An estimate is a cost in units of `CONTEXT_WEIGHT`, minus the cost of the wholly uncached prompt. It is a lower
+    /// bound.
     fn subscription(&self) -> Subscription {
         let [prefill_token, cached_token] =
             [1.0, self.config.cache_weight].map(|own| (own / CONTEXT_WEIGHT).ceil() as u32);

@@ -15,21 +15,21 @@ impl<'a> Prompt<'a> {
         Self { content, tokens }
     }
 
-    /// Its tokens in runs, each with a key. Two prompts are equal up to and including a token if they have the same key
-    /// there. A key's run starts at the same token in every prompt.
+    /// The prompt's tokens in runs, each with a key. Two prompts are equal up to and including a token if they have the
+    /// same key there. A key's run starts at the same token in every prompt.
     #[inline]
     pub fn segments(self) -> impl Iterator<Item = (u64, Range<u32>)> + 'a {
         self.content.segments(self.tokens)
     }
 
-    /// The same in full blocks of `size` tokens. A block has the key of its last token.
+    /// The prompt in runs of full blocks of `size` tokens. A block has the key of its last token.
     #[inline]
     pub fn blocks(self, size: u32) -> impl Iterator<Item = (u64, Range<u32>)> + 'a {
         let blocks = self.segments().map(move |(key, tokens)| (key, tokens.start / size..tokens.end / size));
         blocks.filter(|(_, blocks)| !blocks.is_empty())
     }
 
-    /// No more than its first `tokens` tokens.
+    /// The prompt's first `tokens` tokens, or all of them if it is shorter.
     pub fn cut_to(self, tokens: u32) -> Self {
         Self { tokens: self.tokens.min(tokens), ..self }
     }

@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use servesim_sim::{SimTime, Span};
 
 const TOLERANCE: f64 = 0.1;
-/// How long a proposal holds a fleet up, unless `behavior` says.
+/// For how long a proposal prevents a scale-down, unless `behavior` says otherwise.
 pub const DOWNSCALE_WINDOW: Span = Span::from_millis(300_000);
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,7 +20,7 @@ pub struct Behavior {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ScalingRules {
     pub window: Span,
-    /// Not empty.
+    /// Never empty.
     pub limits: Vec<RateLimit>,
     pub select: Select,
     pub tolerance: f64,
@@ -63,9 +63,9 @@ impl Default for Behavior {
 pub struct Hpa {
     bounds: RangeInclusive<u32>,
     behavior: Option<Behavior>,
-    /// Each size that was proposed within the windows, with the last time that it was, oldest first.
+    /// Each size proposed within the windows, with the time of its latest proposal, oldest first.
     proposals: VecDeque<(SimTime, u32)>,
-    /// Its own changes of the size, oldest first.
+    /// The HPA's own changes of the size, oldest first.
     changes: VecDeque<(SimTime, i64)>,
 }
 
@@ -80,7 +80,8 @@ impl Hpa {
         up.limits.iter().chain(&down.limits).map(|limit| limit.period).fold(up.window.max(down.window), Span::max)
     }
 
-    /// For a metric of each pod. Those of the `current` pods that have no value are missing. None without any value.
+    /// The proposal for a per-pod metric. Pods among `current` without a value count as missing. None if no pod has a
+    /// value.
     pub fn propose_for_pods(&self, values: &[u64], target: u64, current: u32) -> Option<u32> {
         let (total, known) = (values.iter().sum::<u64>(), values.len() as u64);
         let ratio = total.checked_div(known)? as f64 / target as f64;
@@ -94,7 +95,7 @@ impl Hpa {
         Some(if self.tolerates(ratio) || (ratio > 1.0) != grows { current } else { size })
     }
 
-    /// For one total of the whole fleet, with a target for each pod.
+    /// The proposal for a metric that is one total for the whole fleet, with a target for each pod.
     pub fn propose_for_total(&self, total: u64, target: u64, current: u32) -> u32 {
         let ratio = total as f64 / (target as f64 * f64::from(current));
         if self.tolerates(ratio) { current } else { (total as f64 / target as f64).ceil() as u32 }

@@ -5,7 +5,7 @@
 pub struct Demand {
     /// Requests that no replica has started on.
     pub queued: u64,
-    /// The shares of their KV pools in use, added up.
+    /// The sum of the shares of their KV pools that are in use.
     pub kv_use: f64,
 }
 

@@ -1,4 +1,4 @@
-//! How many replicas the load calls for. The fleet's autoscaler reads the metrics, keeps the clocks and acts.
+//! How many replicas the load needs. The fleet's autoscaler reads the metrics, runs the timers and resizes the pool.
 
 pub mod hpa;
 mod interface;

@@ -1,5 +1,4 @@
-//! Where a rank's work is noted for those who follow its pool: the log of KV events, the router's directory, and its
-//! [`Reporter`].
+//! Reports a rank's work to its subscribers: the log of KV events, the router's directory, and its [`Reporter`].
 
 use servesim_sim::SimTime;
 
@@ -35,7 +34,7 @@ impl Rank {
         self.reporter().anticipate_delivery(now, state);
     }
 
-    /// Takes the passes of a stretch: together as far as no view can tell, and then one by one.
+    /// Makes the passes of a stretch: those too old for any view together, and the rest one by one.
     pub(super) fn repeat_and_report(&mut self, times: &[SimTime], context: &mut Context) {
         let (old, recent) = times.split_at(self.reporter().steps_too_old(times));
         for steps in [old].into_iter().filter(|old| !old.is_empty()).chain(recent.chunks(1)) {

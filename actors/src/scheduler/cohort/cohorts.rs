@@ -1,16 +1,16 @@
-//! A rank's cohorts. In a pipeline a sequence decodes in every so many passes, so there is one for each stage.
+//! A rank's cohorts. With `P` pipeline stages a sequence decodes once in `P` passes, so there are `P` cohorts.
 
 use std::ops::{Index, IndexMut};
 
 use super::members::Cohort;
 use crate::engine::Engine;
 
-/// They are numbered from 0, and take turns in that order.
+/// The cohorts are numbered from 0, and take turns in that order.
 pub struct Cohorts {
-    /// The one whose turn it is. Most ranks have no other, and so follow no pointer to it.
+    /// The cohort whose turn it is. It is stored inline, because most ranks have no other.
     pub current: Cohort,
     turn: u8,
-    /// Those whose turns come next, in that order.
+    /// The cohorts whose turns come next, in that order.
     others: Box<[Cohort]>,
 }
 

@@ -1,6 +1,6 @@
-//! All that a member will do in its cohort, laid out when it joins.
+//! A member's *course* is all the steps that it will take in its cohort, computed when it joins.
 //!
-//! Its steps are numbered from 1. Step 0 is the batch through which it joins.
+//! The steps are numbered from 1. Step 0 is the batch through which it joins.
 
 use std::ops::Range;
 
@@ -8,13 +8,13 @@ use crate::engine::Engine;
 use crate::kv_pool::Lease;
 use crate::scheduler::sequence::Sequence;
 
-/// With drafts, a member leaves after so many steps, and joins again.
+/// With drafts, a member leaves after this many steps, and joins again.
 pub const LONGEST_WITH_DRAFTS: u32 = 64;
 
 #[derive(Default)]
 pub struct Course {
     pub steps: u32,
-    /// Its computed tokens once step 0 is delivered, and the drafts that this rejects.
+    /// The member's computed tokens once step 0 is delivered, and the drafts that step 0 rejects.
     first: u32,
     first_rejected: u32,
     pub drafts: u32,
@@ -22,14 +22,14 @@ pub struct Course {
     is_ahead: bool,
     /// The drafts that are accepted by the end of each step, from step 0. None without drafts.
     accepted: Option<Box<[u32; LONGEST_WITH_DRAFTS as usize + 1]>>,
-    /// As its lease had it.
+    /// The room of the member's lease when it joined, in tokens.
     pub room: u32,
-    /// In SGLang, the size of a page. Its passes take and retire pages by what has been delivered.
+    /// In SGLang, the size of a page. SGLang's passes allocate and retire pages by what has been delivered.
     page: Option<u32>,
 }
 
 impl Course {
-    /// For a sequence whose latest batch has just been counted, and will reject so many drafts.
+    /// Computes the course of a sequence whose latest batch has just been counted, and will reject `rejected` drafts.
     #[inline]
     pub fn lay_out(&mut self, sequence: &Sequence, rejected: u32, engine: &Engine, seed: u64) {
         (self.first, self.first_rejected) = (sequence.num_computed - sequence.num_to_reject, rejected);
@@ -46,7 +46,7 @@ impl Course {
             (self.first, self.first + 1 + self.drafts + if self.is_ahead { rejected } else { 0 });
         self.steps = 0;
         for accepted in speculation.acceptances(seed, &sequence.job).take(LONGEST_WITH_DRAFTS as usize) {
-            // Near the model's limit drafts are cut.
+            // Near `max_model_len`, a step has fewer drafts.
             if processed + 1 >= sequence.job.stop || end >= engine.kv.max_model_len {
                 break;
             }
@@ -68,13 +68,14 @@ impl Course {
         self.accepted_by(step) - self.accepted_by(step - 1)
     }
 
-    /// Its processed tokens once a step is delivered.
+    /// The member's processed tokens once `step` is delivered.
     #[inline]
     pub fn processed(&self, step: u32) -> u32 {
         self.first + step + self.accepted_by(step)
     }
 
-    /// The tokens that a step computes. One that is planned ahead takes the drafts before it to be accepted.
+    /// The tokens that a step computes. A step that is planned ahead assumes that the previous step's drafts are all
+    /// accepted.
     #[inline]
     pub fn chunk(&self, step: u32) -> Range<u32> {
         let start = match step {
@@ -85,7 +86,8 @@ impl Course {
         start..start + 1 + self.drafts
     }
 
-    /// The tokens that SGLang gives it pages for, with drafts, once so many of its steps are delivered, counting step 0.
+    /// The tokens for which SGLang gives a member pages, with drafts, once `steps` steps are delivered, including step
+    /// 0.
     #[inline]
     pub fn room_after(&self, steps: u32) -> u32 {
         let before = || self.first - (1 + self.drafts - self.first_rejected);

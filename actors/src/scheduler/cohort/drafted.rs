@@ -9,7 +9,7 @@ use crate::engine::Engine;
 /// Enough for a course and the steps in flight.
 const STEPS: usize = 2 * LONGEST_WITH_DRAFTS as usize;
 
-/// A sum for each step, by the step's number and wrapping round. It is cleared when it has been used.
+/// A sum for each step, in a ring indexed by the step's number. A sum is cleared once it has been used.
 #[derive(Clone)]
 struct ByStep([u64; STEPS]);
 
@@ -35,18 +35,19 @@ impl ByStep {
 
 pub struct Drafted {
     context: ByStep,
-    /// By the step that they are for. In SGLang, by the step whose delivery makes the next decode take them.
+    /// The new blocks that each step needs. In SGLang they count under the step whose delivery makes the next decode
+    /// allocate them.
     blocks: ByStep,
     follows_deliveries: bool,
     /// The last step whose blocks are drawn.
     drawn: u64,
-    /// By the timing's reaches.
+    /// The keys that each step attends to, for each of the timing's reaches.
     keys: Vec<(Reach, ByStep)>,
-    /// By band.
+    /// The drafts that each step accepts, for each band.
     accepted: Vec<ByStep>,
     /// None unless the cohort draws its blocks together.
     block_size: Option<u32>,
-    /// The longest chunk's end whose lookahead is whole.
+    /// The furthest end of a chunk that still gets its full lookahead.
     furthest: u32,
 }
 
@@ -69,19 +70,19 @@ impl Drafted {
         self.context.at(step)
     }
 
-    /// Those of the next step, with so many delivered.
+    /// The blocks that the next step draws, once `delivered` steps are delivered.
     #[inline]
     pub fn blocks(&self, delivered: u64) -> u32 {
         (self.drawn + 1..self.draws_until(delivered) + 1).map(|step| self.blocks.at(step) as u32).sum()
     }
 
-    /// Those of each step to come, if a delivery precedes each.
+    /// The blocks that each future step draws, if a delivery precedes each.
     #[inline]
     pub fn blocks_ahead(&self) -> impl Iterator<Item = u32> {
         (self.drawn + 1..).map(|step| self.blocks.at(step) as u32)
     }
 
-    /// In SGLang, the steps that were delivered when the last was planned.
+    /// In SGLang, the number of steps that were delivered when the last step was planned.
     #[inline]
     pub fn last_draw(&self) -> Option<u64> {
         self.follows_deliveries.then_some(self.drawn)
@@ -111,8 +112,8 @@ impl Drafted {
         self.accepted.iter_mut().zip(output_tokens).for_each(|(accepted, tokens)| *tokens += accepted.take(step));
     }
 
-    /// Adds the course of a member that joined after a step, or with a `sign` of -1 takes it out. So many of its steps
-    /// are `planned` and `delivered` already, and have used their sums.
+    /// Adds the course of a member that joined after step `joined_after`, or with a `sign` of -1 subtracts it. Leaves
+    /// out the member's steps that are already `planned` or `delivered`, whose sums have been used.
     pub fn count(&mut self, course: &Course, joined_after: u64, band: u8, (planned, delivered): (u32, u32), sign: i64) {
         let band = usize::from(band);
         if band >= self.accepted.len() {

@@ -1,4 +1,4 @@
-//! Who is in a cohort and for how long, and its steps so far.
+//! A cohort's members, the step at which each leaves, and the cohort's steps so far.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -25,9 +25,9 @@ enum Sums {
 }
 
 pub struct Cohort {
-    /// By the number of their last step in it.
+    /// Ordered by the number of each member's last step in the cohort.
     members: BinaryHeap<Reverse<(u64, Key)>>,
-    /// Its steps so far. They are numbered from 1.
+    /// The cohort's steps so far, numbered from 1.
     planned: u64,
     delivered: u64,
     last_delivery: SimTime,
@@ -37,11 +37,11 @@ pub struct Cohort {
     sums: Sums,
     drafts: u32,
     reaches: usize,
-    /// None where its members' blocks need none.
+    /// None if the members need no visits to take or retire blocks.
     pub(in crate::scheduler) visits: Option<Visits>,
-    /// By band.
+    /// One for each band.
     itl_weights: Vec<ItlWeight>,
-    /// The `logprobs` of those that ask for any, ascending.
+    /// The `logprobs` of the members that ask for any, ascending.
     logprobs: Vec<u32>,
 }
 
@@ -77,13 +77,13 @@ impl Cohort {
         self.members.is_empty()
     }
 
-    /// Those of each step.
+    /// The tokens that the cohort computes in each step.
     #[inline]
     pub fn tokens(&self) -> u32 {
         self.len() * (1 + self.drafts)
     }
 
-    /// Those that it draws for all members together.
+    /// The blocks that the next step draws, for all members together.
     #[inline]
     pub fn blocks_for_next_step(&self) -> u32 {
         match &self.sums {
@@ -105,7 +105,7 @@ impl Cohort {
         }
     }
 
-    /// Shows the blocks that each of the next `steps` steps draws, if a delivery precedes each.
+    /// Calls `show` with the blocks that each of the next `steps` steps draws, if a delivery precedes each.
     #[inline]
     pub fn for_each_draw(&self, steps: u32, show: impl FnMut(u32)) {
         match &self.sums {
@@ -114,7 +114,7 @@ impl Cohort {
         }
     }
 
-    /// Where draws follow deliveries, the steps that were delivered at the last draw.
+    /// If draws follow deliveries, as in SGLang, the steps that were delivered at the last draw.
     #[inline]
     pub(in crate::scheduler) fn last_draw(&self) -> Option<u64> {
         if let Sums::Drafted(sums) = &self.sums { sums.last_draw() } else { None }
@@ -124,7 +124,8 @@ impl Cohort {
         self.members.iter().map(|Reverse((_, key))| *key)
     }
 
-    /// Shows each of `steps` in turn what this rank takes for that one of the next steps, with no pipeline.
+    /// Calls `show` with each element of `steps` and this rank's time for the corresponding future step. Not for
+    /// pipelines.
     #[inline]
     pub fn forecast<T>(&self, engine: &Engine, steps: &mut [T], mut show: impl FnMut(&mut T, Span)) {
         let line = engine.step_line(0, &self.next_shape());
@@ -142,7 +143,7 @@ impl Cohort {
         }
     }
 
-    /// The tokens that it reads in the step that comes `ahead` after its next.
+    /// The tokens of context that the cohort reads in the step that is `ahead` steps after its next.
     #[inline]
     fn context(&self, ahead: u32) -> u64 {
         match &self.sums {
@@ -151,7 +152,7 @@ impl Cohort {
         }
     }
 
-    /// The same for the layers of each reach.
+    /// The context that the layers of each reach read in the step that is `ahead` steps after the next.
     #[inline]
     pub(in crate::scheduler) fn reach_sums(&self, ahead: u32) -> impl ExactSizeIterator<Item = ReachSums> {
         (0..self.reaches).map(move |reach| match &self.sums {
@@ -224,8 +225,8 @@ impl Cohort {
         }
     }
 
-    /// Delivers a step at each of `times`, and plans another after each. Returns the blocks that those draw, and the
-    /// sum over the blocks of the time from `since` until each is drawn.
+    /// Delivers a step at each of `times`, and plans another after each. Returns the blocks that the planned steps
+    /// draw, and the sum over the blocks of the time from `since` until each is drawn.
     #[inline]
     pub(in crate::scheduler) fn repeat(
         &mut self,
@@ -269,7 +270,7 @@ impl Cohort {
         self.delivered = self.planned;
     }
 
-    /// Takes in a sequence for the steps after the one just planned. It may shorten the course.
+    /// Adds a member for the steps after the one just planned. May shorten its course.
     #[inline]
     pub(in crate::scheduler) fn add(&mut self, key: Key, job: &Job, course: &mut Course) {
         match &mut self.sums {
@@ -303,7 +304,7 @@ impl Cohort {
         self.members.peek().map(|Reverse((_, key))| *key)
     }
 
-    /// Strikes off a member whose last step is planned. [`Self::subtract`] must follow, as for the next two.
+    /// Removes a member whose last step is planned. [`Self::subtract`] must follow every removal of a member.
     #[inline]
     pub(in crate::scheduler) fn pop_due(&mut self) -> Option<Key> {
         self.has_due_member().then(|| self.members.pop().expect("just seen").0.1)
@@ -319,7 +320,7 @@ impl Cohort {
         std::mem::take(&mut self.members).into_iter().map(|Reverse((_, key))| key)
     }
 
-    /// Of the steps after `joined_after`, those that are planned and those that are delivered.
+    /// How many of the steps after `joined_after` are planned, and how many are delivered.
     #[inline]
     pub(in crate::scheduler) fn steps_since(&self, joined_after: u64) -> (u32, u32) {
         ((self.planned - joined_after) as u32, self.delivered.saturating_sub(joined_after) as u32)

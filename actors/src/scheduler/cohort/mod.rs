@@ -1,4 +1,4 @@
-//! The running sequences that only decode, counted together. docs/architecture.md works an example through.
+//! The running sequences that only decode, counted together. docs/architecture.md has a worked example.
 //!
 //! Each member decodes in every step of its cohort, so a step of them all is a few sums: how many they are, the context
 //! that they read, and how many need a new block.

@@ -2,10 +2,11 @@
 
 use servesim_sim::{Reach, ReachSums};
 
-/// For one reach. While a sequence is a member, what it sees there either grows by a token in each step or stays put.
+/// The sums for one reach. While a sequence is a member, the context that it sees there either grows by a token in each
+/// step or stays the same.
 pub struct CohortReach {
     reach: Reach,
-    /// What the members saw in the cohort's last step, added up; and how many see more in each.
+    /// The total context that the members saw in the cohort's last step, and how many members see more in each step.
     keys: u64,
     growing: u32,
 }
@@ -15,7 +16,7 @@ impl CohortReach {
         Self { reach, keys: 0, growing: 0 }
     }
 
-    /// For how many steps a sequence with `computed` tokens goes on as it starts.
+    /// For how many steps the context seen by a sequence with `computed` tokens keeps growing, or keeps its size.
     #[inline]
     pub fn steady_steps(&self, computed: u32) -> u32 {
         match self.reach {
@@ -42,13 +43,13 @@ impl CohortReach {
         self.keys += u64::from(self.growing) * u64::from(steps);
     }
 
-    /// In the step that comes `ahead` after the next.
+    /// The sums in the step that is `ahead` steps after the next.
     #[inline]
     pub fn sums(&self, ahead: u32) -> ReachSums {
         ReachSums { decode_context: self.keys + u64::from(self.growing) * u64::from(ahead + 1), ..ReachSums::default() }
     }
 
-    /// What it sees in its first step, less what each step adds; and that.
+    /// The context that a new member sees before its first step's growth, and its growth in each step: 0 or 1.
     #[inline]
     fn start(&self, computed: u32) -> (u32, u32) {
         let grows = u32::from(!matches!(self.reach, Reach::Window(window) if computed >= window));

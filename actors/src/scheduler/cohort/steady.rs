@@ -9,11 +9,11 @@ use crate::engine::Engine;
 pub struct Steady {
     /// The members' computed tokens, added up.
     pub computed: u64,
-    /// How many need a new block in each of the next `block_size` steps, starting at `phase` and wrapping round.
+    /// How many members need a new block in each of the next `block_size` steps, in a ring that starts at `phase`.
     blocks_due: Vec<u32>,
     phase: usize,
     draws_blocks: bool,
-    /// By the timing's reaches.
+    /// One for each of the timing's reaches.
     reaches: Vec<CohortReach>,
 }
 
@@ -29,7 +29,7 @@ impl Steady {
         self.blocks_due[self.phase]
     }
 
-    /// Those of the next step, and of each after it.
+    /// The blocks that the next step draws, and each step after it.
     #[inline]
     pub fn blocks_ahead(&self) -> impl Iterator<Item = u32> {
         self.blocks_due[self.phase..].iter().chain(self.blocks_due.iter().cycle()).copied()
@@ -47,7 +47,7 @@ impl Steady {
         self.phase = if self.phase + 1 == self.blocks_due.len() { 0 } else { self.phase + 1 };
     }
 
-    /// The same for a step at each of `times`. It shows the blocks of those that draw any.
+    /// Plans a step at each of `times`. Calls `draw` for each step that draws blocks.
     #[inline]
     pub fn plan_steps(&mut self, members: u32, times: &[SimTime], mut draw: impl FnMut(u32, SimTime)) {
         self.computed += u64::from(members) * times.len() as u64;
@@ -61,7 +61,7 @@ impl Steady {
         }
     }
 
-    /// It shortens the course to where what the member sees starts to go otherwise.
+    /// Adds a member. Its course is cut where it fills a window or starts a new chunk.
     #[inline]
     pub fn add(&mut self, course: &mut Course) {
         let computed = course.processed(0);
@@ -73,7 +73,7 @@ impl Steady {
         *self.blocks_due_for(computed) += u32::from(self.draws_blocks);
     }
 
-    /// Takes out a member of which so many steps are planned.
+    /// Removes a member that has had `planned` steps planned.
     #[inline]
     pub fn subtract(&mut self, course: &Course, planned: u32) {
         let computed = course.processed(0) + planned;
@@ -82,7 +82,7 @@ impl Steady {
         *self.blocks_due_for(computed) -= u32::from(self.draws_blocks);
     }
 
-    /// The count that includes a member with `computed` tokens: that of the step which finds its blocks full.
+    /// The entry of `blocks_due` that counts a member with `computed` tokens: the step that finds its blocks full.
     #[inline]
     fn blocks_due_for(&mut self, computed: u32) -> &mut u32 {
         let size = self.blocks_due.len();

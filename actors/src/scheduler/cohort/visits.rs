@@ -1,6 +1,6 @@
 //! When each member of the cohort next takes or retires a block, in a pool with several groups.
 //!
-//! There the order matters: a block that one sequence retires spares a later one an eviction.
+//! In such a pool the order matters: a block that one sequence retires saves a later sequence from an eviction.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -9,7 +9,7 @@ use servesim_sim::Key;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Visit {
-    /// The cohort's step whose pass makes it.
+    /// The step of the cohort whose pass makes the visit.
     pub step: u64,
     pub place: u64,
     pub member: Key,

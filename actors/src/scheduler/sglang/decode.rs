@@ -19,16 +19,17 @@ pub struct Decode<'a> {
     pub pool: &'a mut RadixPool,
     pub batch: &'a mut Batch,
     pub cut: Option<Key>,
-    /// The batch's sequences from here on are the running list's active ones, once they are gathered.
+    /// The position in the batch at which `gather` puts the running list's active sequences.
     pub first: usize,
 }
 
 impl Decode<'_> {
-    /// Puts the list into the batch, less those whose last token is in flight. Returns whether there were any such.
+    /// Puts the running list into the batch, without the sequences whose last token is in flight. Returns whether it
+    /// left any out.
     #[inline]
     pub fn gather(&mut self) -> bool {
         let (width, mut has_dropped) = (1 + self.engine.drafts(), false);
-        // Those of a prefill that it is mixed with come last.
+        // In a mixed batch, the prefill's sequences come last among the active ones.
         let listed = &self.sequences.active()[..self.sequences.active().len() - self.first];
         self.batch.scheduled.truncate(self.first);
         for &key in listed.iter().filter(|key| Some(**key) != self.cut) {
@@ -45,7 +46,7 @@ impl Decode<'_> {
         (self.batch.scheduled.len() - self.first) as u32 + self.sequences.members()
     }
 
-    /// Evicts for the step even if it turns out not to fit.
+    /// Whether the step fits in memory. Evicts for the step even if it does not fit.
     #[inline]
     pub fn fits(&mut self) -> bool {
         let (pages, _) = self.need();
@@ -53,7 +54,7 @@ impl Decode<'_> {
         pages <= self.pool.free_in_both()
     }
 
-    /// Takes requests off the list until the rest fit. Returns the ratio from now on.
+    /// Takes requests off the list until the rest fit. Returns the new [`Ratio`](super::ratio::Ratio).
     #[cold]
     pub fn retract(&mut self) -> f64 {
         self.sequences.dissolve_cohorts(self.pool);
@@ -85,7 +86,7 @@ impl Decode<'_> {
         (expected as f64 / declared as f64).min(1.0)
     }
 
-    /// For a list that fits.
+    /// Allocates the step's pages. The running list must fit.
     #[inline]
     pub fn allocate(&mut self) {
         self.sequences.visit_members(None, |entry, cohort| entry.visit_windows(cohort, self.pool));
@@ -127,7 +128,7 @@ impl Decode<'_> {
     }
 }
 
-/// The pages that SGLang evicts for, needed or not, before so many sequences allocate so many tokens.
+/// The pages that SGLang frees by eviction, needed or not, before `sequences` sequences allocate `tokens` tokens.
 #[inline]
 pub fn room_to_make(engine: &Engine, sequences: u32, tokens: u32) -> u32 {
     match engine.kv.block_size {

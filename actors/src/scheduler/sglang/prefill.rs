@@ -1,4 +1,5 @@
-//! One attempt at a prefill batch: the cut request first, then the queue until a request is refused.
+//! One attempt at a prefill batch: first the *cut* request, which is in mid-prefill, then the queue until a request is
+//! refused.
 
 use servesim_sim::Key;
 
@@ -20,14 +21,14 @@ pub struct Prefill<'a> {
     pub batch: &'a mut Batch,
     /// The request that is left in mid-prefill.
     pub cut: &'a mut Option<Key>,
-    /// The sum of [`promises::bound`] over all that run.
+    /// The sum of [`promises::bound`] over the running requests.
     pub bounds: &'a mut i64,
     pub promises: Promises<'a>,
     pub windows: Option<WindowBudget>,
     /// The tokens that the batch can still compute, and those that it will allocate.
     pub budget: i64,
     pub claimed: i64,
-    /// What the batch leaves of the cut request's prefill, rounded up to pages.
+    /// The rest of the cut request's prefill after this batch, rounded up to pages.
     pub left_for_later: i64,
 }
 
@@ -40,7 +41,7 @@ struct Chunk {
 }
 
 impl Prefill<'_> {
-    /// Nobody overtakes it, so the attempt is over if it gets nothing.
+    /// Continues the cut request. No request overtakes it, so the attempt ends if it gets no tokens.
     #[inline]
     pub fn resume(&mut self, key: Key) -> Result<(), Stage> {
         self.sequences.move_to(End::Back, [key].into_iter());
@@ -58,7 +59,7 @@ impl Prefill<'_> {
         Ok(())
     }
 
-    /// Admits while it can, into so many seats. The error is what stopped it.
+    /// Admits as many requests as it can, up to `slots`. The error is the shortage that stopped it.
     #[inline]
     pub fn admit_all(&mut self, queue: &mut Queue, seats: u32) -> Result<(), Stage> {
         while let Some(&key) = queue.keys.front() {
@@ -112,7 +113,7 @@ impl Prefill<'_> {
         Ok(())
     }
 
-    /// For a request that has locked its hit, and would go on from `start`.
+    /// The first chunk of a request that has locked its hit, and would continue from `start`.
     #[inline]
     fn first_chunk(&mut self, key: Key, start: u32) -> Result<Chunk, Stage> {
         if !self.pool.has_states_for_a_request() || !self.fits_whole(key) {
@@ -138,7 +139,7 @@ impl Prefill<'_> {
         }
     }
 
-    /// The memory test, which is for all of a request however it will be cut.
+    /// The memory test. It covers the whole request, however it will be chunked.
     #[inline]
     fn fits_whole(&mut self, key: Key) -> bool {
         let Sequence { job, lease, .. } = &self.sequences[key];

@@ -1,7 +1,7 @@
 //! The tokens that admission sets aside for what running requests have yet to generate.
 //!
 //! SGLang adds them up over the running list at every attempt. Here a bound that is kept as requests come and go
-//! settles most tests, and the sum is made only when memory is close.
+//! settles most tests, and the sum is computed only when memory is nearly full.
 
 use servesim_sim::Key;
 
@@ -19,33 +19,34 @@ pub fn for_answer(job: &Job) -> u32 {
     (job.limit - job.view.prompt_tokens).min(MOST_RESERVED)
 }
 
-/// The same for what is left of it.
+/// What is set aside for the rest of an answer, once `known` tokens are known.
 #[inline]
 pub fn for_rest(job: &Job, known: u32) -> u32 {
     (job.limit - known).min(MOST_RESERVED)
 }
 
-/// No less than a running request counts for in any sum.
+/// An upper bound on what a running request adds to any sum of promises.
 #[inline]
 pub fn bound(job: &Job) -> i64 {
     (if job.ignores_eos { job.limit - job.view.prompt_tokens + 1 } else { for_answer(job) }).into()
 }
 
-/// Those of one attempt at a prefill.
+/// The promises of one attempt at a prefill.
 pub struct Promises<'a> {
     ratio: &'a mut Ratio,
-    /// The length of the running list, which the batch follows; and those of it that ride along.
+    /// The length of the running list before this batch, and how many of its requests decode in the batch (mixed
+    /// chunks).
     listed: usize,
     riders: u32,
-    /// What the list is promised, once that has been needed.
+    /// The tokens promised to the running list. Computed when first needed.
     of_list: Option<f64>,
-    /// What the batch has added, one at a time, since that is how SGLang rounds.
+    /// The batch's promises. They are added one at a time, to round as SGLang does.
     additions: &'a mut Vec<u32>,
     most: i64,
 }
 
 impl<'a> Promises<'a> {
-    /// `bounds` is the sum of those of all that run.
+    /// `bounds` is the sum of [`bound`] over the running requests.
     #[inline]
     pub fn new(ratio: &'a mut Ratio, (listed, riders): (u32, u32), bounds: i64, additions: &'a mut Vec<u32>) -> Self {
         additions.clear();
@@ -58,7 +59,8 @@ impl<'a> Promises<'a> {
         self.most += i64::from(tokens);
     }
 
-    /// What they leave of `free` tokens; or any lesser amount that is still above `enough`.
+    /// What is left of `free` tokens after the promises. May return less than the exact amount, if that is still above
+    /// `enough`.
     #[inline]
     pub fn leave(&mut self, free: i64, enough: i64, sequences: &Sequences) -> f64 {
         if free - self.most > enough {
@@ -72,8 +74,8 @@ impl<'a> Promises<'a> {
         free as f64 - self.additions.iter().fold(f64::from(self.riders) + of_list, |sum, own| sum + f64::from(*own))
     }
 
-    /// The most tokens that the list, the batch and a candidate will need beyond those they know. Answers of known
-    /// length end one after another, and give their memory to the rest.
+    /// The most tokens that the running list, the batch and a candidate will need beyond their known tokens. Answers of
+    /// known length end one after another, and free their memory for the rest.
     pub fn projection(&mut self, candidate: Key, sequences: &Sequences, pool: &mut RadixPool) -> f64 {
         let (mut all, own, ratio) = (sequences.running_list(), &sequences[candidate], self.ratio.get());
         all.push((&own.job, &own.lease, own.job.num_tokens));

@@ -8,11 +8,12 @@ use servesim_sim::Key;
 use crate::kv_pool::RadixPool;
 use crate::scheduler::sequences::Sequences;
 
-/// With more waiting, `lpm` gives way to `fcfs`, which refreshes no more than these.
+/// With more requests waiting, `lpm` falls back to `fcfs`. `fcfs` refreshes the prefixes of at most this many.
 const MOST_RANKED: usize = 128;
 /// The `fcfs` rankings from one refresh of the waiting prefixes to the next.
 const REFRESH_INTERVAL: u32 = 32;
-/// A request with no longer a hit is held back behind one that starts with as many of the same tokens.
+/// A request whose hit is at most this long is held back, if an earlier request starts with the same tokens up to this
+/// length.
 const SHARED_START: u32 = 32;
 
 pub struct Queue {
@@ -26,7 +27,7 @@ impl Queue {
         Self { keys: VecDeque::new(), longest_prefix_first, plain_rankings: 0 }
     }
 
-    /// Those that give up have mostly waited longest, and are found at once.
+    /// Requests that time out have mostly waited longest, so the search is short.
     pub fn remove(&mut self, key: Key) {
         self.keys.remove(self.keys.iter().position(|other| *other == key).expect("it waits"));
     }

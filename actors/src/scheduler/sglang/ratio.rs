@@ -1,4 +1,4 @@
-//! The share of their declared answers that running requests are expected to need. It falls while all goes well.
+//! The share of their declared answers that running requests are expected to need. It falls with each decode that fits.
 
 const START: f64 = 0.7;
 const FLOOR_FACTOR: f64 = 0.14;
@@ -7,7 +7,7 @@ const STEPS_TO_FLOOR: f64 = 600.0;
 pub struct Ratio {
     top: f64,
     value: f64,
-    /// Those that `value` does not show yet. Most are never needed.
+    /// The decays that are not yet applied to `value`. Most are never needed.
     decays: u32,
 }
 

@@ -25,16 +25,16 @@ pub struct Sglang {
     queue: Queue,
     /// The request in mid-prefill. It runs, but is not on the running list.
     cut: Option<Key>,
-    /// Whether it has had a chunk since it was last published.
+    /// Whether the cut request has had a chunk since it was last published.
     has_new_chunk: bool,
     /// While this is set, the queue is not looked at. It is SGLang's `batch_is_full`.
     is_shut: bool,
     /// What stopped the last attempt at a prefill.
     shortage: Option<Stage>,
     ratio: Ratio,
-    /// The sum of [`promises::bound`] over all that run.
+    /// The sum of [`promises::bound`] over the running requests.
     bounds: i64,
-    /// Kept for its allocation.
+    /// A buffer for [`Promises`], kept to reuse its allocation.
     additions: Vec<u32>,
 }
 
@@ -77,7 +77,7 @@ impl Sglang {
         let Sequence { job, lease, num_computed, .. } = sequence;
         let (hold, step) = (lease.hold_mut(), job.num_tokens - 1..job.num_tokens - 1 + tokens);
         if job.num_tokens + tokens >= job.stop {
-            // A step that was planned in vain computes the last token, unless it has drafts.
+            // The extra step that overlap plans computes the last token, unless it has drafts.
             let computed = if self.engine.speculation.is_some() { step.end } else { *num_computed };
             pool.publish_end(hold, job, Ending { tokens: computed.min(job.stop), step });
         } else if job.num_tokens == hold.prefill_end {
@@ -179,7 +179,7 @@ impl Sglang {
         prefill.allocate();
     }
 
-    /// The list rides along if it fits, and then follows the prefills.
+    /// Adds the running list's decodes to a prefill batch, if they fit. The list then follows the prefills.
     fn mix(&mut self, sequences: &mut Sequences, pool: &mut RadixPool, batch: &mut Batch) {
         let first = batch.scheduled.len();
         let mut decode = Decode { engine: &self.engine, sequences, pool, batch, cut: self.cut, first };
@@ -219,7 +219,7 @@ impl Sglang {
         }
     }
 
-    /// The pages of the windows' pool, and a window's tokens.
+    /// The pages of the window pool, and a window's tokens.
     #[inline]
     fn window(&self) -> Option<(u32, u32)> {
         if let Some(SecondPool::Windows { pages, tokens }) = self.settings.second_pool {

@@ -1,4 +1,4 @@
-//! What an attempt at a prefill may still take of the windows' pool, in tokens.
+//! What an attempt at a prefill may still take from the window pool, in tokens.
 
 use crate::kv_pool::RadixPool;
 
@@ -14,13 +14,13 @@ impl WindowBudget {
         i64::from(pool.free_windows().unwrap_or_default()) * self.page - self.claimed
     }
 
-    /// For a prefill of `tokens`, of which a chunk takes at most `limit`, and an answer after it.
+    /// The tokens needed for a prefill of `tokens`, in chunks of at most `limit`, and for the answer after it.
     pub fn need(&self, tokens: i64, answer: u32, limit: i64) -> i64 {
         (tokens.min(limit) - self.window).max(0) + (tokens + i64::from(answer)).min(self.window) + self.page
     }
 
-    /// The limit on a chunk with which such a request is admitted, if any. It is lowered only for a request that would
-    /// not fit the empty pool.
+    /// The chunk limit with which the request is admitted, or None if it is refused. The limit is lowered only for a
+    /// request that would not fit in the empty pool.
     pub fn admit(&self, tokens: i64, answer: u32, limit: i64, pool: &RadixPool) -> Option<i64> {
         let (need, left) = (self.need(tokens, answer, limit), self.left(pool));
         if need < left {

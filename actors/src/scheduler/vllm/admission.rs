@@ -12,7 +12,7 @@ use crate::kv_pool::{Admit, AdmitToLoad, CachedOnHost, LookUp};
 use crate::protocol::{Cached, Job, Stage};
 use crate::scheduler::batch::Admitted;
 
-/// Admits while it can. The error is what stopped it, with somebody left waiting.
+/// Admits as many sequences as it can. The error is the shortage that left a sequence waiting.
 #[inline]
 pub fn admit_all(pass: &mut Pass) -> Result<(), Stage> {
     let running = pass.batch.scheduled.len();

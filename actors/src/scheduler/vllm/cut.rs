@@ -1,5 +1,5 @@
-//! A prefill's chunk on a model with state layers. A state is cached only where a chunk ends, or at a checkpoint, so
-//! chunks end on the boundaries of blocks.
+//! Cuts a prefill's chunks on a model with state layers. A state is cached only where a chunk ends, or at a checkpoint,
+//! so chunks end on the boundaries of blocks.
 
 use servesim_sim::plan::KvKind;
 
@@ -28,7 +28,7 @@ impl Cutter {
         })
     }
 
-    /// What is left of a chunk of `tokens` from `start`. It may be nothing.
+    /// The length to which a chunk of `tokens` from `start` is cut. May be zero.
     pub fn cut(&self, job: &Job, junction: u32, start: u32, tokens: u32) -> u32 {
         let (goal, mut end, round_down) = (job.prefill_end(), start + tokens, |at: u32| at - at % self.block_size);
         if start >= goal {

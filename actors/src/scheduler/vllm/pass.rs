@@ -15,7 +15,7 @@ use crate::speculation::HitRule;
 pub struct Pass<'a> {
     pub engine: &'a Engine,
     pub cutter: Option<&'a Cutter>,
-    /// The most that one decode can take, in all groups together.
+    /// The most blocks that one decode can take, in all groups together.
     pub blocks_per_decode: u64,
     pub waiting: &'a mut Waiting,
     pub sequences: &'a mut Sequences,
@@ -30,14 +30,14 @@ pub struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    /// Retires and allocates for the members whose blocks change in this pass, as far as they come before an active
-    /// sequence in the running list. There must be blocks enough.
+    /// Retires and allocates blocks for the members that are due in this pass and come before the active sequence
+    /// `before` in the running list. Enough blocks must be free.
     #[inline]
     pub fn visit_members(&mut self, before: Option<Key>) {
         self.sequences.visit_members(before, |entry, cohort| entry.visit(cohort, self.pool));
     }
 
-    /// What is left of `tokens` for a sequence that has a lease.
+    /// The length to which a chunk of `tokens` is cut, for a sequence that has a lease.
     #[inline]
     pub fn cut(&self, sequence: &Sequence, tokens: u32) -> u32 {
         self.cutter.map_or(tokens, |cutter| {
@@ -53,7 +53,7 @@ impl Pass<'_> {
         self.pool.ask(Allocate { lease, chunk: *num_computed..*num_computed + tokens })
     }
 
-    /// Puts a sequence that has its blocks into the batch. They are cached at once, before they are computed.
+    /// Puts a sequence that has its blocks into the batch. The blocks are cached at once, before they are computed.
     #[inline]
     pub fn schedule(&mut self, key: Key, tokens: u32) {
         let Sequence { job, lease, num_computed, .. } = &mut self.sequences[key];

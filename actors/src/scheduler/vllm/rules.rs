@@ -94,14 +94,14 @@ impl Vllm {
         pool.ask(Draw(blocks));
     }
 
-    /// Passes that differ only in having fewer free blocks must admit nobody, and for the same reason.
+    /// A pass that differs only in having fewer free blocks is quiet if it admits no request, for the same reason.
     #[inline]
     pub fn quiet_passes(&self, last: &Batch, sequences: &Sequences, pool: &PagedPool, most: u32) -> u32 {
         let may_defer = self.engine.data_parallel.lockstep.is_some_and(|lockstep| lockstep.prefill_interval > 1);
         let queue_stays_put = match last.shortage {
             Some(_) if may_defer && !self.is_behind => false,
             None | Some(Stage::Slot) => true,
-            // Other replicas change what the shared cache has of the head.
+            // Other replicas can change the shared cache's hit for the head of the queue.
             Some(Stage::Blocks) if self.engine.shared_cache.is_some() => false,
             // Otherwise an eviction could shorten the head's hit, and with it what the head must find room for.
             Some(Stage::Blocks) => self.engine.reservation != Reservation::FirstChunk && self.engine.chunked_prefill,

@@ -68,7 +68,7 @@ fn all_are_served(pass: &Pass) -> bool {
         if chunk > 0 {
             tokens += if pass.sequences.may_precede_a_member(*key) { chunk.into() } else { 0 };
             blocks += pass.pool.shortfall(&sequence.lease, sequence.num_computed..sequence.num_computed + chunk);
-            // A state may take a checkpoint for a shorter chunk, and one for a trace's block.
+            // A state may take one more block for a shorter chunk's checkpoint, and one for the end of a trace block.
             blocks += if pass.cutter.is_some() { 2 * groups } else { 0 };
         }
     }
@@ -76,7 +76,7 @@ fn all_are_served(pass: &Pass) -> bool {
     tokens <= pass.budget.into() && (fit(cohort.len().into()) || fit(pass.sequences.visits_due() as u64))
 }
 
-/// Returns the position that the victim had.
+/// Preempts a sequence, and returns the position that it had in the running list.
 fn preempt(pass: &mut Pass) -> usize {
     let position = pass.waiting.victim(pass.sequences);
     let key = pass.sequences.preempt(position);

@@ -12,7 +12,7 @@ pub struct Waiting {
     policy: &'static dyn Queueing,
     /// A sequence that leaves while waiting stays here until it reaches the head.
     queue: BinaryHeap<Reverse<(Place, Key)>>,
-    /// Those that this pass has looked past.
+    /// The entries that this pass has skipped.
     passed_over: Vec<Reverse<(Place, Key)>>,
     preemptions: u64,
 }
@@ -60,7 +60,8 @@ impl Waiting {
         }
     }
 
-    /// Those that the order starves never reach the head, so the gone are dropped once they are the most.
+    /// Starved entries never reach the head, so the entries of removed sequences are dropped once they are the
+    /// majority.
     pub fn prune(&mut self, sequences: &Sequences) {
         if self.queue.len() > 2 * sequences.len() as usize {
             self.queue.retain(|Reverse((_, key))| sequences.contains(*key));

@@ -1,16 +1,17 @@
-//! When a run may be given up: only once no rest of it could meet the SLO.
+//! When a run may be stopped early: only once it can no longer meet the SLO, whatever happens next.
 //!
-//! Each allowance is worked out from the most samples that the whole run can have. A run that loses requests has
-//! fewer, and so could afford still fewer bad ones.
+//! An *allowance* is the number of bad samples that a run can afford, computed from the most samples that the whole run
+//! can have. A run that loses requests has fewer samples, and so can afford even fewer bad ones.
 
 use servesim_actors::protocol::Metric;
 use servesim_scenarios::spec::{Bound, Clause, Slo, Statistic};
 use servesim_scenarios::traffic::Volume;
 use servesim_scenarios::{Allowance, Scenario};
 
-/// Near misses run to their end, because how near they came is worth showing.
+/// Allowances are multiplied by this, so that near misses run to their end and can show how near they came.
 const PATIENCE: f64 = 2.0;
-/// A mean is lost once more than one sample in k is above k times its limit. These are the k.
+/// A mean is sure to miss its limit once more than one sample in k is above k times that limit. These are the values of
+/// k.
 const MULTIPLES: [u64; 3] = [4, 32, 256];
 
 pub fn of(scenario: &Scenario, volumes: &[Option<Volume>]) -> Vec<Allowance> {
@@ -58,7 +59,7 @@ fn on_bound(bound: &Bound, bands: &[bool], volume: Option<Volume>) -> Vec<Allowa
     shares.into_iter().filter_map(allowance).collect()
 }
 
-/// None if that cannot be known.
+/// The allowance for a share of the samples. None if their number is unknown.
 fn samples(share: f64, of_at_most: Option<u64>) -> Option<u64> {
     if share == 0.0 { Some(0) } else { of_at_most.map(|most| (PATIENCE * share * most as f64).ceil() as u64) }
 }

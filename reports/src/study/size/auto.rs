@@ -1,7 +1,7 @@
-//! `search: auto`: chooses the combinations to try, a round at a time, each from what the rounds before it found.
+//! `search: auto`: chooses the combinations to try, a round at a time, each round based on the earlier ones.
 //!
 //! It tries layouts and token budgets, then prefill replicas, then routing. It changes nothing that alters the answers
-//! or rests on the user's own facts, such as the GPU, quantization or speculation.
+//! or depends on facts that only the user knows, such as the GPU, quantization or speculation.
 
 use serde_json::{Value, json};
 use servesim_scenarios::spec::{Spec, layout_flags};
@@ -30,21 +30,21 @@ const LAYOUT: [&str; 10] = [
 const PREFILL: &str = "cluster.prefill_replicas";
 const ROUTING: &str = "cluster.routing";
 
-/// Beside the scenario's own.
+/// The token budgets to try, in addition to the scenario's own.
 const BUDGETS: [u32; 3] = [512, 2048, 8192];
 const ROUTINGS: [&str; 4] = ["round_robin", "least_loaded", "vllm_cache_aware", "dynamo_kv"];
-/// Layouts go up to twice the GPUs of the smallest that fits, or to this many.
+/// Layouts are tried up to twice the GPUs of the smallest one that fits, or up to this many GPUs if that is more.
 const USUAL_NODE: u32 = 8;
-/// Of each of the user's combinations, the smallest so many layouts are tried with prefill replicas.
+/// For each of the user's combinations, this many of the smallest layouts are tried with prefill replicas.
 const LAYOUTS_APART: usize = 3;
-/// The most prefill replicas to try where nothing holds without them.
+/// The most prefill replicas to try if no fleet without them meets the SLO.
 const MOST_BLIND: u32 = 64;
 /// The most numbers of prefill replicas to try on each side of a good one.
 const NEIGHBOURS: u32 = 4;
 
 pub struct Auto {
     maker: Candidates,
-    /// The keys that the user lists, which are left to those lists.
+    /// The keys that the user lists in `search`. The automatic search does not set them.
     listed: Vec<String>,
 }
 
@@ -53,13 +53,14 @@ impl Auto {
         Self { maker, listed: axes.iter().map(|axis| axis.key.trim().to_lowercase().replace('-', "_")).collect() }
     }
 
-    /// The first round for one of the user's combinations. An error is that of the combination as it stands.
+    /// The first round's candidates for one of the user's combinations. If none can run, returns that combination's own
+    /// error.
     pub fn first(&self, own: &Settings) -> Result<Vec<Candidate>> {
         let document = grid::apply(own, &self.maker.base)?;
         let spec = document.spec()?;
         let is_apart = spec.cluster.prefill_replicas.is_some_and(|count| count > 0) && self.may_set(PREFILL);
         let together = if is_apart { with(own, PREFILL, 0) } else { own.clone() };
-        // A pool of a given size is that of one layout.
+        // A KV pool of a given size is valid for only one layout.
         let is_pinned = spec.engine.num_gpu_blocks_override.is_some()
             || spec.engine.kv_cache_memory_bytes.is_some()
             || spec.engine.max_total_tokens.is_some();
@@ -133,7 +134,7 @@ impl Auto {
         (0..plain.len()).filter(is_small).flat_map(|at| counts(plain[at])).collect()
     }
 
-    /// The numbers of prefill replicas that the coarse ones passed over, around the two best fleets that have any.
+    /// The numbers of prefill replicas that the coarse round skipped, around the two best disaggregated fleets.
     fn nearby(&self, fleets: &FleetSearch) -> Vec<Settings> {
         let count =
             |trial: &Trial| trial.choice.get(PREFILL)?.as_u64().map(|count| count as u32).filter(|own| *own > 0);
@@ -146,7 +147,7 @@ impl Auto {
         best.filter(|_| self.may_set(PREFILL)).take(2).flat_map(around).collect()
     }
 
-    /// The other policies, on the best fleet. Where nothing holds, on the smallest layout.
+    /// The other routing policies on the best fleet, or on the smallest layout if no fleet meets the SLO.
     fn routed(&self, fleets: &FleetSearch) -> Vec<Settings> {
         let first = || fleets.candidates().next().map(|first| first.settings.clone());
         let Some(settings) = fleets.best().map(combination).or_else(first) else { return Vec::new() };
@@ -161,7 +162,7 @@ impl Auto {
         !self.listed.iter().any(|listed| within(key, listed) || within(listed, key))
     }
 
-    /// The user did not ask for the others, and needs no list of them.
+    /// Drops the settings that cannot run. The user did not ask for them, so they are not reported as skipped.
     fn those_that_run(&self, all: impl Iterator<Item = Settings>) -> Vec<Candidate> {
         all.filter_map(|settings| self.guess(&settings)).collect()
     }
@@ -188,12 +189,12 @@ fn layout_of(candidate: &Candidate) -> Parallelism {
     candidate.scenario.serve.settings.parallelism()
 }
 
-/// With the tensor-parallel size, and the other keys where the scenario has another value.
+/// Adds a layout to `settings`: the tensor-parallel size, and each other key whose value differs from the scenario's.
 fn laid_out(settings: &Settings, layout: Parallelism, spec: &Spec) -> Settings {
     let (flags, written) = (layout_flags(layout, spec.engine.kind()), json!(spec.engine));
     let unset = layout_flags(Parallelism::default(), spec.engine.kind());
     let is_given = |key: &str| !written[key].is_null();
-    // SGLang has several spellings, which must not contradict these.
+    // SGLang has several keys for a layout. The others are cleared, so that they cannot contradict this one.
     let others = LAYOUT
         .map(|key| &key["engine.".len()..])
         .into_iter()

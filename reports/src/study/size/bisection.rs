@@ -1,13 +1,13 @@
-//! Finds the first index that holds, where higher indices are easier, though not without exception.
+//! Finds the *edge*: the lowest index that passes a test. Higher indices usually pass more easily, but not always.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-/// What is known of the indices. `T` is whatever a test of one leaves behind.
+/// What is known about the indices. `T` is the result of testing one.
 pub struct Bisection<T> {
     /// The indices that are visited before the edge is bracketed, ascending.
     coarse: Vec<usize>,
-    /// The search goes up from here while nothing holds, and down while everything does.
+    /// The search goes up from here while no index passes, and down while every index does.
     start: usize,
     tested: BTreeMap<usize, (bool, T)>,
 }
@@ -21,7 +21,7 @@ impl<T> Bisection<T> {
         self.tested.insert(index, (holds, result));
     }
 
-    /// Takes a miss to speak for every index below it as well.
+    /// Counts every index below the highest miss as a miss too.
     pub fn distrust_below_misses(&mut self) {
         let highest_miss = self.misses().next_back().unwrap_or(0);
         self.tested.range_mut(..highest_miss).for_each(|(_, (holds, _))| *holds = false);
@@ -36,17 +36,17 @@ impl<T> Bisection<T> {
         self.tested.values().map(|(_, result)| result)
     }
 
-    /// The lowest index known to hold.
+    /// The lowest index known to pass.
     pub fn edge(&self) -> Option<usize> {
         self.tested.iter().find(|(_, (holds, _))| *holds).map(|(index, _)| *index)
     }
 
-    /// The indices known not to hold, ascending.
+    /// The indices known to miss, ascending.
     pub fn misses(&self) -> impl DoubleEndedIterator<Item = usize> {
         self.tested.iter().filter(|(_, (holds, _))| !holds).map(|(index, _)| *index)
     }
 
-    /// Up to `width` indices below `end` that close in on the edge. None are left once it is found, or is not there.
+    /// Up to `width` indices below `end` to test next. Empty once the edge is found, or is known not to exist.
     pub fn next(&self, end: usize, width: usize) -> Vec<usize> {
         let edge = self.edge().filter(|edge| *edge < end);
         let above_misses = self.misses().rfind(|miss| *miss < edge.unwrap_or(end)).map(|miss| miss + 1);

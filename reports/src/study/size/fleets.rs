@@ -10,10 +10,10 @@ use super::space::Candidate;
 use super::tester::Search;
 use super::trial::Trial;
 
-/// Runners-up are followed up to this many times the best cost.
+/// Runners-up are searched up to this many times the best cost.
 const RUNNER_UP_RANGE: f64 = 1.5;
-/// More replicas can do worse, by spreading a cache or by a luckier rotation. So this many counts below the best cost
-/// are each tried for every combination, even where a larger one has missed.
+/// More replicas can do worse, because they spread the cache or by chance. So this many replica counts below the best
+/// cost are each tried for every combination, even where a larger one has missed.
 const LOOK_BACK: usize = 6;
 /// The fewest points that a round aims for.
 const ROUND: usize = 4;
@@ -23,7 +23,7 @@ pub struct FleetSearch {
     entrants: Vec<Entrant>,
     /// One for each entrant, in a search with slower steps. Empty in any other.
     slowdowns: Vec<Option<f64>>,
-    /// An entrant whose smallest fleet is tried before all else, and ends the search if it holds.
+    /// An entrant whose smallest fleet is tried first. If that fleet meets the SLO, the search ends.
     favourite: Option<usize>,
     /// The entrant and the index of each point of the round under way.
     pending: Vec<(usize, usize)>,
@@ -36,7 +36,7 @@ struct Entrant {
 
 impl Entrant {
     fn new(candidate: Candidate) -> Self {
-        // Counts 1, 2, 3, 4, 6, 8, 12 and so on: doubling could step right over a narrow range that holds.
+        // Counts 1, 2, 3, 4, 6, 8, 12 and so on: doubling could step right over a narrow range that meets the SLO.
         let coarse = (0..candidate.replicas.len()).filter(|index| [1, 3].contains(&odd_part(index + 1)));
         Self { bisection: Bisection::new(coarse, 0), candidate }
     }
@@ -51,7 +51,7 @@ impl Entrant {
         }
         let end = self.candidate.affordable(budget);
         if self.candidate.is_a_guess && budget.is_finite() && self.bisection.edge().is_none() {
-            // Most guesses miss even at their largest, which ends them in one run.
+            // Most guesses miss even with their most replicas, and so are ruled out in one run.
             let is_open = |largest: &usize| self.bisection.misses().all(|miss| miss < *largest);
             return Vec::from_iter(end.checked_sub(1).filter(is_open));
         }
@@ -96,7 +96,7 @@ impl FleetSearch {
         Self { slowdowns: rest.iter().map(slowdown).collect(), favourite, ..Self::new(&self.document, rest) }
     }
 
-    /// The cheapest that holds of each combination within the budget, the best first.
+    /// Each combination's cheapest fleet that meets the SLO within the budget, the best first.
     pub fn ranking(&self) -> Vec<&Trial> {
         let budget = self.budget();
         let holding = self.entrants.iter().filter_map(Entrant::cheapest);
@@ -124,7 +124,7 @@ impl FleetSearch {
         self.entrants.iter().filter_map(Entrant::cheapest).min_by(|a, b| a.rank(b))
     }
 
-    /// With slower steps only the winner matters.
+    /// The highest cost that is still searched. With slower steps only the winner matters.
     fn budget(&self) -> f64 {
         let range = if self.slowdowns.is_empty() { RUNNER_UP_RANGE } else { 1.0 };
         self.best().map_or(f64::INFINITY, |best| best.cost() * range)

@@ -1,4 +1,4 @@
-//! For an autoscaler that does not hold the SLO: the search for the lowest `min_replicas` with which it would.
+//! For an autoscaler that misses the SLO: the search for the lowest `min_replicas` that meets it.
 
 use servesim_scenarios::Scenario;
 
@@ -16,7 +16,8 @@ pub struct FloorSearch {
 }
 
 impl FloorSearch {
-    /// `scenario` is that of `base`. None if its serving pool has no autoscaler, or the goal is not the cheapest fleet.
+    /// `scenario` is `base`, resolved. None if its serving pool has no autoscaler, or the goal is not the cheapest
+    /// fleet.
     pub fn new(base: &Point, scenario: &Scenario, goal: Goal) -> Option<Self> {
         let Goal::Cheapest { max_replicas } = goal else { return None };
         let (autoscaler, keys) = scenario.autoscaler(scenario.serve.id)?;

@@ -1,4 +1,4 @@
-//! The search for the most traffic that one deployment holds.
+//! The search for the most traffic that one deployment serves within the SLO.
 //!
 //! More load is more users: a higher rate, more clients in a closed loop, or a `scale` on a trace or a schedule.
 
@@ -18,10 +18,10 @@ use crate::text::rounded;
 
 /// The loads go from 2^-10 to 2^10 times the scenario's.
 const DOUBLINGS: i32 = 10;
-/// Steps to each doubling: of 1% where the load is the answer, and of 3% where it is a remark on one.
+/// Steps in each doubling of the load: about 1% each for the maximum load, and about 3% for a fleet's headroom.
 const FINE_STEPS: i32 = 64;
 const COARSE_STEPS: i32 = 26;
-/// A closed loop gets more requests with more clients, until each has this many.
+/// A closed loop gets more requests with more clients, until each client has this many.
 const REQUESTS_PER_CLIENT: f64 = 20.0;
 const FEWEST_REQUESTS: f64 = 100.0;
 /// However short a trace is, this share of it may be tried.
@@ -31,21 +31,21 @@ const MOST_CLIENTS: f64 = 1e6;
 const WIDTH: usize = 2;
 
 pub struct LoadSearch {
-    /// The heaviest first.
+    /// The heaviest load first.
     points: Vec<Point>,
     bisection: Bisection<Trial>,
     pending: Vec<usize>,
 }
 
 impl LoadSearch {
-    /// For the scenario's own deployment.
+    /// The search for the maximum load of the scenario's own deployment.
     pub fn new(document: &Arc<Document>, scenario: &Scenario, slowdown: Option<f64>, host: &Host) -> Result<Self> {
         let fleet = Settings::from_iter([(REPLICAS.to_owned(), scenario.serve.replicas.into())]);
         let lightest = lightest(scenario).max(smallest_sample(scenario, host)?);
         Ok(Self::around(&Point::new(document, fleet), scenario, slowdown, lightest, FINE_STEPS))
     }
 
-    /// For a deployment that is known to hold the scenario's traffic.
+    /// The search for the headroom of a deployment that is known to meet the SLO with the scenario's traffic.
     pub fn above(document: &Arc<Document>, scenario: &Scenario, holding: &Trial) -> Self {
         let mut search = Self::around(&Point::new(document, holding.choice.clone()), scenario, None, 1.0, COARSE_STEPS);
         search.bisection.record(own_index(&search.points), true, holding.clone());
@@ -71,7 +71,7 @@ impl LoadSearch {
         Self { bisection: Bisection::new(coarse, own_index(&points)), points, pending: Vec::new() }
     }
 
-    /// The heaviest load that holds, with no miss below it.
+    /// The heaviest load that meets the SLO, with no miss at any lighter load.
     pub fn heaviest(&self) -> Option<&Trial> {
         self.bisection.get(self.bisection.edge()?)
     }
@@ -80,7 +80,7 @@ impl LoadSearch {
         self.bisection.get(self.bisection.misses().next_back()?)
     }
 
-    /// The lightest first.
+    /// The lightest load first.
     pub fn trials(&self) -> impl Iterator<Item = &Trial> {
         self.bisection.results().rev()
     }
@@ -97,7 +97,7 @@ impl Search for LoadSearch {
             .drain(..)
             .zip(trials)
             .for_each(|(index, trial)| self.bisection.record(index, trial.holds(), trial));
-        // A load that holds above one that doesn't is luck, and no capacity to count on.
+        // A load that meets the SLO above one that misses it is luck, and not capacity to rely on.
         self.bisection.distrust_below_misses();
     }
 }
@@ -110,14 +110,15 @@ fn clients(concurrency: u32, factor: f64) -> f64 {
     (f64::from(concurrency) * factor).round().clamp(1.0, MOST_CLIENTS)
 }
 
-/// Clients come whole, so where all traffic is closed loops the largest of them decides which factors there are.
+/// A closed loop has a whole number of clients. So if all traffic is closed loops, the largest loop decides which
+/// factors are possible.
 fn attainable(scenario: &Scenario, factor: f64) -> f64 {
     let loops: Option<Vec<u32>> = scenario.workloads.iter().map(|workload| workload.spec.concurrency).collect();
     loops.and_then(|loops| loops.into_iter().max()).map_or(factor, |most| clients(most, factor) / f64::from(most))
 }
 
-/// Whether more load is more requests in the same time. That is worth the longer runs only where something in the
-/// scenario goes by the clock.
+/// Whether more load means more requests in the same time. That is worth the longer runs only where something in the
+/// scenario depends on the time.
 fn keeps_time(scenario: &Scenario) -> bool {
     let (spec, mut workloads) = (&scenario.spec, scenario.workloads.iter().map(|workload| &workload.spec));
     spec.warmup > Span::ZERO
@@ -136,7 +137,8 @@ fn lightest(scenario: &Scenario) -> f64 {
     expected.flatten().map(|requests| FEWEST_REQUESTS / requests).fold(0.0, f64::max).min(1.0)
 }
 
-/// The same for traces and schedules. Fewer of a trace's users could hold only because its hardest are not among them.
+/// The lowest factor for traces and schedules. A small sample of a trace's users could meet the SLO only because the
+/// hardest users are not in it.
 fn smallest_sample(scenario: &Scenario, host: &Host) -> Result<f64> {
     let volumes = scenario.workloads.iter().zip(host.volumes(scenario)?);
     let requests = volumes.filter_map(|(workload, volume)| volume.filter(|_| workload.varies()));

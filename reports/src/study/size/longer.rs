@@ -1,4 +1,4 @@
-//! The longer runs in which a load that lasts must still meet the SLO, as settings that `servesim run` takes too.
+//! The longer runs in which a sustained load must still meet the SLO, as settings that `servesim run` takes too.
 
 use serde_json::{Value, json};
 use servesim_scenarios::{Run, Settling, Workload};
@@ -11,15 +11,17 @@ use crate::text::rounded;
 /// The steady part of a long run has this many requests, unless they would take more than this effort.
 const TELLING_REQUESTS: f64 = 20_000.0;
 const TELLING_EFFORT: f64 = 200_000.0;
-/// A run that is this close to long enough will do.
+/// A run is lengthened only if it needs to be more than this many times as long.
 const WORTH_LENGTHENING: f64 = 1.2;
 /// A start that is shorter than this share of the measured time needs no warm-up.
 const SLIGHT_START: f64 = 0.1;
 
-/// A scenario with under half this many requests is first tried with this many, which most misses fail early in.
+/// A scenario with under half this many requests is first tried with this many, because most misses show early in such
+/// a run.
 const SCREENING_REQUESTS: f64 = 8000.0;
 
-/// The same traffic for some times as long, if it is very short and some of it lasts.
+/// Settings that run the same traffic several times as long. None unless the run is very short and has a sustained
+/// load.
 pub fn screening(run: &Run) -> Option<Settings> {
     let times = (SCREENING_REQUESTS / run.last_reading().flow.arrived as f64).floor();
     let mut settings = Settings::new();
@@ -32,7 +34,7 @@ pub fn screening(run: &Run) -> Option<Settings> {
     (times >= 2.0 && !settings.is_empty()).then_some(settings)
 }
 
-/// The settings that end a workload after so many requests, or so many seconds of its own time.
+/// The settings that end a workload after `requests` requests, or `duration` seconds of its own time.
 fn ends(Workload { name, spec, .. }: &Workload, requests: Option<u64>, duration: Option<f64>) -> Settings {
     let values = [
         ("repeat", (spec.trace.is_some() && !spec.repeat).then_some(json!(true))),
@@ -50,12 +52,12 @@ pub struct Lengthening<'a> {
 }
 
 impl<'a> Lengthening<'a> {
-    /// None if no load lasts.
+    /// None if there is no sustained load.
     pub fn of(run: &'a Run) -> Option<Self> {
         Some(Self { run, settling: run.outlook.settling()? })
     }
 
-    /// The run that shows the steady state. None if the scenario's own does.
+    /// The settings of the run that shows the steady state. None if the scenario's own run shows it.
     pub fn steady(&self) -> Option<Settings> {
         let (warm_up, steady_from) = (self.run.scenario.spec.warmup.seconds(), self.settling.steady_from.seconds());
         let (end, written) =
@@ -71,8 +73,8 @@ impl<'a> Lengthening<'a> {
         Some(settings)
     }
 
-    /// The run in which the lasting load goes on just until all else is over, so that no calm time after it makes up
-    /// for a bad one. None if the scenario's own run does that.
+    /// The settings of the run in which the sustained load continues just until all other traffic and events are over,
+    /// so that no calm period afterwards makes up for a bad one. None if the scenario's own run does that.
     pub fn throughout(&self) -> Option<Settings> {
         let end = self.settling.last_change.seconds();
         self.lasting().any(|at| self.written_end(at) * WORTH_LENGTHENING < end).then(|| self.until(end))
@@ -87,7 +89,7 @@ impl<'a> Lengthening<'a> {
         self.settling.has_room
     }
 
-    /// Whether things happen before the steady state that the SLO is about too, so that no warm-up may hide them.
+    /// Whether the SLO also applies to things that happen before the steady state, so that no warm-up may hide them.
     fn has_history(&self) -> bool {
         let scenario = &self.run.scenario;
         !scenario.spec.events.is_empty()
@@ -125,12 +127,12 @@ impl<'a> Lengthening<'a> {
         }
     }
 
-    /// The requests that it has started by a time in the steady state.
+    /// The requests that a workload has started by `end`, a time in the steady state.
     fn requests_by(&self, position: usize, end: f64) -> f64 {
         self.settling.requests[position] as f64 + self.rate(position) * (end - self.shown_by())
     }
 
-    /// About when its last conversation starts, as it is written.
+    /// About when a workload's last conversation starts, in the scenario as written.
     fn written_end(&self, position: usize) -> f64 {
         let workload = &self.run.scenario.workloads[position];
         let spec = &workload.spec;
@@ -141,7 +143,7 @@ impl<'a> Lengthening<'a> {
         }
     }
 
-    /// Makes all lasting workloads end together, and none sooner than it is written.
+    /// Makes all sustained workloads end together, and none sooner than in the scenario as written.
     fn until(&self, end: f64) -> Settings {
         let end = self.lasting().map(|position| self.written_end(position)).fold(end, f64::max);
         let own = |position: usize| {
@@ -154,7 +156,7 @@ impl<'a> Lengthening<'a> {
     }
 }
 
-/// A round number that is no smaller.
+/// Rounds up to about three significant digits.
 fn above(value: f64) -> f64 {
     let near = rounded(value, 3);
     if near >= value * (1.0 - 1e-12) { near } else { rounded(value * 1.005, 3) }

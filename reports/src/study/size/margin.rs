@@ -1,4 +1,4 @@
-//! How firm an answer is, given how far its timing may be off. None of this changes the answer.
+//! How certain an answer is, given the possible error of its step times. None of this changes the answer.
 
 use std::sync::Arc;
 
@@ -15,14 +15,14 @@ use super::trial::Trial;
 use crate::summary::{Accuracy, own_part, work_of};
 use crate::text::rounded;
 
-/// The answer again, if every step is as much slower as the timing model may be wrong.
+/// The answer if every step is slower by the timing model's possible error.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct TimingError {
-    /// 1.1 for steps 10% slower. It is `best`'s; any other deployment is slowed by its own error.
+    /// 1.1 for steps 10% slower. This is the factor for `best`. Any other deployment is slowed by its own error.
     pub slowdown: f64,
-    /// Whether `best` still holds.
+    /// Whether the original answer still meets the SLO.
     pub survives: bool,
-    /// What holds then. None if nothing does.
+    /// The answer with slower steps. None if nothing meets the SLO.
     pub best: Option<Trial>,
 }
 
@@ -30,7 +30,7 @@ pub struct TimingError {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct CloseCall {
     pub rival: Trial,
-    /// What it costs beyond `best`, as a share.
+    /// How much more the rival costs than `best`, as a share.
     pub cost_gap: f64,
     /// The TPOT errors of `best` and of the rival.
     pub errors: [f64; 2],
@@ -51,7 +51,7 @@ pub fn fleet_if_slower(
     Ok(Some(TimingError { slowdown, survives, best: slower.best().cloned() }))
 }
 
-/// The same for the heaviest load.
+/// The heaviest load with slower steps. None where step times are the user's formula.
 pub fn load_if_slower(
     document: &Arc<Document>,
     best: &Trial,
@@ -66,7 +66,7 @@ pub fn load_if_slower(
     Ok(Some(TimingError { slowdown, survives, best: slower.heaviest().cloned() }))
 }
 
-/// The work in the answer's run, which stands for that of any other deployment in the search.
+/// The work in the answer's run, which is used as an estimate for every other deployment in the search.
 pub struct Work {
     all: Coverage,
     replicas: u32,
@@ -78,7 +78,8 @@ impl Work {
         Self { all, replicas: run.scenario.serve.replicas }
     }
 
-    /// The larger TPOT error of the pools, if so many `replicas` decode. None where step times are the user's formula.
+    /// The larger TPOT error of the pools, with `replicas` decoding replicas. None where step times are the user's
+    /// formula.
     fn error(&self, scenario: &Scenario, replicas: u32) -> Option<f64> {
         let shared = |own: Interval| Interval::at(f64::from(own.most) * f64::from(self.replicas) / f64::from(replicas));
         let all = Coverage { sequences: self.all.sequences.map(shared), ..self.all };
@@ -91,7 +92,8 @@ impl Work {
         self.error(scenario, replicas).map(|error| rounded(1.0 + error, 6))
     }
 
-    /// `ranking` is the answer and then its runners-up.
+    /// The first rival on another GPU that is too close in cost to call. `ranking` is the answer and then its
+    /// runners-up.
     pub fn close_call<'a>(
         &self,
         document: &Arc<Document>,

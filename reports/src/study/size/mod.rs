@@ -1,7 +1,7 @@
-//! `size`: the cheapest deployment that holds the traffic, or the most traffic that a deployment holds.
+//! `size`: the cheapest deployment that meets the SLO, or the most traffic with which a deployment meets it.
 //!
-//! Both find an edge by [`bisection`] over ever easier points. They go in rounds, and what a round tries
-//! depends only on the rounds before it, so the number of threads changes nothing. docs/size.md has the method.
+//! Both find an edge by [`bisection`] over ever easier points. They go in rounds, and what a round tries depends only
+//! on the rounds before it, so the number of threads changes nothing. docs/size.md has the method.
 
 mod allowances;
 mod auto;
@@ -44,34 +44,35 @@ pub const FORMAT: u32 = 1;
 pub enum Goal {
     /// The cheapest deployment in `search`, with at most this many replicas.
     Cheapest { max_replicas: u32 },
-    /// The most traffic that the scenario's own deployment holds.
+    /// The most traffic with which the scenario's own deployment meets the SLO.
     MaxLoad,
 }
 
-/// The answer and its evidence. Like a summary, it holds no wall-clock time or thread count.
+/// The answer and its evidence. Like a summary, it contains no wall-clock time or thread count.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Sizing {
     pub format: u32,
     pub goal: Goal,
-    /// How many seeds a deployment had to hold on: 1 where nothing is random.
+    /// On how many seeds a deployment had to meet the SLO: 1 if nothing is random.
     pub seeds: u32,
-    /// None if nothing holds.
+    /// None if nothing meets the SLO.
     pub best: Option<Trial>,
-    /// The miss next to `best`: one replica fewer, or the next heavier load. Without a `best`, the nearest of all.
+    /// The miss next to `best`: one replica fewer, or the next heavier load. Without a `best`, the nearest miss of all.
     pub closest: Option<Trial>,
-    /// Without a `best`, what stands in the way, in sentences.
+    /// Without a `best`, sentences that say why nothing meets the SLO.
     pub obstacles: Vec<String>,
-    /// The cheapest that holds of each other combination, up to half as dear again as `best`, cheapest first.
+    /// Each other combination's cheapest fleet that meets the SLO, up to 50% more expensive than `best`, cheapest
+    /// first.
     pub runners_up: Vec<Trial>,
-    /// The most traffic that the cheapest deployment holds.
+    /// The most traffic with which the cheapest deployment meets the SLO.
     pub headroom: Option<Trial>,
-    /// The next heavier load, which it does not hold.
+    /// The next heavier load, with which it misses the SLO.
     pub beyond_headroom: Option<Trial>,
     /// None without a `best`, and with linear timing.
     pub timing_error: Option<TimingError>,
     /// None unless another GPU is too close in cost to tell which is cheaper.
     pub too_close_to_call: Option<CloseCall>,
-    /// Of `best`, or else of `closest`.
+    /// The summary of `best`, or else of `closest`.
     pub summary: Option<Summary>,
     /// The combinations that cannot run.
     pub skipped: Vec<Skipped>,
@@ -79,7 +80,7 @@ pub struct Sizing {
     pub tried: Vec<Trial>,
 }
 
-/// Searches, and returns with the result the run of its `best`, or else of its `closest`.
+/// Searches, and returns the result together with the run of its `best`, or else of its `closest`.
 pub fn search(document: &Document, goal: Goal, seeds: u32, runners: &Runners) -> Result<(Sizing, Option<Run>)> {
     let tester = Tester::new(runners, seeds);
     let mut sizing = Sizing {
@@ -194,7 +195,7 @@ impl Sizing {
         tester: &Tester,
     ) -> Result<Option<Trial>> {
         self.finish(document, largest, tester)?;
-        // The bounds of an overloaded fleet say nothing, so among those it is the largest.
+        // An overloaded fleet's latencies mean nothing, so among overloaded fleets the largest counts as the nearest.
         let distance = |trial: &Trial| match trial.outcome {
             TrialResult::Overloaded => (true, -f64::from(trial.gpus)),
             _ => (false, trial.strain()),
@@ -203,7 +204,7 @@ impl Sizing {
         Ok(finished.min_by(|a, b| distance(a).partial_cmp(&distance(b)).expect("strains are numbers")).cloned())
     }
 
-    /// Where nothing holds: runs `closest` in full, and says what stands in its way.
+    /// If nothing meets the SLO: runs `closest` in full, and says why it misses.
     fn explain_failure(&mut self, document: &Arc<Document>, tester: &Tester) -> Result<Option<Run>> {
         self.finish_closest(document, tester)?;
         let Some(point) = self.closest.as_ref().map(|closest| closest.point(document)) else { return Ok(None) };
@@ -225,14 +226,14 @@ impl Sizing {
         Ok(())
     }
 
-    /// What would hold with a higher `min_replicas`, where the closest miss has an autoscaler.
+    /// The lowest `min_replicas` that meets the SLO, if the closest miss has an autoscaler.
     fn lowest_floor(&self, closest: &Point, run: &Run, tester: &Tester) -> Result<Option<Trial>> {
         let Some(mut search) = FloorSearch::new(closest, &run.scenario, self.goal) else { return Ok(None) };
         tester.drive(&mut search)?;
         Ok(search.lowest().cloned())
     }
 
-    /// Gives those of the `trials` that were stopped early the figures of their whole runs, in `tried`.
+    /// Runs the `trials` that were stopped early to their end, and updates their entries in `tried`.
     fn finish(&mut self, document: &Arc<Document>, mut trials: Vec<&Trial>, tester: &Tester) -> Result<()> {
         trials.retain(|trial| trial.checks.is_empty());
         let wholes = tester.finish(trials.iter().map(|trial| trial.point(document)).collect())?;

@@ -1,4 +1,4 @@
-//! Why nothing holds, read from the run that came closest.
+//! Why no deployment meets the SLO, according to the run that came closest.
 
 use servesim_actors::protocol::Stage;
 use servesim_actors::trace_window::Tally;
@@ -10,10 +10,10 @@ use crate::summary::remedies::{Remedies, either};
 use crate::summary::{BoundCheck, SlowTail, Summary, Warning, stage_key};
 use crate::text::{count, counted, duration};
 
-/// Below this many requests on a replica, on average, they seldom meet.
+/// With fewer requests than this on a replica, on average, requests seldom overlap.
 const IDLE: f64 = 0.25;
 
-/// `run` is that of the closest miss, and `floor` what holds if its autoscaler keeps more replicas.
+/// `run` is the run of the closest miss. `floor` is the trial that meets the SLO with a higher `min_replicas`, if any.
 pub fn explain(sizing: &Sizing, run: &Run, floor: Option<&Trial>) -> Vec<String> {
     let (Some(closest), Some(summary)) = (&sizing.closest, &sizing.summary) else { return Vec::new() };
     let (scenario, mut sentences) = (&run.scenario, Vec::new());
@@ -73,9 +73,9 @@ fn is_idle(summary: &Summary) -> bool {
     summary.kv.prefill.iter().chain([&summary.kv.serve]).all(|pool| pool.mean_running + pool.mean_waiting < IDLE)
 }
 
-/// If the slowest requests would miss the bound with no wait at all, and on replicas that are mostly idle.
+/// A sentence if the slowest requests would miss the bound even with no wait, on replicas that are mostly idle.
 fn even_alone(check: &BoundCheck, run: &Run, summary: &Summary) -> Option<String> {
-    // The diagnosis is of all traffic together.
+    // The diagnosis covers all workloads together.
     let diagnosis = summary.diagnosis.as_ref().filter(|_| check.workload.is_none() || summary.workloads.len() == 1)?;
 
     let own = |tail: &SlowTail| -> f64 {

@@ -1,11 +1,12 @@
-//! The rate of requests that a scenario offers: what it states wherever it states one, and not one seed's luck.
+//! The rate of requests that a scenario offers. A stated rate is used wherever there is one, because a measured rate
+//! depends on the seed.
 
 use servesim_scenarios::spec::ScalarOr;
 use servesim_scenarios::traffic::{expected_starts, mean_turns};
 use servesim_scenarios::{Run, Workload};
 use servesim_sim::SimTime;
 
-/// Beside a load that lasts, other traffic is spread over at least this many seconds, however short the scenario.
+/// Beside a sustained load, other traffic is spread over at least this many seconds, however short the scenario.
 const SHORTEST_BESIDE_LASTING: f64 = 60.0;
 
 /// The requests in one of a workload's conversations, on average.
@@ -14,12 +15,13 @@ pub fn turns(run: &Run, position: usize) -> f64 {
     if spec.trace.is_some() { run.turns[position] } else { mean_turns(spec) }
 }
 
-/// The requests that a workload brought, those of the warm-up too.
+/// A workload's requests, including those of the warm-up.
 pub fn requests(run: &Run, position: usize) -> u64 {
     run.tallies[position].arrived() + run.tallies[position].warm_up
 }
 
-/// Each rate that lasts, and the traffic that varies as a mean over the time of all arrivals. None if that is no time.
+/// The sum of the sustained rates, plus the mean rate of the varying traffic over the time of all arrivals. None if
+/// that time is zero and no rate is sustained.
 pub fn rate(run: &Run) -> Option<f64> {
     let workloads = &run.scenario.workloads;
     let (mut lasting, mut varying, mut end) = (0.0, 0.0, SimTime::ZERO);
@@ -29,7 +31,7 @@ pub fn rate(run: &Run) -> Option<f64> {
         end = end.max(own_end);
         match (workload.last_rate().filter(|_| workload.lasts_at_its_peak()), &spec.rate) {
             (Some((rate, _)), _) => lasting += rate * turns(run, position),
-            // An episode at a constant rate adds nothing to the load that goes on.
+            // A limited period at a constant rate adds nothing to the sustained load.
             (None, Some(ScalarOr::Scalar(_))) => {}
             (None, _) if workload.client.closed_loop => lasting += closed_loop_rate(run, position),
             (None, _) => {
@@ -44,7 +46,7 @@ pub fn rate(run: &Run) -> Option<f64> {
     (rate > 0.0).then_some(rate)
 }
 
-/// Its clients send as many as they are given back.
+/// A closed loop's rate is measured, since its clients send a request whenever one completes.
 fn closed_loop_rate(run: &Run, position: usize) -> f64 {
     let whole = (run.tallies[position].completed, run.duration());
     let (completed, time) =

@@ -14,9 +14,9 @@ pub struct Point {
     pub base: Arc<Document>,
     /// The deployment and the load.
     pub choice: Settings,
-    /// Those, and how they are tested.
+    /// `choice`, plus the settings of the test, such as a seed or a longer run.
     pub settings: Settings,
-    /// What `choice` does to the traffic, in a search for load.
+    /// The factor by which `choice` scales the traffic, in a search for load.
     pub load_factor: Option<f64>,
 }
 
@@ -38,7 +38,7 @@ impl Point {
         Self { settings: self.settings.clone().into_iter().chain(more).collect(), ..self.clone() }
     }
 
-    /// With steps so many times as long as they are in `scenario`.
+    /// The same point, with steps `slowdown` times as long as in `scenario`.
     pub fn slowed(&self, scenario: &Scenario, slowdown: Option<f64>) -> Self {
         let scale = |slowdown| rounded(scenario.spec.timing.step_scale.unwrap_or(1.0) * slowdown, 12);
         self.with(slowdown.map(|slowdown| ("timing.step_scale".to_owned(), json!(scale(slowdown)))))

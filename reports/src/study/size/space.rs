@@ -13,7 +13,7 @@ use crate::study::grid::{self, Grid, Settings};
 use crate::text::percent;
 
 const MOST_COMBINATIONS: usize = 10_000;
-/// Of each workload, to tell whether a combination cuts them short.
+/// How many answers of each workload are compared, to tell whether a combination cuts them short.
 const ANSWERS_COMPARED: usize = 100_000;
 /// The keys of a workload that say how its requests are treated, and not what they ask.
 const TREATMENT: [&str; 4] = ["priority", "retry_delay", "timeout", "max_tokens"];
@@ -29,7 +29,7 @@ pub struct Space {
 /// Makes a candidate of any settings.
 #[derive(Clone)]
 pub struct Candidates {
-    /// Without its `search`.
+    /// The scenario without its `search`.
     pub base: Document,
     /// The numbers of replicas in `search`.
     listed: Option<Vec<u32>>,
@@ -57,13 +57,13 @@ pub struct Skipped {
 
 #[derive(Clone)]
 pub struct Candidate {
-    /// Without the replicas.
+    /// The combination's settings, without the number of replicas.
     pub settings: Settings,
-    /// With the most replicas.
+    /// The combination, resolved with its most replicas.
     pub scenario: Scenario,
-    /// Ascending, and never empty.
+    /// The numbers of replicas to search. Ascending, and never empty.
     pub replicas: Vec<u32>,
-    /// Whether the automatic search chose it, so that sizes below one that misses by far need not be tried.
+    /// Whether the automatic search chose this combination. If so, sizes below one that misses by far are not tried.
     pub is_a_guess: bool,
 }
 
@@ -96,8 +96,8 @@ impl Space {
         first_error.filter(|_| space.candidates.is_empty()).map_or(Ok(space), Err)
     }
 
-    /// Skips the combinations that would be cheaper only for giving less: those whose length limits cut more answers
-    /// than another's do, beyond the share of requests that may fail.
+    /// Skips the combinations that would be cheaper only because they generate less: those whose length limits cut more
+    /// answers than another's do, beyond the share of requests that may fail.
     pub fn skip_those_that_cut_answers(&mut self, host: &Host) -> Result<()> {
         let limits = |Candidate { scenario, .. }: &Candidate| {
             let declared: Vec<_> = scenario.workloads.iter().map(|workload| workload.spec.max_tokens).collect();
@@ -131,7 +131,7 @@ impl Candidate {
         self.settings.clone().into_iter().chain([(REPLICAS.to_owned(), self.replicas[index].into())]).collect()
     }
 
-    /// How many of its sizes may cost no more than `budget`.
+    /// How many of its sizes can cost at most `budget`.
     pub fn affordable(&self, budget: f64) -> usize {
         let scenario = &self.scenario;
         let gpus = |replicas| scenario.gpus() - scenario.serve.gpus() + replicas * scenario.serve.engine.gpus;
@@ -189,7 +189,7 @@ fn fewest_replicas(scenario: &Scenario) -> u32 {
         + scenario.spec.cluster.replicas_down.unwrap_or(0)
 }
 
-/// Why, if some workload has too many answers that are shorter than the `fullest`.
+/// The reason to skip a combination, if too many of a workload's answers are shorter than in `fullest`.
 fn excess_cuts(scenario: &Scenario, answers: &[Vec<u32>], fullest: &[Vec<u32>]) -> Option<String> {
     scenario.workloads.iter().zip(answers.iter().zip(fullest)).find_map(|(workload, (own, fullest))| {
         let share = own.iter().zip(fullest).filter(|(own, full)| own < full).count() as f64 / own.len() as f64;
@@ -202,7 +202,7 @@ fn excess_cuts(scenario: &Scenario, answers: &[Vec<u32>], fullest: &[Vec<u32>]) 
     })
 }
 
-/// Whether settings that are each spelled right don't go together, as against a mistake in the file.
+/// Whether the error is about valid settings that do not go together, and not about a mistake in the file.
 fn is_of_the_combination(error: &Error) -> bool {
     let section = error.blamed_key().and_then(|key| key.split('.').next());
     matches!(section, Some("model" | "gpu" | "engine" | "cache" | "cluster" | "events"))

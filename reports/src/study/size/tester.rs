@@ -1,7 +1,7 @@
-//! What it takes for a point to hold, and the rounds in which searches have their points tested.
+//! What it takes for a point to pass, and the rounds in which searches have their points tested.
 //!
-//! A point holds if the fleet keeps up and meets the SLO: in the scenario as it is written, in a run long enough to
-//! show the steady state of any load that lasts, and on further seeds where anything is random.
+//! A point passes if the fleet keeps up and meets the SLO: in the scenario as it is written, in a run long enough to
+//! show the steady state of any sustained load, and on further seeds where anything is random.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -18,11 +18,11 @@ use super::trial::{Load, Trial, TrialResult};
 
 /// A long run that uses less of every bound than this, with room to spare, is not repeated on other seeds.
 const SAFE_STRAIN: f64 = 0.5;
-/// The most that its repeats may cost together, in requests.
+/// The most that a long run's repeats on other seeds may cost together, in requests.
 const RESEEDING_EFFORT: f64 = 500_000.0;
 
 pub trait Search {
-    /// The points of the next round. None are left when the search is over.
+    /// The points of the next round. Empty when the search is over.
     fn propose(&mut self) -> Vec<Point>;
 
     /// Takes one trial for each point proposed, in their order.
@@ -35,7 +35,7 @@ pub struct Tester<'a> {
     request_counts: Arc<RequestCounts>,
 }
 
-/// A further run that must hold too, and what the point's outcome is if it doesn't.
+/// A further run that must meet the SLO too, and the point's outcome if it does not.
 type Confirmation = (Point, TrialResult);
 
 impl<'a> Tester<'a> {
@@ -51,7 +51,7 @@ impl<'a> Tester<'a> {
         seeds_of(scenario, self.seeds)
     }
 
-    /// Takes a search to its end.
+    /// Runs a search to its end.
     pub fn drive(&self, search: &mut dyn Search) -> Result<()> {
         while let points = search.propose()
             && !points.is_empty()
@@ -61,7 +61,7 @@ impl<'a> Tester<'a> {
         Ok(())
     }
 
-    /// Runs the points of unfinished trials to their end. None for one that is swamped.
+    /// Runs the points of unfinished trials to their end. None for a point with too many requests waiting.
     pub fn finish(&self, points: Vec<Point>) -> Result<Vec<Option<Trial>>> {
         let finish = |host: &Host, point: Point| {
             Ok(unless_swamped(host.run_once(&point.resolve()?, Vec::new()))?.map(|run| Trial::of(&point, &run)))
@@ -69,7 +69,7 @@ impl<'a> Tester<'a> {
         self.runners.map(points, finish).into_iter().collect()
     }
 
-    /// What `servesim run` gives for a point, unless it is swamped.
+    /// What `servesim run` gives for a point, or None if too many requests are waiting.
     pub fn run(&self, point: Point) -> Result<Option<Run>> {
         let mut runs = self.runners.map([point], |host, point| unless_swamped(host.run(&point.resolve()?)));
         runs.pop().expect("one task has one result")
@@ -86,7 +86,8 @@ impl<'a> Tester<'a> {
             own.into_iter().map(move |(point, otherwise): Confirmation| ((point, owner), (owner, otherwise)))
         });
         let (points, owners): (Vec<_>, Vec<_>) = owed.unzip();
-        // Runs start in their order, and only a point's first miss counts. So those that start after it are left out.
+        // Runs start in their order, and only a point's first miss counts. So its runs that would start after that miss
+        // are skipped.
         let has_missed: Vec<_> = trials.iter().map(|_| AtomicBool::new(false)).collect();
         let request_counts = Arc::clone(&self.request_counts);
         let confirm = move |host: &Host, (point, owner): (Point, usize)| {
@@ -116,7 +117,7 @@ struct Bench<'a> {
 }
 
 impl Bench<'_> {
-    /// Tests it on the scenario's seed. Where it holds, the runs that are still owed come with the trial.
+    /// Tests a point on the scenario's seed. If it passes, also returns the further runs that must confirm it.
     fn test(&self, point: &Point, seeds: u32) -> Result<(Trial, Vec<Confirmation>)> {
         let (mut trial, run) = self.attempt(point)?;
         let Some(mut run) = run.filter(|_| trial.holds()) else { return Ok((trial, Vec::new())) };
@@ -151,7 +152,7 @@ impl Bench<'_> {
         Ok((trial, owed))
     }
 
-    /// One run, which is given up as soon as it cannot hold.
+    /// One run, which is stopped as soon as it cannot meet the SLO.
     fn attempt(&self, point: &Point) -> Result<(Trial, Option<Run>)> {
         let scenario = point.resolve()?;
         let allowances = allowances::of(&scenario, &self.request_counts.volumes(self.host, &scenario)?);
@@ -169,7 +170,7 @@ fn lengthened(written: Trial, longer: Trial, scenario: &Scenario) -> Trial {
         TrialResult::Missed | TrialResult::StoppedEarly => TrialResult::MissedWhenLonger,
         outcome => outcome,
     };
-    // What a closed loop offers is measured, and best in the longer run.
+    // A closed loop's offered rate is measured, and the longer run measures it best.
     let has_loop = scenario.workloads.iter().any(|workload| workload.client.closed_loop);
     let requests_per_s = longer.load.requests_per_s.filter(|_| has_loop).or(written.load.requests_per_s);
     Trial { outcome, load: Load { requests_per_s, ..written.load }, checks_as_written: Some(written.checks), ..longer }
@@ -179,14 +180,14 @@ fn seeds_of(scenario: &Scenario, seeds: u32) -> u32 {
     if scenario.is_random() { seeds } else { 1 }
 }
 
-/// A fleet with more requests waiting than a run can hold has missed, and is no reason to end the search.
+/// A run that exceeds the limit on waiting requests counts as a miss, and does not end the search.
 fn unless_swamped<T>(attempt: Result<T>) -> Result<Option<T>> {
     attempt.map(Some).or_else(|error| if error.kind() == ErrorKind::Swamped { Ok(None) } else { Err(error) })
 }
 
 type Volumes = Result<Vec<Option<Volume>>>;
 
-/// What each traffic asks for, counted once however many fleets meet it.
+/// The requests and tokens of each traffic, counted once however many fleets are tested with it.
 #[derive(Default)]
 struct RequestCounts(Mutex<BTreeMap<String, Arc<OnceLock<Volumes>>>>);
 

@@ -18,13 +18,13 @@ pub(super) const REPLICAS_DOWN: &str = "cluster.replicas_down";
 pub struct Trial {
     /// At the start, prefill replicas included.
     pub gpus: u32,
-    /// What turns the scenario into the run that `checks` are of. `cluster.replicas` is always among them.
+    /// The settings that turn the scenario into the run that gave `checks`. They always include `cluster.replicas`.
     pub settings: Settings,
-    /// Those of them that the search chose. The others lengthen the run, reseed it or slow its steps.
+    /// The settings that the search chose. The others lengthen the run, change its seed or slow its steps.
     #[serde(skip)]
     pub choice: Settings,
     pub replicas: u32,
-    /// Over that run, where the fleet changes size; otherwise `gpus`.
+    /// Measured over that run if the fleet changes size. Otherwise all three equal `gpus`.
     pub least_gpus: u32,
     pub peak_gpus: u32,
     pub mean_gpus: f64,
@@ -32,9 +32,10 @@ pub struct Trial {
     pub cost_per_hour: Option<f64>,
     pub load: Load,
     pub outcome: TrialResult,
-    /// Of the longest run on the scenario's seed, or of the run that missed. Empty if that was stopped early.
+    /// The checks of the longest run on the scenario's seed, or of the run that missed. Empty if that run was stopped
+    /// early.
     pub checks: Vec<BoundCheck>,
-    /// Of the run at the scenario's own length. None if `checks` are.
+    /// The checks of the run at the scenario's own length. None if `checks` come from that run.
     pub checks_as_written: Option<Vec<BoundCheck>>,
     /// As in `llama-3.1-8b on 8 replicas of 1 × h100-sxm, routed by round_robin`.
     pub description: String,
@@ -42,7 +43,7 @@ pub struct Trial {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Load {
-    /// How many times the scenario's traffic.
+    /// The load as a multiple of the scenario's traffic.
     pub factor: f64,
     /// The rate offered, all turns counted. None if the first run was stopped early, or all requests came at once.
     pub requests_per_s: Option<f64>,
@@ -54,13 +55,13 @@ pub enum TrialResult {
     Holds,
     /// It ran to its end and missed a bound.
     Missed,
-    /// It was given up when it could no longer meet the SLO.
+    /// It was stopped when it could no longer meet the SLO.
     StoppedEarly,
     /// The fleet cannot keep up with the load.
     Overloaded,
-    /// It held on the scenario's seed only.
+    /// It met the SLO on the scenario's seed, but missed it on another.
     MissedOnAnotherSeed,
-    /// It held only as long as the run was short.
+    /// It met the SLO in the scenario as written, but missed it in a longer run.
     MissedWhenLonger,
 }
 
@@ -92,7 +93,7 @@ impl Trial {
         self.checks.iter().rev().max_by(|a, b| a.strain().total_cmp(&b.strain()))
     }
 
-    /// That check's value over its limit: above 1 is a miss.
+    /// The tightest check's value divided by its limit: above 1 is a miss.
     pub fn strain(&self) -> f64 {
         self.tightest().map_or(f64::INFINITY, BoundCheck::strain)
     }
@@ -102,19 +103,19 @@ impl Trial {
         assignments(&self.choice).filter(|setting| !setting.starts_with(REPLICAS)).collect::<Vec<_>>().join(" ")
     }
 
-    /// The cheaper first; at one cost the fewer GPUs, and then the wider margin.
+    /// The cheaper first. At equal cost, the one with fewer GPUs, and then the one with the wider margin.
     pub(super) fn rank(&self, other: &Self) -> Ordering {
         let keys = |trial: &Self| [trial.cost(), trial.mean_gpus, trial.strain()];
         keys(self).partial_cmp(&keys(other)).expect("costs and strains are numbers")
     }
 
-    /// That of the run which `checks` are of.
+    /// The point of the run that gave `checks`.
     pub(super) fn point(&self, document: &Arc<Document>) -> Point {
         let point = Point { load_factor: Some(self.load.factor), ..Point::new(document, self.choice.clone()) };
         point.with(self.settings.clone())
     }
 
-    /// Of a run that was given up.
+    /// The trial of a run that was stopped early.
     pub(super) fn unfinished(point: &Point, scenario: &Scenario, outcome: TrialResult) -> Self {
         let gpus = scenario.gpus();
         let down = scenario.spec.cluster.replicas_down.map(|down| (REPLICAS_DOWN.to_owned(), down.into()));
@@ -170,7 +171,7 @@ pub(crate) fn assignments(settings: &Settings) -> impl Iterator<Item = String> {
     settings.iter().map(|(key, value)| format!("{key}={}", text::setting(value)))
 }
 
-/// Of the scenario's fleet with this many serving replicas.
+/// The price per hour of the scenario's fleet with this many serving replicas.
 pub(super) fn hourly_price(scenario: &Scenario, replicas: u32) -> Option<f64> {
     let of_pool = |pool: &Pool| {
         let replicas = if pool.id == scenario.serve.id { replicas } else { pool.replicas };

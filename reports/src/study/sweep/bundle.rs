@@ -14,7 +14,7 @@ pub struct Bundle {
     pub result: String,
     /// The text of a scenario file.
     pub scenario: String,
-    /// Each path in `scenario`, which is relative and never climbs, and where that file is on this machine.
+    /// Each path in `scenario`, which is relative and has no `..`, and where that file is on this machine.
     pub files: BTreeMap<String, String>,
 }
 
@@ -27,7 +27,7 @@ impl Bundle {
         }
         repoint(&mut settings, document.folder(), &moved);
         drop_nulls(&mut settings);
-        // The cell's own counts are written now, so the events need the numbers that they have among those.
+        // The bundle states the cell's own replica counts, so the events need their replica numbers under those counts.
         let events = settings.as_object_mut().into_iter().flatten().find(|(key, _)| key.eq_ignore_ascii_case("events"));
         events.into_iter().for_each(|(_, events)| *events = json!(scenario.spec.events));
         settings["search"] = json!({"seed": [scenario.seed]});
@@ -48,7 +48,7 @@ fn new_places(files: Vec<PathBuf>) -> BTreeMap<PathBuf, String> {
     files.iter().map(place).collect()
 }
 
-/// Written in a file, a bound that a setting took away would be a blank one.
+/// A setting removes a bound by making it null, but in a file a null bound is a blank one.
 fn drop_nulls(settings: &mut Value) {
     if let Some(entries) = settings.as_object_mut() {
         entries.retain(|_, value| !value.is_null());

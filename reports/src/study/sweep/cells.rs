@@ -16,7 +16,7 @@ use crate::text::count;
 const MOST_CELLS: usize = 100_000;
 const MOST_AXES: usize = 1000;
 
-/// So many cells are one task, since handing a runner a task takes about as long as resolving a cell.
+/// Up to this many cells are one task, since handing a runner a task takes about as long as resolving a cell.
 const CELLS_PER_TASK: usize = 64;
 
 pub struct Cells {
@@ -24,7 +24,7 @@ pub struct Cells {
     base: Document,
     pub(super) grid: Grid,
     pub(super) shard: Shard,
-    /// By cell, once it has been asked for.
+    /// One for each cell, resolved when it is first needed.
     resolved: Vec<OnceLock<Result<Resolved>>>,
 }
 

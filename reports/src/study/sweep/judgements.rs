@@ -5,7 +5,7 @@ use crate::Summary;
 use crate::summary::Judgement;
 
 impl Sweep {
-    /// By cell. None for one that could not run.
+    /// One for each cell. None for a cell that could not run.
     pub fn judgements(&self) -> Vec<Option<Judgement>> {
         let runs = || self.cells.iter().filter_map(SweepCell::summary);
         let widest = |limit: usize| runs().map(|run| length_limits(run)[limit]).max().unwrap_or(0);
@@ -22,13 +22,13 @@ impl Sweep {
         self.cells.iter().map(|cell| cell.summary().map(judge)).collect()
     }
 
-    /// How many cells hold.
+    /// How many cells meet the SLO.
     pub fn holding(&self) -> usize {
         self.judgements().into_iter().filter(|judgement| *judgement == Some(Judgement::Holds)).count()
     }
 }
 
-/// On a whole sequence, and on an answer.
+/// The length limits on a whole sequence, and on an answer.
 fn length_limits(run: &Summary) -> [u32; 2] {
     let (serve, prefill) = (&run.deployment.serve.engine, &run.deployment.prefill);
     [

@@ -23,7 +23,7 @@ pub use survey::Survey;
 use super::Settings;
 use crate::{Summary, text};
 
-/// Of results.json and of the cells' files.
+/// The format version of results.json and of the cells' files.
 pub const FORMAT: u32 = 1;
 
 /// This servesim: its version, and a digest of the sources that it was built from.
@@ -38,20 +38,20 @@ pub static BUILD: LazyLock<String> = LazyLock::new(|| {
     format!("{}+{:.12}", env!("CARGO_PKG_VERSION"), Fingerprint::of(crates.concat()).to_string())
 });
 
-/// What `sweep --json` prints and results.json holds.
+/// What `sweep --json` prints and results.json contains.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sweep {
     pub format: u32,
     /// The [`BUILD`] that ran every cell.
     pub servesim: String,
     pub axes: Vec<Axis>,
-    /// The last axis changes fastest. A shard has only its own.
+    /// The last axis changes fastest. A shard has only its own cells.
     pub cells: Vec<SweepCell>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SweepCell {
-    /// Among all the sweep's cells, from 1.
+    /// The cell's number in the whole sweep, from 1.
     pub number: usize,
     /// Each axis' key and its value here, in the order of the axes.
     pub settings: Settings,

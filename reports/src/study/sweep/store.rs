@@ -19,14 +19,14 @@ const LARGEST_CELL: u64 = 64 << 20;
 pub struct StoredCell {
     pub format: u32,
     pub servesim: String,
-    /// Of the resolved scenario and its traces.
+    /// The fingerprint of the resolved scenario and its traces.
     pub fingerprint: String,
     #[serde(flatten)]
     pub outcome: CellResult,
 }
 
 impl StoredCell {
-    /// Opens a cell of any servesim that wrote this format.
+    /// Opens a cell written by any servesim that uses this format.
     pub fn open(path: &Path) -> Result<Self> {
         let damaged = |cause: String| Error::io("read", path, cause).remedy("run the sweep again to replace it");
         let mut fields: serde_json::Map<String, Value> =
@@ -43,7 +43,7 @@ impl StoredCell {
     }
 }
 
-/// A changed digit leaves JSON valid, and would pass for a result.
+/// Without a checksum, a file with a changed digit would still be valid JSON, and would be taken as a result.
 fn checksum(contents: &Value) -> Value {
     Fingerprint::of(contents.to_string()).to_string().into()
 }
@@ -65,7 +65,7 @@ impl Store {
         self.folder.join(CELLS).join(format!("{}.json", Fingerprint::of(format!("{} {fingerprint}", *BUILD))))
     }
 
-    /// None if the file is missing, damaged, or another cell's under this name.
+    /// None if the file is missing, damaged, or belongs to another cell.
     pub fn load(&self, fingerprint: Fingerprint) -> Option<CellResult> {
         let cell = StoredCell::open(&self.path(fingerprint)).ok()?;
         (cell.servesim == *BUILD && cell.fingerprint == fingerprint.to_string()).then_some(cell.outcome)

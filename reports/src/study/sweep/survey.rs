@@ -20,7 +20,7 @@ pub struct Survey<'a> {
     cells: Arc<Cells>,
     store: Store,
     runners: &'a Runners,
-    /// The shard's cells that have no summary yet. Of cells that resolve to one scenario, only the first.
+    /// The shard's cells that have no summary yet. If several resolve to one scenario, only the first is listed.
     pending: Vec<(usize, Fingerprint)>,
 }
 
@@ -43,7 +43,7 @@ impl<'a> Survey<'a> {
         Ok(self.pending.is_empty() && self.whole()?.is_some())
     }
 
-    /// In the shard.
+    /// The number of cells in the shard.
     pub fn cells(&self) -> usize {
         self.own().count()
     }
@@ -70,7 +70,7 @@ impl<'a> Survey<'a> {
     /// cannot be saved stops them all.
     pub fn run(&self) -> Result<Vec<Error>> {
         let runners = self.runners;
-        // Resolving the cells was counted too.
+        // Reset the progress, which has also counted the tasks that resolved the cells.
         let progress = runners.host().progress();
         [&progress.tasks, &progress.expected_tasks].iter().for_each(|count| count.store(0, Relaxed));
 
@@ -112,7 +112,7 @@ impl<'a> Survey<'a> {
         self.cells.shard.positions(self.cells.grid.count())
     }
 
-    /// It starts from the last cell. Shards run theirs in order, so an unfinished one is noticed at once.
+    /// Starts from the last cell. Shards run their cells in order, so an unfinished shard is noticed at once.
     fn gather(&self, shard: Shard) -> Result<Option<Sweep>> {
         let (mut left, mut found) = (shard.positions(self.cells.grid.count()).rev().peekable(), Vec::new());
         while left.peek().is_some() {

@@ -1,4 +1,5 @@
-//! Follows a tree of the prompts that it has sent, unless the loads are far apart or too little of the prompt matches.
+//! Routes by a tree of the prompts that it has sent, unless the loads are far apart or too little of the prompt
+//! matches.
 //!
 //! It knows nothing of evictions, queues or KV use. The real routers break ties in an arbitrary but fixed order; here
 //! that is the order of the replicas' numbers. SGLang's occasional restamping of a matched node is left out.
@@ -9,12 +10,12 @@ use super::tree::{Segment, Tree};
 use crate::policy::routing::interface::{FleetView, Reads, Routing};
 use crate::protocol::{ReplicaId, RequestView};
 
-/// Who gets a prompt that matches.
+/// Which replica gets a prompt that matches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnHit {
     /// The replica that first had the text, whatever its load, as in SGLang's gateway.
     Owner,
-    /// The least loaded of those that have it, as in vllm-router.
+    /// The least loaded of the replicas that have the text, as in vllm-router.
     LeastLoadedHolder,
 }
 
@@ -25,7 +26,7 @@ pub struct CacheAwareConfig {
     pub balance_abs_threshold: u32,
     pub balance_rel_threshold: f64,
     pub eviction_interval: Span,
-    /// What each eviction leaves of one replica's part of the tree.
+    /// The most tokens that one replica has in the tree after an eviction.
     pub most_tokens: u64,
 }
 
@@ -65,7 +66,7 @@ fn least_loaded(replicas: impl Iterator<Item = ReplicaId>, fleet: &dyn FleetView
 
 impl Routing for CacheAware {
     fn pick(&mut self, request: &RequestView, fleet: &mut dyn FleetView) -> ReplicaId {
-        // Only picks grow the tree, so an eviction can wait for the next.
+        // Only picks grow the tree, so an eviction can wait until the next pick.
         let intervals = fleet.now().0 / self.config.eviction_interval.0;
         if std::mem::replace(&mut self.intervals, intervals) < intervals {
             self.tree.evict(self.config.most_tokens);

@@ -1,4 +1,5 @@
-//! One radix tree of all prompts. Each node has holders, which were sent its text, and an owner.
+//! One radix tree of all prompts. A node's *holders* are the replicas that were sent its text. One of them is its
+//! *owner*.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -21,7 +22,7 @@ pub struct Segment {
 #[derive(Clone, Copy)]
 struct Holder {
     replica: ReplicaId,
-    /// How many of the node's children it holds too.
+    /// How many of the node's children have this replica as a holder too.
     children: u32,
     /// When it was last sent a prompt that ends in the node. Zero if never.
     stamp: u64,
@@ -32,7 +33,7 @@ struct Node {
     /// The position of its first token.
     start: u32,
     text: SmallVec<[Segment; 1]>,
-    /// Ascending. None in a node that was deleted.
+    /// In order of replica. Empty in a deleted node.
     holders: SmallVec<[Holder; 1]>,
     owner: ReplicaId,
 }
@@ -50,7 +51,7 @@ impl Node {
         self.holders.binary_search_by_key(&replica, |holder| holder.replica)
     }
 
-    /// The position at which `rest`, which has its first token, parts from it.
+    /// The position at which `rest` diverges from the node's text. Their first tokens must be equal.
     fn common_end(&self, rest: &[Segment]) -> u32 {
         let mut end = self.start;
         for (own, other) in self.text.iter().zip(rest).take_while(|(own, other)| own.key == other.key) {
@@ -67,9 +68,9 @@ impl Node {
 pub struct Tree {
     nodes: Vec<Node>,
     vacant: Vec<NodeId>,
-    /// By parent and first key.
+    /// Each node by its parent and its first key.
     children: FxHashMap<(NodeId, u64), NodeId>,
-    /// By replica, those of the nodes that it holds.
+    /// For each replica, the tokens of the nodes of which it is a holder.
     tokens: Vec<u64>,
     inserts: u64,
 }
@@ -90,7 +91,7 @@ impl Tree {
         (id != ROOT).then_some((id, matched))
     }
 
-    /// If its owner has let go of it, the first holder takes over.
+    /// If the node was evicted for its owner, the first holder becomes the owner.
     pub fn owner(&mut self, id: NodeId) -> ReplicaId {
         let node = self.node_mut(id);
         if node.place_of(node.owner).is_err() {
@@ -126,7 +127,7 @@ impl Tree {
         self.holder(id, replica).into_iter().for_each(|holder| holder.stamp = stamp);
     }
 
-    /// Leaves each replica at most so many tokens.
+    /// Evicts until each replica has at most `most_tokens` tokens.
     pub fn evict(&mut self, most_tokens: u64) {
         self.shrink(|_| most_tokens);
     }
@@ -135,7 +136,7 @@ impl Tree {
         self.shrink(|own| if own == replica { 0 } else { u64::MAX });
     }
 
-    /// A replica with too much lets go of its lowest-stamped node among those of which it holds no child.
+    /// A replica over its limit loses its own leaves, the one with the lowest stamp first.
     fn shrink(&mut self, most_tokens: impl Fn(ReplicaId) -> u64) {
         let is_over = |tokens: &[u64], replica: ReplicaId| tokens[replica.index()] > most_tokens(replica);
         if !(0..self.tokens.len()).any(|replica| is_over(&self.tokens, ReplicaId(replica as u16))) {
@@ -165,7 +166,7 @@ impl Tree {
         self.holder(parent, replica).into_iter().for_each(|holder| holder.children += 1);
     }
 
-    /// Returns the node's parent.
+    /// Removes a replica from a node's holders, and returns the node's parent.
     fn let_go(&mut self, id: NodeId, replica: ReplicaId) -> NodeId {
         let node = &mut self.nodes[id as usize];
         node.holders.retain(|holder| holder.replica != replica);
@@ -177,7 +178,8 @@ impl Tree {
         node.parent
     }
 
-    /// The node that has this one's text up to `end`, split off if there is more. Both halves keep all else.
+    /// The node with this node's text up to `end`. If the text is longer, splits it. Both halves keep the holders and
+    /// the owner.
     fn head_of(&mut self, id: NodeId, end: u32) -> NodeId {
         let node = self.node_mut(id);
         if node.end() == end {

@@ -8,10 +8,10 @@ use smallvec::SmallVec;
 
 use crate::protocol::ReplicaId;
 
-/// Those of one prompt, by key.
+/// The full blocks of one prompt, by key.
 pub type Blocks = SmallVec<[(u64, Range<u32>); 2]>;
 
-/// So many of a replica's requests have a key's blocks up to `end`.
+/// `requests` of a replica's requests use a key's blocks up to `end`.
 struct Use {
     replica: ReplicaId,
     end: u32,
@@ -20,9 +20,9 @@ struct Use {
 
 #[derive(Default)]
 pub struct ActiveBlocks {
-    /// By replica and then by end, ascending.
+    /// For each key, its uses in order of replica and then of end.
     uses: FxHashMap<u64, SmallVec<[Use; 1]>>,
-    /// By replica, as is the next.
+    /// For each replica: its active blocks, and what they would be with the prompt being routed.
     held: Vec<u64>,
     with_prompt: Vec<u64>,
 }
@@ -38,7 +38,7 @@ fn place_of(uses: &[Use], replica: ReplicaId, end: u32) -> Result<usize, usize> 
 }
 
 impl ActiveBlocks {
-    /// For each of so many replicas, what it would hold with this prompt too.
+    /// For each of the first `replicas` replicas, its active blocks if it also had this prompt.
     pub fn held_with(&mut self, prompt: &Blocks, replicas: usize) -> &[u64] {
         self.held.resize(replicas, 0);
         let all = prompt.last().map_or(0, |(_, blocks)| u64::from(blocks.end));

@@ -1,10 +1,10 @@
-//! Weighs the blocks that a replica would have to prefill against those that its requests would then hold.
+//! Weighs the blocks that a replica would have to prefill against those that its requests would then use.
 //!
 //! It knows its own unfinished requests, and the caches from KV events. Left out, and off by default: routing without
 //! events, credit decay, the tracking of output blocks, and the router's queue.
 //!
-//! In a disaggregated fleet it counts no held blocks on prefill replicas. On decode replicas it counts no prefill and
-//! no cache, and takes no two prompts to share a block.
+//! In a disaggregated fleet it counts no active blocks on prefill replicas. On decode replicas it counts no prefill and
+//! no cache, and assumes that no two prompts share a block.
 
 use rustc_hash::FxHashMap;
 use servesim_sim::{SimTime, Stream};
@@ -16,9 +16,9 @@ use crate::protocol::{ReplicaId, RequestView};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct DynamoConfig {
-    /// The engine's.
+    /// The engine's block size, in tokens.
     pub block_size: u32,
-    /// What its pool does. Both, unless the fleet is disaggregated.
+    /// What the pool does. Both, unless the fleet is disaggregated.
     pub prefills: bool,
     pub decodes: bool,
     pub overlap_score_credit: f64,
@@ -30,7 +30,7 @@ pub struct DynamoConfig {
 
 struct Unfinished {
     blocks: Blocks,
-    /// What it still adds to its replica's backlog.
+    /// The tokens that the request still adds to its replica's backlog.
     prefill_tokens: u32,
 }
 
@@ -39,7 +39,7 @@ pub struct DynamoKv {
     draws: Stream,
     requests: FxHashMap<u64, Unfinished>,
     active: ActiveBlocks,
-    /// By replica, the uncached prompt tokens of its requests that have no first token yet.
+    /// For each replica, the uncached prompt tokens of its requests that have no first token yet.
     backlogs: Vec<u64>,
     costs: Vec<f64>,
 }
@@ -50,7 +50,7 @@ impl DynamoKv {
         Self { config, draws, requests, active, backlogs, costs }
     }
 
-    /// What each replica cost at the last pick, in the order of its `replicas`.
+    /// Each replica's cost at the last pick, in the order of [`FleetView::replicas`].
     pub fn costs(&self) -> &[f64] {
         &self.costs
     }
@@ -78,7 +78,7 @@ impl DynamoConfig {
         self.prefills && self.overlap_score_credit > 0.0
     }
 
-    /// What the request would add to a replica that has none of it.
+    /// The work that the request would add to a replica with none of its prompt cached.
     fn demand(&self, request: &RequestView, fleet: &dyn FleetView) -> Unfinished {
         let blocks = match (self.prefills, self.decodes) {
             (_, false) => Blocks::new(),
@@ -88,7 +88,7 @@ impl DynamoConfig {
         Unfinished { blocks, prefill_tokens: if self.prefills { request.prompt_tokens } else { 0 } }
     }
 
-    /// In tokens. Host memory counts only for what follows the GPU's blocks.
+    /// The credit for cached blocks, in tokens. Host memory counts only beyond the GPU's blocks.
     fn credit(&self, fleet: &mut dyn FleetView, replica: ReplicaId, gpu_weight: f64) -> f64 {
         let Announced { gpu, host } = if self.indexes_caches() { fleet.announced(replica) } else { return 0.0 };
         gpu_weight * f64::from(gpu) + self.host_cache_hit_weight * f64::from(host.saturating_sub(gpu))

@@ -14,14 +14,14 @@ use crate::protocol::ReplicaId;
 
 struct Run {
     replica: ReplicaId,
-    /// Its name in the replica's list.
+    /// The run's id in the replica's list.
     stamp: u32,
     blocks: Range<u32>,
 }
 
 #[derive(Default)]
 struct List {
-    /// The keys and stamps of its runs, the least recent first. Those of runs that have gone are passed over.
+    /// The keys and stamps of the replica's runs, the least recent first. Entries of removed runs are skipped.
     order: VecDeque<(u64, u32)>,
     runs: usize,
     blocks: u32,
@@ -31,7 +31,7 @@ struct List {
 pub struct Index {
     capacity: u32,
     runs: FxHashMap<u64, SmallVec<[Run; 1]>>,
-    /// By replica, as is the next.
+    /// For each replica: its LRU list, and its matched blocks at the last lookup.
     lists: Vec<List>,
     matched: Vec<u32>,
 }
@@ -41,7 +41,7 @@ impl Index {
         Self { capacity, runs: FxHashMap::default(), lists: Vec::new(), matched: Vec::new() }
     }
 
-    /// By replica, how many it has of the prompt's blocks before the first that no replica has.
+    /// For each replica, how many of the prompt's blocks it has, before the first block that no replica has.
     pub fn matches(&mut self, prompt: &[(u64, Range<u32>)]) -> &[u32] {
         self.matched.clear();
         self.matched.resize(self.lists.len(), 0);

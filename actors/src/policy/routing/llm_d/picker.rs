@@ -33,7 +33,7 @@ pub struct LlmD {
     config: LlmDConfig,
     ties: Stream,
     index: Index,
-    /// Of the pick under way: the prompt's blocks, and by position the replicas' metrics and their sums, negated.
+    /// Buffers for the current pick: the prompt's blocks, and each replica's metrics and negated score.
     blocks: Vec<(u64, Range<u32>)>,
     polled: Vec<Polled>,
     costs: Vec<f64>,
@@ -59,7 +59,7 @@ impl LlmD {
         let tokens = request.prompt_tokens.min(most_blocks * block_size);
         let (prompt, all) = (fleet.prompt().cut_to(tokens), tokens.div_ceil(block_size));
         self.blocks.extend(prompt.blocks(block_size));
-        // A last, partial block equals only that of a prompt which ends at the same token.
+        // A last, partial block matches only a prompt that ends at the same token.
         let last = prompt.segments().last().filter(|_| !tokens.is_multiple_of(block_size));
         self.blocks.extend(last.map(|(key, _)| (chain(key, tokens.into()), all - 1..all)));
 
@@ -115,7 +115,7 @@ impl Routing for LlmD {
         Subscription { responses, polls: Some(self.config.refresh_interval), ..Subscription::NONE }
     }
 
-    /// A saturated pool sheds the requests that are less urgent than the default. One with no replica is saturated.
+    /// A saturated pool sheds the requests that are less urgent than the default. A pool with no replica is saturated.
     fn admits(&mut self, request: &RequestView, fleet: &mut dyn FleetView) -> bool {
         if request.priority <= 0 {
             return true;
