@@ -18,7 +18,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
-/// 240 MB, which is more than any cache of a CPU core or a GPU holds.
+/// 240 MB, which is larger than any cache of a CPU core or a GPU.
 const RESIDENT: usize = 10_000_000;
 const PASSES: usize = 20;
 const EVENTS: usize = RESIDENT * PASSES;
@@ -161,7 +161,7 @@ fn on_cuda(mut kernel: Kernel, events: &[TraceEvent]) -> Outcome {
     println!("  {:.0}% of the host-to-device rate", 100.0 * (staged as f64 / streaming) / (EVENTS as f64 / uploading));
 
     const READS: usize = 10_000;
-    // SAFETY: as above.
+    // SAFETY: a copy from the GPU fills the buffer, and nothing reads it.
     let mut word = unsafe { stream.context().alloc_pinned_with_flags::<u64>(1, 0)? };
     let source = stream.alloc_zeros::<u64>(1)?;
     let reading =

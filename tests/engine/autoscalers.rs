@@ -9,7 +9,7 @@ use crate::support::{Outcome, assert_near, row, toy, toy_scenario, try_toy, with
 const WAITING: &str = "num_requests_waiting";
 const RUNNING: &str = "num_requests_running";
 
-/// So many requests of so many seconds.
+/// `count` requests that each take `seconds` seconds.
 fn lasting(count: usize, seconds: u32, at_ms: u64) -> Vec<Value> {
     vec![row(at_ms, 16, seconds); count]
 }
@@ -24,7 +24,7 @@ fn scaled(replicas: u32, autoscale: Value, mut changes: Value, rows: &[Vec<Value
     toy(with(with(changes, "timing.linear.step", "1s"), "engine.num_gpu_blocks_override", 10_001), &rows.concat())
 }
 
-/// The second and the new size of each of the first autoscaler's changes.
+/// The time in seconds and the new size of each of the first autoscaler's changes.
 fn sizes(outcome: &Outcome) -> Vec<(u64, u32)> {
     outcome.run.scaling[0].resizes.iter().map(|resize| (resize.at.seconds() as u64, resize.to)).collect()
 }
@@ -58,7 +58,7 @@ fn it_tolerates_a_tenth_and_sees_only_scrapes() {
 
 #[test]
 fn it_waits_five_minutes_then_shrinks_at_once_and_the_removed_drain() {
-    // The last call for 8 replicas is at 105 s. Each has one request until 450 s.
+    // The last proposal of 8 replicas is at 105 s. Each replica has one request until 450 s.
     let rows = [lasting(8, 450, 0), lasting(24, 100, 0), lasting(1, 20, 480_000)];
     let outcome = scaled(8, hpa(RUNNING, 4.0, json!({})), json!({}), &rows);
     assert_eq!((sizes(&outcome), outcome.run.longest_drain().seconds()), (vec![(405, 2)], 45.0));

@@ -1,4 +1,4 @@
-//! More users, spread arrivals, and agents' conversations.
+//! Scaled traffic, jitter, compaction, and the pauses between turns.
 
 use serde_json::{Value, json};
 

@@ -1,5 +1,5 @@
-//! What no change to the engine's structure may move: its results on the random fleets, and the work that its
-//! shortcuts save. The other tests compare two ways of running one build, which could drift together.
+//! What a refactoring must not change: the engine's results on the random fleets, and the work that its shortcuts save.
+//! The other tests compare two ways of running one build, which could drift together.
 
 use std::fmt::{Debug, Write};
 
@@ -15,7 +15,8 @@ fn digest<T: Debug>(items: impl IntoIterator<Item = T>) -> String {
     Fingerprint::of(text).to_string()[..12].to_owned()
 }
 
-/// Of the steps, the requests, the caches and the summary. Only values go in, so that a field may change its name.
+/// Digests of the steps, the requests, the caches and the summary. The logs' field names are left out, so that they can
+/// be renamed.
 fn digests(Outcome { logs, summary, .. }: &Outcome) -> [String; 4] {
     let steps = logs.steps.iter().map(|step| {
         let times = (step.replica.0, step.step, step.start.0, step.end.0);

@@ -1,7 +1,6 @@
-//! What must hold of every run, tried on scenarios that draw from all policies together.
+//! The invariants of every run, checked on random scenarios that combine all policies.
 //!
-//! That a run ends at all shows that it drains, and the engine itself then asserts that no block and no request is
-//! left on any replica.
+//! A run that ends has drained, and the engine itself then asserts that no block and no request is left on any replica.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -70,7 +69,7 @@ fn steps_keep_to_their_limits(outcome: &Outcome) {
     }
 }
 
-/// A block is removed only where it is stored, and no replica caches more than it has.
+/// A block is removed only where it is stored, and no replica caches more blocks than it has.
 fn caches_add_up(outcome: &Outcome) {
     let (mut copies, mut cached) = (HashMap::new(), HashMap::new());
     let most = outcome.run.scenario.pools().map(|pool| pool.engine.usable_blocks()).max().unwrap();

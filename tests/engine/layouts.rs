@@ -1,4 +1,4 @@
-//! Cache groups, speculation, pipelines and ranks, worked by hand where no recording reaches.
+//! Cache groups, speculation, pipelines and ranks, worked by hand where no recording covers them.
 
 use serde_json::{Value, json};
 
@@ -20,7 +20,7 @@ fn a_window_stops_a_decodes_time_from_growing_with_the_context() {
         toy(changes, &[row(0, prompt, 20)]).summary.traffic.tpot_ms.mean
     };
     let growth = |model: &str| tpot(model, 30_000) - tpot(model, 5_000);
-    // Half of its 24 layers hold 2 KiB for each token, where all 32 of Llama's hold 4 KiB.
+    // Half of gpt-oss's 24 layers store 2 KiB for each token, and all 32 of Llama's store 4 KiB.
     assert_near(growth("gpt-oss-20b") / growth("llama-3.1-8b"), 24.0 / 128.0, 0.25);
 }
 

@@ -1,4 +1,4 @@
-//! Traffic that does not say what its prompts hold: logged hits, sessions without ids, and a server's histograms.
+//! Traffic that does not say what its prompts contain: logged hits, sessions without ids, and a server's histograms.
 
 use serde_json::{Value, json};
 
@@ -47,7 +47,8 @@ fn a_logged_hit_takes_only_the_windows_and_states_that_it_goes_on_from() {
 #[test]
 fn a_turn_continues_the_one_before_as_far_as_its_length_allows() {
     let rows = [turn(0, 100, 30), turn(1000, 200, 10), turn(2000, 70, 30), turn(3000, 300, 1), row(4000, 300, 1)];
-    // The third cuts the history at 70 tokens, so the fourth finds that and its answer, and no more of the second.
+    // The third turn cuts the history at 70 tokens. So the fourth hits those and the third's answer, and no more of the
+    // second.
     assert_eq!(toy(json!({}), &rows).cached(), [0, 128, 64, 96, 0]);
     assert_eq!(toy(json!({"cluster.replicas": 2}), &rows).cached(), [0, 0, 64, 64, 0]);
     assert_eq!(toy(json!({"workloads.main.prefix_reuse": "none"}), &rows).cached(), [0; 5]);

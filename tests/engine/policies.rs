@@ -18,7 +18,7 @@ fn admitted(outcome: &Outcome) -> Vec<bool> {
 mod routing {
     use super::*;
 
-    /// One long request, then three that are each over before the next.
+    /// One long request, then three that each end before the next arrives.
     fn long_then_short() -> [Value; 4] {
         [row(0, 16, 100), row(100, 16, 1), row(200, 16, 1), row(300, 16, 1)]
     }
@@ -65,7 +65,8 @@ mod routing {
 
     #[test]
     fn prefix_aware_follows_the_cache_until_load_outweighs_it() {
-        // 64 cached tokens at a weight of 2 are worth 128 of load, and each copy sent adds 1 + 6.5: the 19th goes over.
+        // 64 cached tokens at a weight of 2 are worth 128 of load, and each copy sent adds 1 + 6.5: the 19th goes to
+        // the other replica.
         let rows: Vec<_> = [0].into_iter().chain([100; 19]).map(|at| prompt_of(at, &[1, 2, 3, 4], 1)).collect();
         let replicas = routed("prefix_aware", 2, &rows).replicas();
         assert_eq!((&replicas[..19], replicas[19]), (&[0; 19][..], 1));
@@ -81,7 +82,7 @@ mod routing {
 
     #[test]
     fn a_stale_view_knows_what_it_sent_and_learns_late_what_has_ended() {
-        // The second request ends at 20 ms, which the router hears at 70 ms.
+        // The second request ends at 20 ms, which the router learns at 70 ms.
         let third = |at| {
             let changes = json!({"cluster": {"replicas": 2, "routing": "least_loaded", "view_delay": "50ms"}});
             toy(changes, &[row(0, 16, 100), row(10, 16, 1), row(at, 16, 1)]).replicas()
@@ -174,7 +175,7 @@ mod within_a_replica {
         };
         assert_eq!(run(false, Value::Null, 3), (10.0, 1));
         assert_eq!(run(true, 4.into(), 3), (50.0, 0));
-        // Four blocks hold both true lengths, but the server knows only that each may take three.
+        // Four blocks are enough for both true lengths, but the server knows only that each may take three.
         assert_eq!((run(true, 4.into(), 4), run(true, 30.into(), 4)), ((10.0, 0), (50.0, 0)));
         let undeclared = try_toy(json!({"engine.reserve_max_tokens": true}), &[]).err().unwrap();
         assert_eq!(undeclared.blamed_key(), Some("workloads.main.max_tokens"));
@@ -234,7 +235,7 @@ mod host_tier {
 
     #[test]
     fn a_reload_queues_behind_an_offload() {
-        // It arrives as the other prompt, done at 110 ms, starts on its way to the host.
+        // The request arrives just as the other prompt, done at 110 ms, starts to be copied to the host.
         let [alone, behind] = [1000, 110].map(|at| returning("1GiB", at).logs.requests[2].stages[Stage::Transfer]);
         assert_eq!(behind, alone * 2);
     }
@@ -284,7 +285,7 @@ mod disaggregation {
 
     #[test]
     fn a_link_does_not_idle_while_the_other_end_of_a_transfer_is_busy() {
-        // Links that are half used, between replicas paired at random. Were one end kept for as long as the other is
+        // Links that are half used, between replicas paired at random. If one end stayed reserved while the other is
         // busy, the waits would spread through the fleet and never clear.
         let link = json!({"latency": "0s", "bandwidth": "200MiB/s"});
         let changes = json!({
@@ -312,7 +313,7 @@ mod disaggregation {
 
     #[test]
     fn prefill_blocks_are_held_until_the_decoder_has_fetched_them() {
-        // The decoder has one slot, taken until 135 ms. The second request so pins the prefill pool until its own
+        // The decoder has one slot, taken until 135 ms. So the second request pins the prefill pool until its own
         // transfer ends at 160 ms, and only then can the third be prefilled.
         let changes = json!({"engine.max_num_seqs": 1, "cluster.prefill.engine.num_gpu_blocks_override": 4});
         let outcome = apart(changes, &[row(0, 32, 10), row(40, 32, 1), row(40, 32, 1)]);
@@ -436,7 +437,8 @@ mod fleet {
 
     #[test]
     fn the_autoscaler_grows_at_once_and_shrinks_after_the_cooldown() {
-        // At 1 s, 4 are queued: 2 replicas. That is last so at 1 s, and the second is drained 3 s later.
+        // At 1 s, 4 requests are queued, which needs 2 replicas. No later decision needs 2, so the second is drained 3
+        // s later.
         let autoscale =
             json!({"queue_depth": 2, "max_replicas": 8, "interval": "1s", "startup": "500ms", "cooldown": "3s"});
         let rows = [vec![row(0, 16, 150)], vec![row(0, 16, 1); 4], vec![row(1500, 16, 1), row(9990, 16, 1)]].concat();

@@ -1,4 +1,4 @@
-//! Holds `size` against long runs of random scenarios, which are written far too short to show their load.
+//! Checks `size` against long runs of random scenarios, which are written far too short to show their load.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use servesim_scenarios::{Document, Runners};
 use crate::random::{self, Dice};
 use crate::support::{assert_near, runners};
 
-/// The long run is on a seed that `size` has not seen, so it may pass a bound by chance, but not by this factor.
+/// The long run is on a seed that `size` has not seen, so it may exceed a bound by chance, but not by this factor.
 const CHANCE: f64 = 1.5;
 const LONG_RUN_REQUESTS: f64 = 40_000.0;
 
@@ -72,8 +72,8 @@ fn run(runners: &Runners, document: &Document, settings: impl IntoIterator<Item 
 }
 
 impl Case {
-    /// The largest share of a bound that is used in the second half of a long run. It goes by nothing that `size`
-    /// concludes: a queue that grows shows in the bound on E2E that is added here.
+    /// The largest share of a bound that is used in the second half of a long run. It uses none of `size`'s
+    /// conclusions: a growing queue shows in the bound on the mean queue time that is added here.
     fn lasting_strain(&self, runners: &Runners, replicas: u32, load: f64) -> f64 {
         let requests_per_s: f64 = self.rates.iter().map(|(_, rate)| rate * load * self.turns).sum();
         let seconds = (LONG_RUN_REQUESTS / requests_per_s).max(100.0 * self.turns);

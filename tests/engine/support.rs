@@ -12,7 +12,7 @@ use servesim_reports::Summary;
 use servesim_scenarios::{Document, Host, Run, Runners, Scenario};
 use servesim_sim::{Result, SimTime};
 
-/// How closely a run is watched. Anything beyond its requests makes the engine take every step singly.
+/// How closely a run is watched. Anything beyond its requests makes the engine take every step one by one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Watch {
     Requests,
@@ -22,7 +22,7 @@ pub enum Watch {
 
 #[derive(Default)]
 pub struct Logs {
-    /// By index.
+    /// In order of index.
     pub requests: Vec<RequestRecord>,
     pub steps: Vec<StepRecord>,
     pub cache: Vec<(RankId, CacheChange)>,
@@ -98,7 +98,7 @@ pub fn try_run(scenario: &Value, rows: &[Value], watch: Watch) -> Result<Outcome
     run_with(scenario, rows, watch, Host::run_once, identity)
 }
 
-/// The same, with a change to the resolved scenario.
+/// Like [`try_run`], with a change to the resolved scenario.
 pub fn try_run_changed(scenario: &Value, rows: &[Value], change: fn(Scenario) -> Scenario) -> Result<Outcome> {
     run_with(scenario, rows, Watch::Requests, Host::run_once, change)
 }
@@ -140,8 +140,8 @@ fn run_with(
     Ok(Outcome { summary: Summary::of(&run), run, logs })
 }
 
-/// One synchronous replica with a thousand usable blocks of 16 tokens, on which every step takes 10 ms, replaying
-/// `rows` with a hash id for every block; all as far as `changes`, which has dotted keys, doesn't say otherwise.
+/// Replays `rows` on one synchronous replica with 1,000 usable blocks of 16 tokens, where every step takes 10 ms and a
+/// hash id covers one block. `changes` overrides these settings, with dotted keys.
 #[track_caller]
 pub fn toy(changes: Value, rows: &[Value]) -> Outcome {
     try_toy(changes, rows).unwrap_or_else(|error| panic!("{error}"))

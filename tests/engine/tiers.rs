@@ -6,7 +6,7 @@ use crate::support::{Outcome, assert_near, on_llama, prompt_of, toy, with};
 
 const GIB: f64 = (1u64 << 30) as f64;
 
-/// Each is a time and a prompt's number. A prompt has 1 GiB of KV, and a GPU's pool holds one.
+/// Each of `sent` is a time and a prompt's number. A prompt has 1 GiB of KV, and a GPU's pool has room for one.
 fn long_prompts(changes: Value, sent: &[(u64, u64)]) -> Outcome {
     let prompt = |(at, number): &(u64, u64)| prompt_of(*at, &Vec::from_iter(1000 * number..1000 * number + 512), 1);
     let changes = with(with(changes, "engine.num_gpu_blocks_override", 520), "engine.max_num_batched_tokens", 9000);

@@ -6,7 +6,7 @@ use servesim_actors::protocol::{Outcome as Fate, Refusal};
 
 use crate::support::{Outcome, assert_near, prompt_of, row, toy, with};
 
-/// One-token requests of 16 tokens, as far as `workload` doesn't say otherwise.
+/// One-token requests of 16 tokens, unless `workload` says otherwise.
 fn synthetic(workload: Value) -> Outcome {
     let mut full = json!({"input_tokens": 16, "output_tokens": 1});
     full.as_object_mut().unwrap().extend(workload.as_object().unwrap().clone());
@@ -40,7 +40,7 @@ fn schedules_give_the_area_under_their_rate() {
     let tens = |outcome: Outcome| [0.0, 10.0, 20.0, 30.0].map(|from| arrivals_between(&outcome, from, from + 10.0));
     assert_eq!(tens(scheduled(json!({"steps": points}))), [100.0, 0.0, 300.0, 300.0]);
     assert_eq!(tens(scheduled(json!({"ramp": points}))), [50.0, 150.0, 300.0, 300.0]);
-    // Each half of a cosine's period holds its mean rate, give or take 2/π of its amplitude.
+    // Each half of a cosine's period has the mean rate, plus or minus 2/π of its amplitude.
     let daily = tens(scheduled(json!({"daily": {"min": 10, "max": 50, "period": "20s", "peak_at": "5s"}})));
     daily
         .into_iter()

@@ -5,7 +5,7 @@ use servesim_reports::summary::{BoundCheck, Judgement};
 
 use crate::support::{assert_near, row, toy, try_toy, with};
 
-/// Whether a server of 100 requests a second is overloaded by one-token requests that come like this.
+/// Whether a server of 100 requests a second is overloaded by one-token requests from this workload.
 fn overloads(workload: Value) -> bool {
     let workload = with(with(workload, "input_tokens", 16), "output_tokens", 1);
     toy(json!({"workloads.main": workload, "engine.max_num_seqs": 1}), &[]).summary.is_overloaded()
@@ -78,7 +78,7 @@ fn one_burst_has_the_throughput_of_its_whole_run() {
 
 #[test]
 fn a_request_that_times_out_is_infinitely_slow() {
-    // Two in a hundred would take 5 s, and have their first token when they are given up after 1 s.
+    // Two in a hundred would take 5 s, and have their first token when they time out after 1 s.
     let rows: Vec<_> = (0..100).map(|n| row(1000 * n, 16, if n % 50 == 0 { 500 } else { 10 })).collect();
     let value = |bound: &str| {
         let changes = json!({"workloads.main.timeout": "1s", "slo": {bound: "2s", "max_failed_share": 0.05}});

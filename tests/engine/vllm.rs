@@ -13,7 +13,7 @@ struct Recording {
     scenario: Value,
     rows: Vec<Value>,
     steps: Vec<Step>,
-    /// By step.
+    /// The rank of each step.
     ranks: Vec<u16>,
     fates: Vec<Fate>,
     /// The gaps that a client sees, and the pool's layout. Null in the recordings that have no model.
@@ -61,7 +61,7 @@ impl Recording {
         }
     }
 
-    /// Those in `SERVESIM_RECORDINGS`, or else the committed ones.
+    /// The recordings in `SERVESIM_RECORDINGS`, or else the committed ones.
     fn all() -> Vec<Self> {
         let committed = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/vllm/cases");
         let root = std::env::var_os("SERVESIM_RECORDINGS").map_or(committed, Into::into);
@@ -96,7 +96,7 @@ fn the_engine_takes_every_decision_as_vllm_did() {
 
 #[test]
 fn so_does_the_plain_model() {
-    // It scans every block for every lookup, which is too slow for the largest pools. It has one rank.
+    // The plain model scans every block for every lookup, which is too slow for the largest pools. It has one rank.
     let small = |case: &Recording| {
         case.scenario["engine"]["num_gpu_blocks_override"].as_u64() < Some(1000)
             && case.scenario["engine"]["data_parallel_size"].is_null()

@@ -1,4 +1,4 @@
-//! Models with several cache groups, speculation, pipelines and data parallelism, laid over a drawn scenario.
+//! Adds several cache groups, speculation, pipelines and data parallelism to a random scenario.
 
 use serde_json::{Value, json};
 use servesim_sim::Error;
@@ -12,7 +12,7 @@ pub fn is_livelock(error: &Error) -> bool {
 }
 
 impl Dice {
-    /// A small config.json. Its attention layers hold 256 bytes for each token, unless they are unequal on purpose.
+    /// A small config.json. Its attention layers store 256 bytes for each token, unless they are unequal on purpose.
     pub(super) fn model(&mut self, block_size: u64) -> Value {
         let window = self.pick(&[block_size, 2 * block_size + 1, 2, 11, 40]);
         let own = match self.between(0, 7) {
@@ -54,7 +54,7 @@ impl Dice {
         config
     }
 
-    /// As [`Self::fleet`], with all of that.
+    /// Like [`Self::fleet`], with a random model, speculation, pipelines and ranks.
     pub fn fleet_of_any_layout(&mut self) -> (Value, Vec<Value>) {
         let (mut scenario, rows) = self.fleet();
         self.add_layouts(&mut scenario, true);

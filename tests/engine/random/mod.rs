@@ -47,7 +47,7 @@ impl Dice {
         choices[self.0.below(choices.len() as u64) as usize].clone()
     }
 
-    /// Often a multiple of the usual step, so that things fall on the end of one.
+    /// Often a multiple of the usual step, so that events coincide with the end of a step.
     fn time(&mut self, most_ms: u64) -> String {
         let unit = self.pick(&[1, 10]);
         format!("{}ms", self.between(0, most_ms / unit) * unit)
@@ -158,7 +158,8 @@ impl Dice {
         (scenario, rows)
     }
 
-    /// The same, with more users, spread arrivals, compaction, a spare, and bounds by length and window.
+    /// Like [`Self::fleet`], with scaled traffic, jitter, compaction, a spare replica, and SLOs by prompt length and
+    /// window.
     pub fn planned_fleet(&mut self) -> (Value, Vec<Value>) {
         let (mut scenario, rows) = self.fleet();
         for workload in scenario["workloads"].as_object_mut().unwrap().values_mut() {
@@ -177,7 +178,7 @@ impl Dice {
         (if crate::support::try_resolve(&with_spare).is_ok() { with_spare } else { scenario }, rows)
     }
 
-    /// The same, with traffic as logs and metrics give it: no ids, and some logged hits.
+    /// Like [`Self::fleet`], with traffic as logs and metrics give it: no ids, and some logged hits.
     pub fn fleet_from_logs(&mut self) -> (Value, Vec<Value>) {
         let (mut scenario, mut rows) = self.fleet();
         let logged = self.pick(&[0.0, 0.3, 1.0]);

@@ -1,11 +1,11 @@
-//! The deployable routers and autoscalers, and the shared cache, laid over a drawn scenario.
+//! Adds the deployable routers and autoscalers, and the shared cache, to a random scenario.
 
 use serde_json::{Value, json};
 
 use super::Dice;
 
 impl Dice {
-    /// As [`Self::fleet`] or [`Self::fleet_of_any_layout`], with all of those.
+    /// Like [`Self::fleet`] or [`Self::fleet_of_any_layout`], with deployable policies and perhaps a shared cache.
     pub fn deployable_fleet(&mut self) -> (Value, Vec<Value>) {
         let (mut scenario, rows) = if self.chance(0.3) { self.fleet_of_any_layout() } else { self.fleet() };
         let cluster = &mut scenario["cluster"];

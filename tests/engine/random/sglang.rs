@@ -6,7 +6,7 @@ use super::Dice;
 use super::layouts::attempt;
 
 impl Dice {
-    /// For full attention. It gives every flag that the plain model reads.
+    /// SGLang's flags for a full-attention model. Every flag that the plain model reads is given.
     pub fn sglang_engine(&mut self) -> Value {
         let (page, context, steps) =
             (self.pick(&[1, 1, 2, 4, 16]), self.between(60, 200), self.maybe(0.3, |dice| dice.between(1, 4)));
@@ -29,7 +29,7 @@ impl Dice {
         })
     }
 
-    /// Any fleet, less what is not modelled for SGLang, and with its windows, states and ranks.
+    /// A random fleet that runs SGLang, with its windows, states and ranks, and without what is not modelled for it.
     pub fn sglang_fleet(&mut self) -> (Value, Vec<Value>) {
         let draw = self.pick(&[Self::fleet, Self::fleet_from_logs, Self::deployable_fleet]);
         let (mut scenario, mut rows) = draw(self);

@@ -318,7 +318,7 @@ impl Model {
     }
 }
 
-/// What the model makes of a scenario that replays `rows`, which are in order, on one replica with linear timing.
+/// The plain model's result for a scenario that replays `rows`, which are in order, on one replica with linear timing.
 pub fn simulate(scenario: &Value, layout: &KvLayout, rows: &[Value]) -> (Vec<Step>, Vec<Fate>) {
     let settings = Settings::deserialize(&scenario["engine"]).unwrap();
     let (workload, number) = (&scenario["workloads"]["main"], |value: &Value| value.as_u64().unwrap() as usize);

@@ -1,7 +1,8 @@
 //! A plain model of one rank, and the tests that the engine equals it.
 //!
 //! It is written straight from the manual's pages on the scheduler, with every block an object, every token spelled out
-//! and every step taken. It shares only the pool's layout with the engine. `vllm.rs` holds it to the same recordings.
+//! and every step taken. It shares only the pool's layout with the engine. `vllm.rs` checks it against the same
+//! recordings.
 
 mod engine;
 mod pool;

@@ -9,7 +9,7 @@ type Identity = (usize, Vec<u64>);
 
 #[derive(Default)]
 struct Block {
-    /// With when it was registered.
+    /// The identity, and when it was registered.
     identity: Option<(Identity, usize)>,
     references: usize,
     /// The admissions that used it, from the one that computed it.

@@ -37,7 +37,8 @@ fn llm_d_herds_between_polls_and_for_longer_under_a_delay() {
 
 #[test]
 fn llm_d_sheds_only_less_urgent_requests_and_only_when_saturated() {
-    // All go to one of two replicas. Saturation is (9 ÷ 5 + 0) ÷ 2 from 50 ms, and (10 ÷ 5 + 0) ÷ 2 from 100 ms.
+    // All requests go to one of two replicas. Saturation is (9 ÷ 5 + 0) ÷ 2 from 50 ms, and (10 ÷ 5 + 0) ÷ 2 from 100
+    // ms.
     let arrivals = (0..10).map(|at| (at, 0)).chain([(75, 1), (125, 1), (135, 0)]);
     let rows: Vec<_> = arrivals.map(|(at, priority)| with(sent(at, 64, 50, 0..4), "priority", priority)).collect();
     let outcome = fleet("llm_d", 2, one_slot(), &rows);
@@ -86,7 +87,8 @@ fn a_router_forgets_a_replica_that_fails() {
 
 #[test]
 fn dynamo_follows_the_cache_on_prefill_replicas_and_only_load_on_decode_replicas() {
-    // Together, the blocks that the two share would count once, and draw the second to the first one's replica.
+    // Without disaggregation, the blocks that the two requests share count once, which draws the second to the first
+    // one's replica.
     let rows = [sent(0, 641, 100, 0..41), sent(100, 641, 100, 0..41)];
     assert_eq!(picks(&fleet("dynamo_kv", 2, json!({}), &rows)), [0, 0]);
     let apart = fleet("dynamo_kv", 2, json!({"cluster.prefill_replicas": 8}), &rows);

@@ -7,7 +7,7 @@ use servesim::routing::{FleetView, ReplicaId, RequestView, Routing, Subscription
 use crate::random::{self, Dice};
 use crate::support::{Watch, assert_same, try_resolve, try_run, try_run_changed};
 
-/// The policy within, with no shortlist.
+/// Wraps a policy, and gives it no shortlist.
 struct Unaided(Box<dyn Routing>);
 
 impl Routing for Unaided {
@@ -25,7 +25,7 @@ fn unaided(scenario: Scenario) -> Scenario {
     scenario.with_routing("unaided", move || Unaided(make(0)))
 }
 
-/// Most of the replicas go at once, so that those which are left evict and run out of room.
+/// Most of the replicas are removed at once, so that the rest evict and run out of room.
 fn enlarged(dice: &mut Dice) -> (Value, Vec<Value>) {
     let draw = dice.pick(&[Dice::fleet, Dice::fleet_of_any_layout, Dice::fleet_from_logs, Dice::sglang_fleet]);
     let (mut scenario, rows) = draw(dice);

@@ -1,4 +1,4 @@
-//! The routers that can be installed: against recordings of the real ones, against plain models, and by hand.
+//! The deployable routers: against recordings of the real ones, against plain models, and by hand.
 
 mod by_hand;
 mod large;
@@ -15,7 +15,7 @@ fn sent(at_ms: u64, prompt: u32, output: u32, ids: impl IntoIterator<Item = u64>
     with(row(at_ms, prompt, output), "hash_ids", Vec::from_iter(ids))
 }
 
-/// As [`toy`], with `changes` to its settings.
+/// Like [`toy`], with this routing policy and number of replicas.
 fn fleet(routing: impl Into<Value>, replicas: u32, mut changes: Value, rows: &[Value]) -> Outcome {
     (changes["cluster.replicas"], changes["cluster.routing"]) = (json!(replicas), routing.into());
     toy(changes, rows)

@@ -1,4 +1,4 @@
-//! What a policy from the user's own crate is told.
+//! The callbacks that a routing policy from the user's own crate receives.
 
 use std::sync::{Arc, Mutex};
 
@@ -8,7 +8,7 @@ use servesim::{Document, SimTime};
 
 use crate::support::toy_scenario;
 
-/// Each is what happened, when in milliseconds, to which request and on which replica.
+/// For each callback: its name, the time in milliseconds, the request and the replica.
 type Heard = Vec<(&'static str, f64, u64, u16)>;
 
 struct Listener(Arc<Mutex<Heard>>);

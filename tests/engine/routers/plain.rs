@@ -81,7 +81,7 @@ fn dynamo_takes_the_lowest_cost() {
     });
 }
 
-/// Each is the id at its end and its last token, since a last, partial block counts.
+/// A prompt's blocks in llm-d's picker. Each is its last hash id and its end, since a last, partial block counts too.
 fn picker_blocks(row: &Value, most_tokens: usize) -> Vec<(u64, usize)> {
     let (ids, tokens) = (ids(row), (number(row, "input_length") as usize).min(most_tokens));
     let ends = (0..tokens).step_by(64).map(|start| tokens.min(start + 64));

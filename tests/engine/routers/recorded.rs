@@ -12,7 +12,7 @@ use super::plain::overlap;
 use super::{fleet, ids, number, picks, sent};
 use crate::support::assert_same;
 
-/// The `cluster` and the rows of each recording whose name starts so.
+/// The `cluster` and the rows of each recording whose name starts with `router`.
 fn recordings(router: &str) -> Vec<(String, Value, Vec<Value>)> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/gateways/cases");
     let names = folder.read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
@@ -45,7 +45,7 @@ fn cache_aware_picks_as_sglangs_gateway_and_vllm_router_do() {
 /// What Dynamo's router knew at one decision of a recording. Its mock engines evict nothing.
 struct Replayed<'a> {
     replicas: Vec<ReplicaId>,
-    /// Up to this request.
+    /// The recording, up to and including this request.
     log: &'a [Value],
     content: Content,
 }

@@ -22,7 +22,7 @@ fn settings(model: &str, gpu: &str, flags: Value) -> SglangSettings {
 
 #[test]
 fn a_request_on_which_sglang_would_hang_is_rejected_aloud() {
-    // The pool leaves a prompt of 50 a limit of 48, and a request of known length wants one token more.
+    // The pool leaves a prompt of 50 a limit of 48, and a request of known length needs one token more.
     let rows = [row(0, 50, 48), row(1000, 50, 47), with(row(2000, 50, 60), "ignore_eos", false), row(3000, 95, 1)];
     let outcome = toy(json!({"engine": sglang(json!({"max_total_tokens": 100}))}), &rows);
     let [hangs, too_long] = [Refusal::PoolTooSmall, Refusal::TooLong].map(Fate::Rejected);

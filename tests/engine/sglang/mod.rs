@@ -26,7 +26,7 @@ fn steps_of(outcome: &Outcome) -> Vec<Value> {
     steps.collect()
 }
 
-/// Likewise its requests.jsonl.
+/// As in a recording's requests.jsonl.
 fn fates_of(outcome: &Outcome) -> Vec<Value> {
     outcome.each(|request| {
         json!({
@@ -49,7 +49,7 @@ fn assert_engine_gives(name: &str, scenario: &Value, rows: &[Value], (steps, fat
     fast
 }
 
-/// With only requests that the engine takes.
+/// A random scenario with one replica, and only requests that the engine accepts.
 fn one_replica(dice: &mut Dice) -> (Value, Vec<Value>) {
     let engine = dice.sglang_engine();
     let [page, pool, context] =

@@ -53,7 +53,7 @@ impl Recording {
         Self { name: folder.file_name().unwrap().display().to_string(), scenario, rows, steps, fates }
     }
 
-    /// Those in `SERVESIM_SGLANG_RECORDINGS`, or else the committed ones.
+    /// The recordings in `SERVESIM_SGLANG_RECORDINGS`, or else the committed ones.
     fn all() -> Vec<Self> {
         let committed = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sglang/cases");
         let root = std::env::var_os("SERVESIM_SGLANG_RECORDINGS").map_or(committed, Into::into);
@@ -72,7 +72,7 @@ fn the_engine_takes_every_decision_as_sglang_did() {
 
 #[test]
 fn so_does_the_plain_model() {
-    // It has no windows or states, and spells out every token.
+    // The plain model has no windows or states, and spells out every token.
     let is_plain = |case: &Recording| {
         case.scenario["model"].is_null() && case.scenario["engine"]["max_total_tokens"].as_u64() < Some(50_000)
     };

@@ -12,7 +12,7 @@ use tree::Tree;
 #[derive(Default)]
 struct Request {
     arrival: u64,
-    /// Its prompt and its whole answer. With a drafter, each with the token after it.
+    /// Its prompt and its whole answer. With a drafter, each token is paired with the token after it.
     text: Vec<u64>,
     start: Vec<u64>,
     prompt: usize,
@@ -45,7 +45,7 @@ impl Request {
 struct Row {
     request: usize,
     tokens: usize,
-    /// What it will get: nothing for a chunk that does not complete its prefill.
+    /// The tokens that it will get: none for a chunk that does not complete its prefill.
     gain: usize,
     is_prefill: bool,
     retractions: usize,
@@ -66,7 +66,7 @@ struct Engine<'a> {
     ratio: f64,
     rankings: usize,
     retracted: Vec<usize>,
-    /// Each with its step's number.
+    /// The batches in flight, each with its step's number.
     in_flight: VecDeque<(usize, Vec<Row>)>,
     now: u64,
 }
@@ -176,7 +176,7 @@ impl Engine<'_> {
         tokens.next_multiple_of(self.tree.page)
     }
 
-    /// What the tree knows a request's first `tokens` by.
+    /// The tree's key for a request's first `tokens`.
     fn key(&self, request: usize, tokens: usize) -> Vec<u64> {
         let tokens = if self.flags["disable_radix_cache"] == true {
             0
@@ -215,7 +215,7 @@ impl Engine<'_> {
         (own.node, own.allocated, own.computed) = (0, 0, 0);
     }
 
-    /// Returns those that finish.
+    /// Returns the requests that finish.
     fn deliver(&mut self, batch: &[Row]) -> Vec<usize> {
         let mut finished = Vec::new();
         for &Row { request, gain, is_prefill, retractions, .. } in batch {
