@@ -43,7 +43,7 @@ pub struct World {
     /// One for each workload.
     clients: Vec<Client>,
     has_timeouts: bool,
-    hears_caches_late: bool,
+    sees_caches_late: bool,
     /// The `TrafficMessage`s on their way.
     expected: u64,
     /// The conversations that have started, and have a turn under way or to come.
@@ -55,7 +55,7 @@ pub struct World {
     window: TraceWindow,
     observers: Vec<Box<dyn Observer>>,
     /// What new replicas are made from, by pool.
-    blueprints: Vec<(Arc<Engine>, Subscribers)>,
+    replica_configs: Vec<(Arc<Engine>, Subscribers)>,
     mode: StepMode,
 }
 
@@ -72,16 +72,16 @@ impl World {
         let router = Router::new(fleet, seed, &mut context);
         let step_log = observers.iter().any(|observer| observer.wants_steps());
         let cache_log = observers.iter().any(|observer| observer.wants_cache().is_some());
-        let blueprints = (0..).map(PoolId).zip(&fleet.pools).map(|(id, pool)| {
+        let replica_configs = (0..).map(PoolId).zip(&fleet.pools).map(|(id, pool)| {
             (Arc::clone(&pool.engine), Subscribers { step_log, cache_log, interest: router.interest(id) })
         });
         // Where a step can take no time, several passes share an instant, and a skipped one would lose its place.
         let steps_take_time = fleet.pools.iter().all(|pool| pool.engine.steps_take_time());
         Self {
-            blueprints: blueprints.collect(),
+            replica_configs: replica_configs.collect(),
             mode: if steps_take_time { StepMode::Fast } else { StepMode::Stepwise },
             context,
-            hears_caches_late: router.hears_caches_late(),
+            sees_caches_late: router.sees_caches_late(),
             has_timeouts: clients.iter().any(|client| client.timeout.is_some()),
             clients,
             expected: 0,
@@ -226,7 +226,7 @@ impl World {
                 }
             }
         }
-        assert!(self.replicas.hold_nothing(), "a replica kept a request or a block");
+        assert!(self.replicas.are_all_empty(), "a replica kept a request or a block");
         assert!(self.router.is_empty(), "the router kept a request or a charge");
         self.router.fleet().ignored_events() + late_events
     }
@@ -259,7 +259,7 @@ impl World {
         match message {
             Message::Replica(replica, message) => {
                 if replica.index() >= self.replicas.len() {
-                    self.make_room(replica);
+                    self.create_replicas_up_to(replica);
                 }
                 self.replicas.handle((replica, message), &mut self.context);
             }
@@ -296,9 +296,9 @@ impl World {
 
     /// A replica is created when it first starts, which need not be in the order of the ids.
     #[cold]
-    fn make_room(&mut self, replica: ReplicaId) {
+    fn create_replicas_up_to(&mut self, replica: ReplicaId) {
         for id in (self.replicas.len() as u16..=replica.0).map(ReplicaId) {
-            let (engine, subscribers) = &self.blueprints[self.router.fleet().pool_of(id).index()];
+            let (engine, subscribers) = &self.replica_configs[self.router.fleet().pool_of(id).index()];
             self.replicas.add(engine, *subscribers, self.mode);
         }
     }
@@ -322,7 +322,7 @@ impl World {
         let client = &self.clients[usize::from(conversation.first.view.workload)];
         let band = self.window.bands().of(&conversation.first.view);
         let (mut request, mut order) = Request::new(conversation, band, self.now());
-        if self.hears_caches_late
+        if self.sees_caches_late
             && let Some(pause) = request.pause()
         {
             order.content.shares_output |= self.router.may_see_answer_in_part(pause, client.timeout.is_some());

@@ -65,10 +65,10 @@ impl Autoscaler {
     pub fn has_found_its_size(&self, fleet: &Fleet, since: SimTime, now: SimTime) -> bool {
         let AutoscaleConfig { min_replicas, interval, cooldown, startup, .. } = self.config;
         let is_smallest = self.size(fleet) <= min_replicas.max(1);
-        let patience = (interval + if is_smallest { Span::ZERO } else { cooldown + startup }) * 2;
+        let settling_time = (interval + if is_smallest { Span::ZERO } else { cooldown + startup }) * 2;
         let has_shrunk = self.history.resizes.iter().rev().take_while(|own| own.at > since).any(|own| !own.grows());
         let has_swung = || self.history.swings().iter().nth_back(1).is_some_and(|swing| swing.rose > since);
-        now - since >= patience && (!has_shrunk || has_swung())
+        now - since >= settling_time && (!has_shrunk || has_swung())
     }
 
     /// Records that a request has arrived at the pool.
@@ -85,18 +85,18 @@ impl Autoscaler {
         let next = match &mut self.state {
             State::Tracking(own) if self.asleep => own.wake(&self.config, now),
             State::Kubernetes(own) if self.asleep => own.wake(&self.config, now),
-            State::Kubernetes(own) => return own.stir(now),
+            State::Kubernetes(own) => return own.note_activity(now),
             State::Tracking(_) => return,
         };
-        self.look_again(Some(next), context);
+        self.set_timer(Some(next), context);
     }
 
     /// Called when the timer fires.
     pub fn decide(&mut self, now: SimTime, fleet: &Fleet, pool: &mut dyn Observation) -> Decision {
         let current = self.size(fleet);
         match &mut self.state {
-            State::Tracking(own) => own.look(&self.config, now, current, pool),
-            State::Kubernetes(own) => own.look(&self.config, now, fleet, pool),
+            State::Tracking(own) => own.tick(&self.config, now, current, pool),
+            State::Kubernetes(own) => own.tick(&self.config, now, fleet, pool),
         }
     }
 
@@ -113,7 +113,7 @@ impl Autoscaler {
                 _ => Heading::Steady,
             };
         }
-        self.look_again(next, context);
+        self.set_timer(next, context);
         if size == current {
             return;
         }
@@ -130,7 +130,7 @@ impl Autoscaler {
         if self.scrapes() { fleet.asked_for(self.pool()) } else { fleet.working(self.pool()) }
     }
 
-    fn look_again(&mut self, next: Option<SimTime>, context: &mut Context) {
+    fn set_timer(&mut self, next: Option<SimTime>, context: &mut Context) {
         self.asleep = next.is_none();
         if let Some(next) = next {
             context.queue.tell_at(next, Phase::Control, Message::Router(RouterMessage::Autoscale(self.pool())));

@@ -98,7 +98,7 @@ pub struct Keda {
 }
 
 impl AutoscaleConfig {
-    pub(super) fn next_look(&self, now: SimTime) -> SimTime {
+    pub(super) fn next_tick(&self, now: SimTime) -> SimTime {
         SimTime::ZERO + self.interval * (now.0 / self.interval.0 + 1)
     }
 }

@@ -78,7 +78,7 @@ impl Kubernetes {
     }
 
     /// Called when one of the timers fires.
-    pub fn look(
+    pub fn tick(
         &mut self,
         outer: &AutoscaleConfig,
         now: SimTime,
@@ -105,13 +105,13 @@ impl Kubernetes {
             self.still_since = now;
         }
         let keda = self.config.keda.map_or(Span::ZERO, |keda| keda.cooldown + keda.polling_interval * 2);
-        let patience = self.hpa.memory().max(keda) + (outer.interval + self.config.scrape_interval) * 2;
-        Decision { size, wanted, next: (now - self.still_since < patience).then(|| self.next(outer, now)) }
+        let settling_time = self.hpa.memory().max(keda) + (outer.interval + self.config.scrape_interval) * 2;
+        Decision { size, wanted, next: (now - self.still_since < settling_time).then(|| self.next(outer, now)) }
     }
 
     /// Records a request or a fleet event that came while the timers were running.
     #[inline]
-    pub fn stir(&mut self, now: SimTime) {
+    pub fn note_activity(&mut self, now: SimTime) {
         self.still_since = now;
     }
 
@@ -172,7 +172,7 @@ impl Kubernetes {
 
     fn next(&self, outer: &AutoscaleConfig, now: SimTime) -> SimTime {
         let timers = [self.scrapes()].into_iter().chain(self.polls());
-        timers.map(|timer| timer.next(now)).fold(outer.next_look(now), SimTime::min)
+        timers.map(|timer| timer.next(now)).fold(outer.next_tick(now), SimTime::min)
     }
 }
 

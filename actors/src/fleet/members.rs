@@ -65,7 +65,7 @@ impl Fleet {
         let mut fleet = Self { members, pools, metered, gpu_range, changed, ignored_events };
         for (pool, config) in (0..).map(PoolId).zip(configs) {
             for _ in 0..config.replicas {
-                let replica = fleet.enlist(pool);
+                let replica = fleet.add_member(pool);
                 fleet.bring_up(replica, context);
             }
         }
@@ -99,12 +99,12 @@ impl Fleet {
 
     /// How many are up or starting.
     pub fn working(&self, pool: PoolId) -> u32 {
-        self.having(pool, |status| matches!(status, Status::Up | Status::Starting)).len() as u32
+        self.with_status(pool, |status| matches!(status, Status::Up | Status::Starting)).len() as u32
     }
 
     /// How many replicas are up, starting or failed.
     pub fn asked_for(&self, pool: PoolId) -> u32 {
-        self.having(pool, |status| !matches!(status, Status::Stopped | Status::Draining)).len() as u32
+        self.with_status(pool, |status| !matches!(status, Status::Stopped | Status::Draining)).len() as u32
     }
 
     pub fn is_up_or_failed(&self, replica: ReplicaId) -> bool {
@@ -183,20 +183,20 @@ impl Fleet {
     /// Sets the number of working replicas. Growing reuses draining replicas first. Shrinking stops starting replicas
     /// first.
     pub fn resize(&mut self, pool: PoolId, size: u32, startup: Span, context: &mut Context) {
-        self.resize_with(self.having(pool, |status| status == Status::Draining), pool, size, startup, context);
+        self.resize_with(self.with_status(pool, |status| status == Status::Draining), pool, size, startup, context);
     }
 
     /// Sets the size as a Kubernetes Deployment does: failed replicas count, and a removed one is never taken back.
     pub fn scale_deployment(&mut self, pool: PoolId, size: u32, startup: Span, context: &mut Context) {
         let working = self.remove_failed(pool, size, context.now());
-        let draining = self.having(pool, |status| status == Status::Draining && self.members.len() > MANY_MEMBERS);
+        let draining = self.with_status(pool, |status| status == Status::Draining && self.members.len() > MANY_MEMBERS);
         self.resize_with(draining, pool, working, startup, context);
     }
 
     /// Failed replicas count towards a size, and are removed first. Returns how many working replicas `size` leaves
     /// room for.
     fn remove_failed(&mut self, pool: PoolId, size: u32, now: SimTime) -> u32 {
-        let failed = self.having(pool, |status| status == Status::Failed);
+        let failed = self.with_status(pool, |status| status == Status::Failed);
         let kept = size.saturating_sub(self.working(pool)).min(failed.len() as u32);
         failed[kept as usize..].iter().for_each(|replica| self.set_status(*replica, Status::Stopped, now));
         size - kept
@@ -211,21 +211,21 @@ impl Fleet {
         context: &mut Context,
     ) {
         let (now, working) = (context.now(), self.working(pool));
-        let mut spare = self.having(pool, |status| status == Status::Stopped);
+        let mut spare = self.with_status(pool, |status| status == Status::Stopped);
         spare.reverse();
         for _ in working..size {
             if let Some(replica) = draining.pop() {
                 self.set_status(replica, Status::Up, now);
                 continue;
             }
-            let (replica, ready) = (spare.pop().unwrap_or_else(|| self.enlist(pool)), now + startup);
+            let (replica, ready) = (spare.pop().unwrap_or_else(|| self.add_member(pool)), now + startup);
             self.members[replica.index()].ready = ready;
             self.set_status(replica, Status::Starting, now);
             context.queue.tell_at(ready, Phase::Control, Message::Router(RouterMessage::Ready(replica)));
         }
 
         let mut surplus = self.up(pool).to_vec();
-        surplus.extend(self.having(pool, |status| status == Status::Starting));
+        surplus.extend(self.with_status(pool, |status| status == Status::Starting));
         for replica in surplus.into_iter().skip(size as usize) {
             self.set_status(replica, if self.is_up(replica) { Status::Draining } else { Status::Stopped }, now);
             self.stop_if_drained(replica, now);
@@ -244,7 +244,7 @@ impl Fleet {
         self.members.get(replica.index()).map_or(Status::Stopped, |member| member.status)
     }
 
-    fn enlist(&mut self, pool: PoolId) -> ReplicaId {
+    fn add_member(&mut self, pool: PoolId) -> ReplicaId {
         let (load, last_failure, ready, since) = Default::default();
         self.members.push(Member { pool, status: Status::Stopped, load, last_failure, ready, since });
         ReplicaId(u16::try_from(self.members.len() - 1).expect("the scenario limits the replicas"))
@@ -316,7 +316,7 @@ impl Fleet {
         }
     }
 
-    fn having(&self, pool: PoolId, status: impl Fn(Status) -> bool) -> Vec<ReplicaId> {
+    fn with_status(&self, pool: PoolId, status: impl Fn(Status) -> bool) -> Vec<ReplicaId> {
         let matching =
             (0..).map(ReplicaId).zip(&self.members).filter(|(_, own)| own.pool == pool && status(own.status));
         matching.map(|(replica, _)| replica).collect()

@@ -15,23 +15,23 @@ pub struct Tracking {
     /// When the pool last changed size, or the policy last asked for all of it.
     last_needed: SimTime,
     /// The part of the queue that replicas have been ordered for.
-    paid_for: u64,
+    covered_queue: u64,
     /// When the replicas that were last added finish starting.
     ready: SimTime,
 }
 
 impl Tracking {
     pub fn new(policy: Box<dyn Scaling>) -> Self {
-        Self { policy, last_needed: SimTime::ZERO, paid_for: 0, ready: SimTime::ZERO }
+        Self { policy, last_needed: SimTime::ZERO, covered_queue: 0, ready: SimTime::ZERO }
     }
 
     /// Returns the time of the next decision.
     pub fn wake(&mut self, config: &AutoscaleConfig, now: SimTime) -> SimTime {
         self.last_needed = now;
-        config.next_look(now)
+        config.next_tick(now)
     }
 
-    pub fn look(
+    pub fn tick(
         &mut self,
         config: &AutoscaleConfig,
         now: SimTime,
@@ -41,19 +41,19 @@ impl Tracking {
         let demand = pool.demand();
         let &AutoscaleConfig { min_replicas, max_replicas, interval, cooldown, startup, .. } = config;
         let wanted = |demand| (self.policy.replicas_for(demand).ceil() as u32).clamp(min_replicas, max_replicas);
-        self.paid_for = self.paid_for.min(demand.queued);
-        let (for_all, for_unpaid) =
-            (wanted(demand), wanted(Demand { queued: demand.queued - self.paid_for, ..demand }));
-        if for_unpaid > working {
+        self.covered_queue = self.covered_queue.min(demand.queued);
+        let (for_all, for_uncovered) =
+            (wanted(demand), wanted(Demand { queued: demand.queued - self.covered_queue, ..demand }));
+        if for_uncovered > working {
             self.ready = now + startup;
         }
         // Requests that queue up before the new replicas take effect belong to the same shortage.
         if self.ready > SimTime::ZERO && now < self.ready + interval {
-            self.paid_for = demand.queued;
+            self.covered_queue = demand.queued;
         }
         let size = if for_all >= working {
             self.last_needed = now;
-            for_unpaid.max(working)
+            for_uncovered.max(working)
         } else if now - self.last_needed < cooldown {
             working
         } else {
@@ -62,6 +62,6 @@ impl Tracking {
         };
         let is_idle = demand.queued == 0 && demand.kv_use == 0.0 && size == min_replicas;
         let is_stuck = pool.is_stalled() && size == working && for_all >= working;
-        Decision { size, wanted: Some(for_all.min(size)), next: (!is_idle && !is_stuck).then(|| config.next_look(now)) }
+        Decision { size, wanted: Some(for_all.min(size)), next: (!is_idle && !is_stuck).then(|| config.next_tick(now)) }
     }
 }

@@ -143,18 +143,18 @@ pub struct ContentBuilder {
     extents: Vec<Extent>,
     /// Whether all that is pushed joins the last segment.
     is_merging: bool,
-    spelling: Option<Box<Spelling>>,
+    label_tokens: Option<Box<LabelTokens>>,
 }
 
 /// The tokens themselves, kept only for labels, and no further than any block can reach.
 #[derive(Clone, Debug)]
-struct Spelling {
+struct LabelTokens {
     labelling: Labelling,
     longest: usize,
     tokens: Vec<u32>,
 }
 
-impl Spelling {
+impl LabelTokens {
     fn extend(&mut self, tokens: impl Iterator<Item = u32>) {
         self.tokens.extend(tokens.take(self.longest - self.tokens.len()));
     }
@@ -167,7 +167,7 @@ impl Spelling {
 
 impl ContentBuilder {
     pub fn new(block_size: u32) -> Self {
-        Self { block_size, lookahead: 0, length: 0, key: 0, extents: Vec::new(), is_merging: false, spelling: None }
+        Self { block_size, lookahead: 0, length: 0, key: 0, extents: Vec::new(), is_merging: false, label_tokens: None }
     }
 
     /// Makes the identity of each block of an empty sequence include the token after it.
@@ -177,7 +177,10 @@ impl ContentBuilder {
 
     /// Makes an empty sequence keep labels for its first `longest` tokens.
     pub fn labelled(self, labelling: Labelling, longest: u32) -> Self {
-        Self { spelling: Some(Box::new(Spelling { labelling, longest: longest as usize, tokens: Vec::new() })), ..self }
+        Self {
+            label_tokens: Some(Box::new(LabelTokens { labelling, longest: longest as usize, tokens: Vec::new() })),
+            ..self
+        }
     }
 
     /// Starts with real tokens. Those of a last, partial block get their identity from whatever completes it.
@@ -201,8 +204,8 @@ impl ContentBuilder {
         if self.length > self.extents.last().map_or(0, |extent| extent.tokens) {
             self.extents.push(Extent { key: self.key, end: self.extents.len() as u32, tokens: self.length });
         }
-        if let Some(spelling) = &mut self.spelling {
-            spelling.extend(tokens.iter().copied());
+        if let Some(label_tokens) = &mut self.label_tokens {
+            label_tokens.extend(tokens.iter().copied());
         }
         self
     }
@@ -220,7 +223,7 @@ impl ContentBuilder {
     /// there are labels: labels need the tokens of each segment.
     #[inline]
     pub fn merge_rest(&mut self, name: u64) -> bool {
-        if self.spelling.is_none() {
+        if self.label_tokens.is_none() {
             self.append(name, 0);
             self.is_merging = true;
         }
@@ -241,7 +244,7 @@ impl ContentBuilder {
     #[inline]
     pub fn finish(mut self, name: u64, tokens: u32) -> Content {
         self.append(name, tokens);
-        let labels = self.spelling.map(|spelling| Arc::new(spelling.into_labels(self.block_size)));
+        let labels = self.label_tokens.map(|label_tokens| Arc::new(label_tokens.into_labels(self.block_size)));
         Content {
             extents: self.extents,
             tail: self.key,
@@ -260,8 +263,8 @@ impl ContentBuilder {
             self.key = chain(self.key.wrapping_add(u64::from(self.length)), name);
         }
         self.length = self.length.saturating_add(tokens);
-        if let Some(spelling) = &mut self.spelling {
-            spelling.extend((0..tokens).map(|offset| (chain(name, u64::from(offset)) >> 33) as u32));
+        if let Some(label_tokens) = &mut self.label_tokens {
+            label_tokens.extend((0..tokens).map(|offset| (chain(name, u64::from(offset)) >> 33) as u32));
         }
     }
 }

@@ -139,7 +139,7 @@ impl Replicas {
     }
 
     /// Whether no replica has a request or a block in use.
-    pub fn hold_nothing(&mut self) -> bool {
+    pub fn are_all_empty(&mut self) -> bool {
         self.loops.iter_mut().flat_map(EngineLoop::ranks).all(|rank| rank.scheduler.is_empty() && rank.pool.used() == 0)
     }
 

@@ -157,7 +157,7 @@ impl EngineLoop {
             }
         }
         handle(self, context);
-        self.go_on(context);
+        self.plan_if_idle(context);
     }
 
     /// Must be called before anything changes the counts that the meters integrate.
@@ -170,7 +170,7 @@ impl EngineLoop {
     }
 
     #[inline]
-    fn go_on(&mut self, context: &mut Context) {
+    fn plan_if_idle(&mut self, context: &mut Context) {
         // Usually nothing else happens at this instant, and then the loop's turn would come at once anyway.
         if self.activity == Activity::Idle && context.queue.is_quiet() {
             self.plan(context);
@@ -308,7 +308,7 @@ impl Actor for EngineLoop {
             LoopMessage::TokensReady => {
                 self.stretch.end();
                 self.deliver(context);
-                self.go_on(context);
+                self.plan_if_idle(context);
             }
             // A failure may have come between the request for a pass and its turn.
             LoopMessage::Pass if self.activity != Activity::AboutToPlan => {}

@@ -13,9 +13,9 @@ use crate::protocol::{CacheChange, CacheEvents, CacheTier, Interest, Metrics};
 /// The history of a value: each value with the time at which it was set. Before the first entry, the value is the
 /// default.
 #[derive(Default)]
-struct Past<T>(VecDeque<(SimTime, T)>);
+struct History<T>(VecDeque<(SimTime, T)>);
 
-impl<T: Copy + Default + PartialEq> Past<T> {
+impl<T: Copy + Default + PartialEq> History<T> {
     #[inline]
     fn note(&mut self, at: SimTime, value: T, lookback: Span) {
         if self.0.back().map(|(_, last)| *last).unwrap_or_default() != value {
@@ -43,8 +43,8 @@ pub struct Reporter {
     published: VecDeque<(SimTime, CacheTier, CacheChange)>,
     /// One for each [`CacheTier`].
     caches: [ReportedCache; 2],
-    used_blocks: Past<u32>,
-    metrics: Past<Metrics>,
+    used_blocks: History<u32>,
+    metrics: History<Metrics>,
     /// The requests that the last pass left waiting. The engine takes in new requests only before a pass, so its
     /// metrics don't count later arrivals.
     left_waiting: u32,
@@ -79,8 +79,8 @@ impl Reporter {
         }
         let waits_for_the_step = self.interest.caches == Some(CacheEvents::AtStepEnd);
         match self.in_flight.back_mut() {
-            Some(held) if waits_for_the_step && held.is_empty() => *held = changes,
-            Some(held) if waits_for_the_step => held.extend(changes),
+            Some(unpublished) if waits_for_the_step && unpublished.is_empty() => *unpublished = changes,
+            Some(unpublished) if waits_for_the_step => unpublished.extend(changes),
             Some(_) => self.publish(at, CacheTier::Gpu, changes),
             // vLLM reports after a step with no work, too.
             None => {
@@ -130,7 +130,7 @@ impl Reporter {
     /// The cache with all changes published by `at`. `at` must not decrease from call to call.
     #[inline]
     pub fn cache(&mut self, tier: CacheTier, at: SimTime) -> &ReportedCache {
-        self.hear_until(at);
+        self.apply_until(at);
         &self.caches[tier as usize]
     }
 
@@ -155,13 +155,13 @@ impl Reporter {
             return;
         }
         self.published.extend(changes.into_iter().map(|change| (at, tier, change)));
-        if let Some(heard) = at.0.checked_sub(self.interest.delay.0) {
-            self.hear_until(SimTime(heard));
+        if let Some(visible_until) = at.0.checked_sub(self.interest.delay.0) {
+            self.apply_until(SimTime(visible_until));
         }
     }
 
     #[inline]
-    fn hear_until(&mut self, until: SimTime) {
+    fn apply_until(&mut self, until: SimTime) {
         while let Some((_, tier, change)) = self.published.pop_front_if(|(at, ..)| *at <= until) {
             self.caches[tier as usize].apply(change);
         }

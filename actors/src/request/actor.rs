@@ -109,7 +109,7 @@ impl Request {
     }
 
     /// The job may be at the gateway or on its replica. If it is in a message, the receiver checks the deadline.
-    fn give_up(&self, key: Key, context: &mut Context) {
+    fn on_timeout(&self, key: Key, context: &mut Context) {
         context.queue.tell(Phase::Control, Message::Router(RouterMessage::Abort(self.arrival, self.index)));
         if let Some(replica) = self.replica {
             context.queue.tell(Phase::Control, Message::Replica(replica, ReplicaMessage::Abort(key)));
@@ -164,11 +164,11 @@ impl Request {
         }
         window.ask(Departed(&record));
         context.log(|| LogEntry::Request(Box::new(record)));
-        self.go_on(client, context);
+        self.start_next_turn(client, context);
     }
 
     /// The conversation continues whatever became of this turn, so that every policy meets the same traffic.
-    fn go_on(&mut self, client: &Client, context: &mut Context) {
+    fn start_next_turn(&mut self, client: &Client, context: &mut Context) {
         let (pause, message) = match self.next.take().map(|next| *next).or_else(|| self.later.next()) {
             Some((pause, first)) => {
                 let later = std::mem::replace(&mut self.later, Box::new(std::iter::empty()));
@@ -227,7 +227,7 @@ impl Actor for Request {
             RequestMessage::Routed(replica) => self.replica = Some(replica),
             RequestMessage::FirstToken(first) => self.on_first_token(&first, client, window, context),
             RequestMessage::Preempted => self.preemptions += 1,
-            RequestMessage::TimedOut => self.give_up(key, context),
+            RequestMessage::TimedOut => self.on_timeout(key, context),
             RequestMessage::Lost(job) => self.retry(job, client, context),
             RequestMessage::Ended(job, outcome) => self.end(job, outcome, client, window, context),
         }

@@ -4,7 +4,7 @@ use servesim_sim::{Actor, Phase, SimTime, Span};
 
 use super::gateway::Gateway;
 use super::observed::Observed;
-use super::view::{Counts, Sight, View};
+use super::view::{Counts, PoolView, View};
 use crate::engine::Role;
 use crate::fleet::{Autoscaler, Fleet, FleetConfig, History};
 use crate::policy::admission::Admission;
@@ -18,7 +18,7 @@ use crate::replica::Replicas;
 /// The routing, the gateway queue and the autoscaler of one pool.
 struct Route {
     routing: Box<dyn Routing>,
-    sight: Sight,
+    pool_view: PoolView,
     autoscaler: Option<Autoscaler>,
     gateway: Gateway,
     /// The requests sent to a replica that has not started them. Counted only if a policy reads the count.
@@ -59,11 +59,11 @@ impl Router {
             let autoscale = config.autoscalers.iter().find(|own| own.pool == id);
             let (routing, autoscaler) = ((pool.routing)(seed), autoscale.map(|own| Autoscaler::new(own, pool, seed)));
             let most_replicas = autoscale.map_or(pool.replicas, |own| own.max_replicas);
-            let sight = Sight::new(&pool.engine, &*routing, config.view_delay, most_replicas);
-            let counts_queue = sight.reads == Reads::Everything
+            let pool_view = PoolView::new(&pool.engine, &*routing, config.view_delay, most_replicas);
+            let counts_queue = pool_view.reads == Reads::Everything
                 || autoscaler.as_ref().is_some_and(|own| !own.scrapes())
                 || !admission.is_empty();
-            Route { routing, sight, autoscaler, gateway: Gateway::default(), queued: 0, counts_queue }
+            Route { routing, pool_view, autoscaler, gateway: Gateway::default(), queued: 0, counts_queue }
         });
         let (routes, decoding) =
             (routes.collect(), config.pool_for(Role::Serve).expect("a fleet has a pool that decodes"));
@@ -77,10 +77,10 @@ impl Router {
             counts: Counts::default(),
             max_model_len: config.max_model_len,
         };
-        if router.routes.iter().any(|route| route.sight.interest().directory) {
+        if router.routes.iter().any(|route| route.pool_view.interest().directory) {
             context.directory = Some(Directory::new(config.view_delay.unwrap_or_default()));
         }
-        router.follow_fleet(context);
+        router.apply_fleet_changes(context);
         router.wake_autoscalers(context);
         for (at, event) in &config.events {
             context.queue.tell_at(*at, Phase::Control, Message::Router(RouterMessage::Fleet(*event)));
@@ -103,13 +103,13 @@ impl Router {
 
     /// What a pool's replicas must keep for its routing policy and its autoscaler.
     pub fn interest(&self, pool: PoolId) -> Interest {
-        let Route { sight, autoscaler, .. } = &self.routes[pool.index()];
-        let (interest, is_scraped) = (sight.interest(), autoscaler.as_ref().is_some_and(Autoscaler::scrapes));
+        let Route { pool_view, autoscaler, .. } = &self.routes[pool.index()];
+        let (interest, is_scraped) = (pool_view.interest(), autoscaler.as_ref().is_some_and(Autoscaler::scrapes));
         Interest { metrics: interest.metrics.or(is_scraped.then_some(Span::ZERO)), ..interest }
     }
 
     /// Whether the router learns what the decoding replicas have cached from their reports, instead of at once.
-    pub fn hears_caches_late(&self) -> bool {
+    pub fn sees_caches_late(&self) -> bool {
         self.interest(self.decoding).caches.is_some()
     }
 
@@ -142,7 +142,7 @@ impl Router {
     }
 
     fn submit(&mut self, mut job: Box<Job>, peers: &mut RouterPeers) {
-        let longest = self.routes[self.decoding.index()].sight.engine.longest_sequence(
+        let longest = self.routes[self.decoding.index()].pool_view.engine.longest_sequence(
             &job.view,
             (job.declares_max_tokens, job.ignores_eos),
             self.max_model_len,
@@ -158,9 +158,9 @@ impl Router {
     #[inline]
     fn refusal(&mut self, job: &Job, RouterPeers { replicas, context }: &mut RouterPeers) -> Option<Refusal> {
         if self.router_sheds {
-            let (Route { routing, sight, .. }, up) =
+            let (Route { routing, pool_view, .. }, up) =
                 (&mut self.routes[self.prefilling.index()], self.fleet.up(self.prefilling));
-            let mut view = View { sight, up, counts: &self.counts, replicas, context, job, asked: [false; 2] };
+            let mut view = View { pool_view, up, counts: &self.counts, replicas, context, job, asked: [false; 2] };
             if !routing.admits(&job.view, &mut view) {
                 return Some(Refusal::Admission);
             }
@@ -176,7 +176,7 @@ impl Router {
         }
         self.wake_autoscalers(context);
         let pool = if job.handoff.is_none() { self.prefilling } else { self.decoding };
-        let (Route { routing, sight, autoscaler, gateway, queued, counts_queue }, up) =
+        let (Route { routing, pool_view, autoscaler, gateway, queued, counts_queue }, up) =
             (&mut self.routes[pool.index()], self.fleet.up(pool));
         autoscaler.iter_mut().for_each(|autoscaler| autoscaler.note_request(now));
         if up.is_empty() {
@@ -184,7 +184,7 @@ impl Router {
             return gateway.push(job, now);
         }
 
-        let mut view = View { sight, up, counts: &self.counts, replicas, context, job: &job, asked: [false; 2] };
+        let mut view = View { pool_view, up, counts: &self.counts, replicas, context, job: &job, asked: [false; 2] };
         let replica = routing.pick(&job.view, &mut view);
         assert!(
             self.fleet.is_up(replica) && self.fleet.pool_of(replica) == pool,
@@ -193,20 +193,20 @@ impl Router {
         let cached = view.cached_if_asked(replica);
 
         // Each part of a charge costs a report from the replica, so the charge includes only what a policy reads.
-        let (detailed, length) = (sight.reads == Reads::Everything, job.num_tokens);
+        let (detailed, length) = (pool_view.reads == Reads::Everything, job.num_tokens);
         let prefill_tokens = if detailed && job.handoff.is_none() { length.saturating_sub(cached).into() } else { 0 };
         job.charge = Load { requests: 1, queued: (*counts_queue).into(), prefill_tokens, prompt_tokens: length.into() };
         job.replica = Some(replica);
         job.clock.enter(Stage::FrontEnd, now);
         *queued += u64::from(*counts_queue);
-        let at = now + sight.engine.timing.front_end(length);
+        let at = now + pool_view.engine.timing.front_end(length);
         self.fleet.add_load(replica, job.charge);
-        if sight.reads != Reads::Nothing {
+        if pool_view.reads != Reads::Nothing {
             let load = &mut self.counts.loads[replica.index()];
             *load += job.charge;
-            sight.note_load(replica, Some(load));
+            pool_view.note_load(replica, Some(load));
         }
-        if sight.subscription.responses {
+        if pool_view.subscription.responses {
             self.counts.unfinished[replica.index()] += 1;
             job.awaited = Some(Progress::FirstToken);
         }
@@ -221,9 +221,9 @@ impl Router {
         self.fleet.remove_load(replica, load, context.now());
         let route = &mut self.routes[self.fleet.pool_of(replica).index()];
         route.queued -= u64::from(load.queued);
-        match route.sight.delay {
-            _ if route.sight.reads == Reads::Nothing => {}
-            None => self.hear_report(replica, load),
+        match route.pool_view.delay {
+            _ if route.pool_view.reads == Reads::Nothing => {}
+            None => self.on_report(replica, load),
             Some(delay) => {
                 let report = Message::Router(RouterMessage::Report(replica, load));
                 context.queue.tell_at(context.now() + delay, Phase::Complete, report);
@@ -232,15 +232,15 @@ impl Router {
     }
 
     #[inline]
-    fn hear_report(&mut self, replica: ReplicaId, done: Load) {
+    fn on_report(&mut self, replica: ReplicaId, done: Load) {
         let load = &mut self.counts.loads[replica.index()];
         *load -= done;
         if (Load { queued: 0, ..done }) != Load::default() && self.fleet.is_up(replica) {
-            self.routes[self.fleet.pool_of(replica).index()].sight.note_load(replica, Some(load));
+            self.routes[self.fleet.pool_of(replica).index()].pool_view.note_load(replica, Some(load));
         }
     }
 
-    fn hear_response(&mut self, replica: ReplicaId, request: u64, progress: Progress, now: SimTime) {
+    fn on_response(&mut self, replica: ReplicaId, request: u64, progress: Progress, now: SimTime) {
         let routing = &mut self.routes[self.fleet.pool_of(replica).index()].routing;
         match progress {
             Progress::FirstToken => routing.on_first_token(now, request, replica),
@@ -252,12 +252,12 @@ impl Router {
     }
 
     /// Updates the routing after replicas have come up or ceased to be up.
-    fn follow_fleet(&mut self, context: &mut Context) {
+    fn apply_fleet_changes(&mut self, context: &mut Context) {
         self.counts.loads.resize(self.fleet.replicas(), Load::default());
         self.counts.unfinished.resize(self.fleet.replicas(), 0);
         for replica in self.fleet.take_changes() {
             let (route, is_up) = (&mut self.routes[self.fleet.pool_of(replica).index()], self.fleet.is_up(replica));
-            route.sight.note_load(replica, is_up.then(|| &self.counts.loads[replica.index()]));
+            route.pool_view.note_load(replica, is_up.then(|| &self.counts.loads[replica.index()]));
             if !is_up {
                 route.routing.on_removal(context.now(), replica);
             }
@@ -275,13 +275,13 @@ impl Router {
 
     fn autoscale(&mut self, pool: PoolId, RouterPeers { replicas, context }: &mut RouterPeers) {
         let (route, now, up) = (&mut self.routes[pool.index()], context.now(), self.fleet.up(pool));
-        let (usable_blocks, gateway_queue) = (route.sight.engine.usable_blocks(), route.gateway.len());
+        let (usable_blocks, gateway_queue) = (route.pool_view.engine.usable_blocks(), route.gateway.len());
         let (backlog, is_stalled) = (route.backlog(), pool != self.decoding && self.fleet.working(self.decoding) == 0);
         let mut observed = Observed { up, usable_blocks, gateway_queue, backlog, is_stalled, replicas, context };
         let autoscaler = route.autoscaler.as_mut().expect("only an autoscaler sends this");
         let decision = autoscaler.decide(now, &self.fleet, &mut observed);
         autoscaler.act(decision, &mut self.fleet, context);
-        self.follow_fleet(context);
+        self.apply_fleet_changes(context);
     }
 
     fn release(&mut self, Handoff { sequence, .. }: Handoff, context: &mut Context) {
@@ -337,17 +337,17 @@ impl Actor for Router {
             RouterMessage::Release(handoff) => self.release(handoff, peers.context),
             RouterMessage::Transferred(pull) => self.finish_transfer(*pull, peers.context),
             RouterMessage::Response(replica, request, progress) => {
-                self.hear_response(replica, request, progress, peers.context.now());
+                self.on_response(replica, request, progress, peers.context.now());
             }
-            RouterMessage::Report(replica, load) => self.hear_report(replica, load),
+            RouterMessage::Report(replica, load) => self.on_report(replica, load),
             RouterMessage::Fleet(event) => {
                 self.fleet.apply(event, peers.context);
-                self.follow_fleet(peers.context);
+                self.apply_fleet_changes(peers.context);
                 self.wake_autoscalers(peers.context);
             }
             RouterMessage::Ready(replica) => {
                 self.fleet.finish_startup(replica, peers.context);
-                self.follow_fleet(peers.context);
+                self.apply_fleet_changes(peers.context);
             }
             RouterMessage::Autoscale(pool) => self.autoscale(pool, &mut peers),
             RouterMessage::Close => self.close(peers.context),

@@ -20,7 +20,7 @@ pub struct Counts {
 }
 
 /// How the router sees one pool.
-pub struct Sight {
+pub struct PoolView {
     pub engine: Arc<Engine>,
     groups: Groups,
     pub reads: Reads,
@@ -31,11 +31,11 @@ pub struct Sight {
     shortlist: Option<Shortlist>,
 }
 
-impl Sight {
+impl PoolView {
     /// The view of a pool that may grow to `replicas` replicas.
     pub fn new(engine: &Arc<Engine>, routing: &dyn Routing, delay: Option<Span>, replicas: u32) -> Self {
         let (reads, subscription) = (routing.reads(), routing.subscription());
-        assert_ne!(subscription.polls, Some(Span::ZERO), "the routing policy polls with no interval");
+        assert_ne!(subscription.polls, Some(Span::ZERO), "the routing policy's `polls` interval must be above zero");
         let (groups, by_load) = (Groups::new(engine), MinTree::default());
         let weights = subscription.shortlist.filter(|_| !subscription.kv_events);
         let shortlist = weights.and_then(|weights| Shortlist::new(weights, &groups, replicas));
@@ -63,7 +63,7 @@ impl Sight {
 }
 
 pub struct View<'a> {
-    pub sight: &'a Sight,
+    pub pool_view: &'a PoolView,
     pub up: &'a [ReplicaId],
     pub counts: &'a Counts,
     pub replicas: &'a mut Replicas,
@@ -89,7 +89,7 @@ impl View<'_> {
     /// The latest time for which reports have reached the router. None before the first report could have come.
     #[inline]
     fn horizon(&self) -> Option<SimTime> {
-        self.context.now().0.checked_sub(self.sight.delay.unwrap_or_default().0).map(SimTime)
+        self.context.now().0.checked_sub(self.pool_view.delay.unwrap_or_default().0).map(SimTime)
     }
 
     /// The largest result of `tokens` over the replica's ranks, on their reported caches of one tier.
@@ -100,14 +100,20 @@ impl View<'_> {
     }
 
     fn reported_hit(&mut self, replica: ReplicaId, tier: CacheTier) -> u32 {
-        assert_eq!(self.sight.reads, Reads::Everything, "the routing policy looks at more than it `reads`");
-        let Self { sight, job, .. } = *self;
-        self.reported(replica, tier, |cache| sight.groups.look_up(cache, &job.content, job.view.prompt_tokens).tokens)
+        assert_eq!(
+            self.pool_view.reads,
+            Reads::Everything,
+            "to look at caches, a routing policy must return `Reads::Everything` from `reads`"
+        );
+        let Self { pool_view, job, .. } = *self;
+        self.reported(replica, tier, |cache| {
+            pool_view.groups.look_up(cache, &job.content, job.view.prompt_tokens).tokens
+        })
     }
 
     #[inline]
     fn share(&self, used_blocks: u32) -> f64 {
-        f64::from(used_blocks) / f64::from(self.sight.engine.usable_blocks())
+        f64::from(used_blocks) / f64::from(self.pool_view.engine.usable_blocks())
     }
 }
 
@@ -134,11 +140,11 @@ impl FleetView for View<'_> {
     }
 
     fn least_loaded(&self) -> ReplicaId {
-        ReplicaId(self.sight.by_load.winner().index as u16)
+        ReplicaId(self.pool_view.by_load.winner().index as u16)
     }
 
     fn kv_use(&mut self, replica: ReplicaId) -> f64 {
-        let used = match self.sight.delay.map(|_| self.horizon()) {
+        let used = match self.pool_view.delay.map(|_| self.horizon()) {
             None => self.replicas.used_blocks(replica, self.context),
             Some(None) => 0,
             Some(Some(at)) => self.replicas.reporters(replica, at, self.context).map(|own| own.used_blocks(at)).sum(),
@@ -148,7 +154,7 @@ impl FleetView for View<'_> {
 
     fn cached_tokens(&mut self, replica: ReplicaId) -> u32 {
         self.asked[CacheTier::Gpu as usize] = true;
-        if self.sight.delay.is_some() {
+        if self.pool_view.delay.is_some() {
             return self.reported_hit(replica, CacheTier::Gpu);
         }
         let (content, tokens) = (&self.job.content, self.job.view.prompt_tokens);
@@ -157,7 +163,7 @@ impl FleetView for View<'_> {
 
     fn host_tokens(&mut self, replica: ReplicaId) -> u32 {
         self.asked[CacheTier::Host as usize] = true;
-        if self.sight.delay.is_some() {
+        if self.pool_view.delay.is_some() {
             return self.reported_hit(replica, CacheTier::Host);
         }
         let (content, tokens) = (&self.job.content, self.job.view.prompt_tokens);
@@ -165,7 +171,8 @@ impl FleetView for View<'_> {
     }
 
     fn shortlist(&self, limit: Option<i64>, list: &mut Vec<(ReplicaId, u32)>) {
-        let Some((shortlist, directory)) = self.sight.shortlist.as_ref().zip(self.context.directory.as_ref()) else {
+        let Some((shortlist, directory)) = self.pool_view.shortlist.as_ref().zip(self.context.directory.as_ref())
+        else {
             return;
         };
         match limit {
@@ -175,12 +182,12 @@ impl FleetView for View<'_> {
     }
 
     fn unfinished(&self, replica: ReplicaId) -> u32 {
-        assert!(self.sight.subscription.responses, "the routing policy has not subscribed to responses");
+        assert!(self.pool_view.subscription.responses, "the routing policy has not subscribed to responses");
         self.counts.unfinished[replica.index()]
     }
 
     fn polled(&mut self, replica: ReplicaId) -> Polled {
-        let interval = self.sight.subscription.polls.expect("the routing policy has not subscribed to polls").0;
+        let interval = self.pool_view.subscription.polls.expect("the routing policy has not subscribed to polls").0;
         let poll = self.horizon().filter(|at| at.0 >= interval).map(|at| SimTime(at.0 - at.0 % interval));
         let Some(poll) = poll else { return Polled::default() };
         let Metrics { waiting, running, used_blocks } = self.replicas.metrics(replica, poll, self.context);
@@ -188,12 +195,13 @@ impl FleetView for View<'_> {
     }
 
     fn announced(&mut self, replica: ReplicaId) -> Announced {
-        assert!(self.sight.subscription.kv_events, "the routing policy has not subscribed to KV events");
-        let Self { sight, job, .. } = *self;
-        let leading = |cache: &ReportedCache| sight.groups.leading_tokens(cache, &job.content, job.view.prompt_tokens);
+        assert!(self.pool_view.subscription.kv_events, "the routing policy has not subscribed to KV events");
+        let Self { pool_view, job, .. } = *self;
+        let leading =
+            |cache: &ReportedCache| pool_view.groups.leading_tokens(cache, &job.content, job.view.prompt_tokens);
         Announced {
             gpu: self.reported(replica, CacheTier::Gpu, leading),
-            host: if sight.engine.host_blocks > 0 { self.reported(replica, CacheTier::Host, leading) } else { 0 },
+            host: if pool_view.engine.host_blocks > 0 { self.reported(replica, CacheTier::Host, leading) } else { 0 },
         }
     }
 }

@@ -11,7 +11,7 @@ use super::cohort::Cohort;
 use super::expected::Sample;
 use super::meter::Meter;
 use super::peers::SchedulerPeers;
-use super::rules::{Holdings, Rules};
+use super::rules::{PassInputs, Rules};
 use super::sequence::{Sequence, State};
 use super::sequences::Sequences;
 use super::tiers::{offload, reload};
@@ -24,7 +24,7 @@ use crate::protocol::{
 };
 
 /// This many preemptions with no token in between count as a livelock.
-const MOST_FRUITLESS_PREEMPTIONS: usize = 10_000;
+const MOST_PREEMPTIONS_WITHOUT_A_TOKEN: usize = 10_000;
 
 /// Whether the shortcuts are used. Both modes give the same results.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,7 +146,7 @@ impl Scheduler {
         self.sequences.begin_pass(peers.pool);
         self.batch.clear();
         let (sequences, transfers) = (&mut self.sequences, &mut self.transfers);
-        self.rules.plan(Holdings { sequences, transfers, pool: peers.pool, turn }, &mut self.batch);
+        self.rules.plan(PassInputs { sequences, transfers, pool: peers.pool, turn }, &mut self.batch);
 
         if !self.batch.preempted.is_empty() {
             self.announce_victims(peers.context);
@@ -297,10 +297,9 @@ impl Scheduler {
             context.tell_request(job, RequestMessage::Preempted);
         }
         self.preemptions_since_token += self.batch.preempted.len();
-        if self.preemptions_since_token > MOST_FRUITLESS_PREEMPTIONS + self.sequences.len() as usize {
-            let problem = "vLLM would never finish: in a KV pool this small, prompts preempt themselves in turn";
-            let remedy =
-                "make room for more KV, or lower `max_model_len`, `max_num_batched_tokens` or the pipeline's depth";
+        if self.preemptions_since_token > MOST_PREEMPTIONS_WITHOUT_A_TOKEN + self.sequences.len() as usize {
+            let problem = "vLLM would never finish: the KV pool is so small that prompts keep preempting themselves";
+            let remedy = "give the KV pool more memory, or lower `max_model_len`, `max_num_batched_tokens` or `pipeline_parallel_size`";
             context.fault = Some(Error::new(problem).key("engine").remedy(remedy));
         }
     }

@@ -46,7 +46,10 @@ impl Entry {
         let sequence = &mut self.sequence;
         let drafts = sequence.drafts_among(tokens);
         let is_due = self.state == State::Running && tokens > 0 && sequence.demand() > 0;
-        assert!(is_due && drafts.is_none_or(|drafts| drafts <= engine.drafts()), "a batch holds what is due");
+        assert!(
+            is_due && drafts.is_none_or(|drafts| drafts <= engine.drafts()),
+            "a batch contains only tokens that are due"
+        );
         if sequence.is_decode(tokens) {
             shape.add_decodes(1, u64::from(sequence.context(engine) + tokens));
             shape.draft_tokens += tokens - 1;

@@ -16,7 +16,7 @@ use crate::kv_pool::KvPool;
 use crate::protocol::Job;
 
 /// All that a pass may change, and what it may schedule.
-pub struct Holdings<'a> {
+pub struct PassInputs<'a> {
     pub sequences: &'a mut Sequences,
     pub transfers: &'a mut Transfers,
     pub pool: &'a mut KvPool,
@@ -49,7 +49,7 @@ impl Rules {
 
     /// Fills an empty batch.
     #[inline]
-    pub fn plan(&mut self, Holdings { sequences, transfers, pool, turn }: Holdings, batch: &mut Batch) {
+    pub fn plan(&mut self, PassInputs { sequences, transfers, pool, turn }: PassInputs, batch: &mut Batch) {
         match (self, pool) {
             (Self::Vllm(rules), KvPool::Paged(pool)) => rules.plan(sequences, transfers, pool, turn, batch),
             (Self::Sglang(rules), KvPool::Radix(pool)) => rules.plan(sequences, pool, turn, batch),

@@ -207,7 +207,7 @@ impl Sequences {
     /// Makes every running sequence active.
     pub(super) fn dissolve_cohorts(&mut self, pool: &mut impl Settles) {
         for cohort in 0..self.cohorts.len() {
-            self.cohorts[cohort].strike_off_all().for_each(|key| self.leave_cohort(key, pool));
+            self.cohorts[cohort].remove_all_members().for_each(|key| self.leave_cohort(key, pool));
         }
         self.youngest_member = 0;
         self.restore_order();
@@ -231,7 +231,7 @@ impl Sequences {
     #[inline]
     pub(super) fn remove(&mut self, key: Key, pool: &mut KvPool) -> (Box<Job>, Lease, State) {
         if let Some(membership) = self.entries[key].membership {
-            self.cohorts[membership.cohort].strike_off(key);
+            self.cohorts[membership.cohort].remove_member(key);
             self.leave_cohort(key, pool);
             self.restore_order();
         }

@@ -133,7 +133,7 @@ impl Ask<Departed<'_>> for TraceWindow {
     fn ask(&mut self, Departed(record): Departed) {
         let (workload, band) = (usize::from(record.view.workload), usize::from(self.bands.of(&record.view)));
         let completed = record.outcome == Outcome::Completed;
-        let good = completed && self.bounds[band].hold_for(record);
+        let good = completed && self.bounds[band].are_met_by(record);
         self.flow.add(record);
         self.backlog.depart(record);
         self.tallies[workload].add(record, good);

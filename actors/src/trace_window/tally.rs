@@ -14,7 +14,7 @@ pub struct Bounds {
 
 impl Bounds {
     #[inline]
-    pub(super) fn hold_for(&self, record: &RequestRecord) -> bool {
+    pub(super) fn are_met_by(&self, record: &RequestRecord) -> bool {
         self.ttft.is_none_or(|bound| record.ttft() <= Some(bound))
             && self.tpot.is_none_or(|bound| record.tpot() <= Some(bound))
             && self.e2e.is_none_or(|bound| record.e2e() <= bound)

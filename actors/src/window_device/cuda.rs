@@ -26,7 +26,7 @@ const FEWEST_BLOCK_EVENTS: usize = 4_096;
 
 const _: () = assert!(size_of::<TraceEvent>() == 24 && offset_of!(TraceEvent, metric) == 23, "fold.cu must follow");
 
-// SAFETY: both are `repr(C)`, hold no pointer and no padding, and have a twin in fold.cu.
+// SAFETY: both are `repr(C)`, contain no pointer and no padding, and have a twin in fold.cu.
 unsafe impl DeviceRepr for TraceEvent {}
 unsafe impl DeviceRepr for Shape {}
 // SAFETY: the only field that is not an integer is the metric, whose first variant is zero.

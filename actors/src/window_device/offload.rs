@@ -211,7 +211,8 @@ impl<A: Accelerator> Offload<A> {
         self.events = 0;
         if [in_cells, in_bins_or_errors, in_profile_or_errors] != [sent; 3] {
             let counted = format!(
-                "{in_cells} in its grid, {in_bins_or_errors} in its histograms and {in_profile_or_errors} in those by window"
+                "{in_cells} in its grid, {in_bins_or_errors} in the run's histograms \
+                 and {in_profile_or_errors} in the windows' histograms"
             );
             return Err(Error::new(format!("the GPU was sent {sent} samples, but counted {counted}"))
                 .remedy("use --device cpu, and report this as a bug"));

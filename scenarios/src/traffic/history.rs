@@ -32,7 +32,7 @@ pub struct Step {
     row: u64,
     prompt: u32,
     total: u32,
-    says_more: bool,
+    has_other_prefix_data: bool,
     is_timed: bool,
 }
 
@@ -40,7 +40,7 @@ impl Step {
     pub fn of(position: u32, row: &Row) -> Self {
         let (prompt, total) = (row.input_tokens, row.input_tokens + row.output_tokens);
         let is_timed = row.arrival.is_some() && row.delay.is_none();
-        Self { position, row: row.index, prompt, total, says_more: !continues_session(row), is_timed }
+        Self { position, row: row.index, prompt, total, has_other_prefix_data: !continues_session(row), is_timed }
     }
 }
 
@@ -78,7 +78,7 @@ impl Histories {
 
     /// Adds one session's turns, in their order.
     pub fn add(&mut self, session: &[Step]) {
-        for steps in session.split(|step| step.says_more).filter(|steps| steps.len() > 1) {
+        for steps in session.split(|step| step.has_other_prefix_data).filter(|steps| steps.len() > 1) {
             self.later_turns += steps.len() - 1;
             self.shrunk += steps.windows(2).filter(|pair| pair[1].prompt <= pair[0].prompt).count();
             let last_timed = steps.iter().rposition(|step| step.is_timed).unwrap_or(0);

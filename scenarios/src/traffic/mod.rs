@@ -91,8 +91,8 @@ struct RequestFactory {
 impl RequestFactory {
     /// The factory for a later pass over a trace of `rows` rows. That pass shares no content or session with the
     /// others.
-    fn on_lap(&self, lap: u64, rows: u64) -> Self {
-        if lap == 0 { *self } else { Self { salt: chain(self.salt ^ 1, lap), numbered: lap * rows, ..*self } }
+    fn on_pass(&self, pass: u64, rows: u64) -> Self {
+        if pass == 0 { *self } else { Self { salt: chain(self.salt ^ 1, pass), numbered: pass * rows, ..*self } }
     }
 
     /// A row's own `max_tokens` and `ignore_eos` override the workload's.

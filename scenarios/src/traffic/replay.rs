@@ -236,7 +236,7 @@ pub struct Replay {
     /// Whether the trace starts again at its end, and whether this pass has given any row.
     repeats: bool,
     has_given: bool,
-    lap: u64,
+    pass: u64,
 }
 
 impl Replay {
@@ -249,7 +249,7 @@ impl Replay {
             let turns = increments::turns(&script.recording, spec.max_tokens, |position| script.pause(position))?;
             script.increments = Some(turns.into());
         }
-        Ok(Self { script, window, users, seen: 0, copy: 0, repeats: spec.repeat, has_given: false, lap: 0 })
+        Ok(Self { script, window, users, seen: 0, copy: 0, repeats: spec.repeat, has_given: false, pass: 0 })
     }
 
     /// The next row's place by arrival, and the copy that sends it.
@@ -290,7 +290,7 @@ impl Source for Replay {
             }
             let time = self.window.time_of(script.recording.with_row(position, |row| row.arrival));
             let Some(time) = time.filter(|_| self.users.has(copy, position)) else { continue };
-            let own = factory.on_lap(self.lap + copy, script.recording.numbered_rows());
+            let own = factory.on_pass(self.pass + copy, script.recording.numbered_rows());
             let mut conversation = Conversation::single(script.order(position, &own));
             let waiting: Vec<_> =
                 script.turns_after(position).map_while(|turn| Some((script.pause(turn)?, turn))).collect();
@@ -305,7 +305,7 @@ impl Source for Replay {
         if !(self.repeats && std::mem::take(&mut self.has_given)) {
             return Ok(None);
         }
-        (self.seen, self.copy, self.lap) = (0, 0, self.lap + 1);
+        (self.seen, self.copy, self.pass) = (0, 0, self.pass + 1);
         self.next(factory)
     }
 

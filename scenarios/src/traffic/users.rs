@@ -15,18 +15,18 @@ const COMMON_ROWS: usize = 32;
 /// Token ids are compared in blocks of this many.
 const BLOCK: u32 = 256;
 /// Multiples of the golden ratio spread evenly around a circle, however many there are.
-const GOLDEN: u32 = 0x9e37_79b9;
+const GOLDEN_RATIO: u32 = 0x9e37_79b9;
 
 pub struct Users {
     scale: f64,
     /// For each row, a number that is the same for all of a user's rows, and spread evenly among users. Empty if
     /// `scale` is a whole number.
-    lots: Vec<u32>,
+    user_draws: Vec<u32>,
 }
 
 impl Users {
     pub fn new(recording: &Recording, scale: f64) -> Self {
-        Self { scale, lots: if scale.fract() == 0.0 { Vec::new() } else { lots(recording) } }
+        Self { scale, user_draws: if scale.fract() == 0.0 { Vec::new() } else { user_draws(recording) } }
     }
 
     /// The trace's own users are copy 0.
@@ -38,7 +38,7 @@ impl Users {
     #[inline]
     pub fn has(&self, copy: u64, position: u32) -> bool {
         let share = self.scale - copy as f64;
-        share >= 1.0 || f64::from(self.lots[position as usize]) < share * f64::from(u32::MAX)
+        share >= 1.0 || f64::from(self.user_draws[position as usize]) < share * f64::from(u32::MAX)
     }
 
     /// About how many rows there are in all.
@@ -51,13 +51,13 @@ fn blocks(row: &Row) -> impl Iterator<Item = u64> {
     row.hash_ids.iter().copied().chain(hash_blocks(&row.input_ids, BLOCK).map(|hash| hash.sequence))
 }
 
-fn lots(recording: &Recording) -> Vec<u32> {
+fn user_draws(recording: &Recording) -> Vec<u32> {
     let mut rows_with: FxHashMap<u64, usize> = FxHashMap::default();
     for position in 0..recording.len() as u32 {
         recording.with_row(position, |row| blocks(row).for_each(|block| *rows_with.entry(block).or_default() += 1));
     }
     let common = COMMON_ROWS.max((COMMON_SHARE * recording.len() as f64) as usize);
-    let (mut lots, mut known, mut users) = (vec![0; recording.len()], FxHashMap::default(), 0u32);
+    let (mut user_draws, mut known, mut users) = (vec![0; recording.len()], FxHashMap::default(), 0u32);
     for &position in &recording.by_arrival {
         let name = recording.with_row(position, |row| {
             let own_block = || blocks(row).find(|block| rows_with[block] <= common).map(|block| (false, block));
@@ -65,12 +65,12 @@ fn lots(recording: &Recording) -> Vec<u32> {
         });
         let mut new_user = || {
             users += 1;
-            (users - 1).wrapping_mul(GOLDEN)
+            (users - 1).wrapping_mul(GOLDEN_RATIO)
         };
-        lots[position as usize] = match name {
+        user_draws[position as usize] = match name {
             Some(name) => *known.entry(name).or_insert_with(new_user),
             None => new_user(),
         };
     }
-    lots
+    user_draws
 }

@@ -135,9 +135,9 @@ impl Tier {
     #[inline]
     fn continues(&self, id: RunId, NewBlocks { key, slots, content, .. }: &NewBlocks, admission: u64) -> bool {
         let run = &self.runs[id];
-        let forgets_its_past = run.references == 1 && !self.queue.ranks() && content.labels.is_none();
+        let usage_is_irrelevant = run.references == 1 && !self.queue.ranks() && content.labels.is_none();
         (run.key, run.end) == (*key, slots.start)
-            && (forgets_its_past || run.usage == Usage::new(admission))
+            && (usage_is_irrelevant || run.usage == Usage::new(admission))
             && self.runs.is_latest(id)
     }
 

@@ -47,7 +47,7 @@ impl Rank {
 
     #[inline]
     pub fn reporter(&mut self) -> &mut Reporter {
-        self.reporter.as_mut().expect("somebody has shown an interest")
+        self.reporter.as_mut().expect("only a rank with subscribers reports")
     }
 
     #[inline]

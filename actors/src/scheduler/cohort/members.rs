@@ -310,12 +310,12 @@ impl Cohort {
         self.has_due_member().then(|| self.members.pop().expect("just seen").0.1)
     }
 
-    pub(in crate::scheduler) fn strike_off(&mut self, key: Key) {
+    pub(in crate::scheduler) fn remove_member(&mut self, key: Key) {
         self.members.retain(|Reverse((_, member))| *member != key);
         self.visits.iter_mut().for_each(|visits| visits.retain(|member| member != key));
     }
 
-    pub(in crate::scheduler) fn strike_off_all(&mut self) -> impl Iterator<Item = Key> + use<> {
+    pub(in crate::scheduler) fn remove_all_members(&mut self) -> impl Iterator<Item = Key> + use<> {
         self.visits.iter_mut().for_each(|visits| visits.retain(|_| false));
         std::mem::take(&mut self.members).into_iter().map(|Reverse((_, key))| key)
     }

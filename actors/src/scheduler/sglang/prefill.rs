@@ -61,12 +61,12 @@ impl Prefill<'_> {
 
     /// Admits as many requests as it can, up to `slots`. The error is the shortage that stopped it.
     #[inline]
-    pub fn admit_all(&mut self, queue: &mut Queue, seats: u32) -> Result<(), Stage> {
+    pub fn admit_all(&mut self, queue: &mut Queue, slots: u32) -> Result<(), Stage> {
         while let Some(&key) = queue.keys.front() {
             if self.budget <= 0 && self.has_room() {
                 return Err(Stage::Budget);
             }
-            if self.batch.scheduled.len() as u32 >= seats {
+            if self.batch.scheduled.len() as u32 >= slots {
                 return Err(Stage::Slot);
             }
             self.admit(key)?;
@@ -120,7 +120,7 @@ impl Prefill<'_> {
             return Err(Stage::Blocks);
         }
         let Sequence { job, lease, .. } = &self.sequences[key];
-        let (rest, limit) = (self.up(job.num_tokens - start), self.chunk_limit());
+        let (rest, limit) = (self.round_to_pages(job.num_tokens - start), self.chunk_limit());
         let at_branch = self.pool.cut_at_branch(lease.hold(), start, limit).filter(|_| self.cut.is_none());
         let mut limit = at_branch.map_or(limit, i64::from);
         if let Some(windows) = &self.windows {
@@ -148,7 +148,8 @@ impl Prefill<'_> {
             let needed = i64::from(rest + promises::for_rest(job, job.num_tokens) + page);
             return (needed as f64) < self.promises.leave(self.free(), needed, self.sequences);
         }
-        let (prefills, room) = (self.up(rest) + i64::from(page) + self.left_for_later, self.free() - self.claimed);
+        let (prefills, room) =
+            (self.round_to_pages(rest) + i64::from(page) + self.left_for_later, self.free() - self.claimed);
         prefills + *self.bounds + promises::bound(job) < room
             || (prefills < room
                 && prefills as f64 + self.promises.projection(key, self.sequences, self.pool) < room as f64)
@@ -157,15 +158,15 @@ impl Prefill<'_> {
     #[inline]
     fn add(&mut self, key: Key, Chunk { tokens, is_cut_at_branch }: Chunk) {
         let Sequence { job, lease, num_computed: start, .. } = &self.sequences[key];
-        let (later, answer) = (self.up(job.num_tokens - start - tokens), promises::for_answer(job));
+        let (later, answer) = (self.round_to_pages(job.num_tokens - start - tokens), promises::for_answer(job));
         let (reserved, page) = (if later == 0 { answer } else { 0 }, i64::from(self.engine.kv.block_size));
         // A logged hit needs pages, though it is not computed.
-        let taken = self.up(tokens) + i64::from(start - lease.hold().allocated) + page;
-        let (of_windows, limit) = (self.up(tokens) + self.replayed_window(key, *start), self.chunk_limit());
+        let taken = self.round_to_pages(tokens) + i64::from(start - lease.hold().allocated) + page;
+        let (of_windows, limit) = (self.round_to_pages(tokens) + self.replayed_window(key, *start), self.chunk_limit());
         if let Some(windows) = &mut self.windows {
             windows.claimed += windows.need(of_windows, reserved, limit.max(of_windows));
         }
-        (self.budget, self.claimed) = (self.budget - self.up(tokens), self.claimed + taken);
+        (self.budget, self.claimed) = (self.budget - self.round_to_pages(tokens), self.claimed + taken);
         self.promises.add(taken as u32 + reserved);
         if later > 0 {
             (*self.cut, self.left_for_later) = (Some(key), later);
@@ -179,7 +180,7 @@ impl Prefill<'_> {
     /// The window that a logged hit must be given.
     #[inline]
     fn replayed_window(&self, key: Key, start: u32) -> i64 {
-        let most = self.windows.as_ref().map_or(0, |own| self.up(own.window as u32));
+        let most = self.windows.as_ref().map_or(0, |own| self.round_to_pages(own.window as u32));
         most.min((start - self.sequences[key].lease.hold().allocated).into())
     }
 
@@ -202,7 +203,7 @@ impl Prefill<'_> {
     }
 
     #[inline]
-    fn up(&self, tokens: u32) -> i64 {
+    fn round_to_pages(&self, tokens: u32) -> i64 {
         tokens.next_multiple_of(self.engine.kv.block_size).into()
     }
 }

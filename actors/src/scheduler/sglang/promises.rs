@@ -37,7 +37,7 @@ pub struct Promises<'a> {
     /// The length of the running list before this batch, and how many of its requests decode in the batch (mixed
     /// chunks).
     listed: usize,
-    riders: u32,
+    mixed_decodes: u32,
     /// The tokens promised to the running list. Computed when first needed.
     of_list: Option<f64>,
     /// The batch's promises. They are added one at a time, to round as SGLang does.
@@ -48,9 +48,21 @@ pub struct Promises<'a> {
 impl<'a> Promises<'a> {
     /// `bounds` is the sum of [`bound`] over the running requests.
     #[inline]
-    pub fn new(ratio: &'a mut Ratio, (listed, riders): (u32, u32), bounds: i64, additions: &'a mut Vec<u32>) -> Self {
+    pub fn new(
+        ratio: &'a mut Ratio,
+        (listed, mixed_decodes): (u32, u32),
+        bounds: i64,
+        additions: &'a mut Vec<u32>,
+    ) -> Self {
         additions.clear();
-        Self { ratio, listed: listed as usize, riders, of_list: None, additions, most: bounds + i64::from(riders) }
+        Self {
+            ratio,
+            listed: listed as usize,
+            mixed_decodes,
+            of_list: None,
+            additions,
+            most: bounds + i64::from(mixed_decodes),
+        }
     }
 
     #[inline]
@@ -71,7 +83,8 @@ impl<'a> Promises<'a> {
             let share = |job: &Job| if job.ignores_eos { 1.0 } else { ratio };
             list[..self.listed].iter().map(|(job, _, known)| f64::from(for_rest(job, *known)) * share(job)).sum()
         });
-        free as f64 - self.additions.iter().fold(f64::from(self.riders) + of_list, |sum, own| sum + f64::from(*own))
+        free as f64
+            - self.additions.iter().fold(f64::from(self.mixed_decodes) + of_list, |sum, own| sum + f64::from(*own))
     }
 
     /// The most tokens that the running list, the batch and a candidate will need beyond their known tokens. Answers of

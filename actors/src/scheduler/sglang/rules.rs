@@ -27,8 +27,8 @@ pub struct Sglang {
     cut: Option<Key>,
     /// Whether the cut request has had a chunk since it was last published.
     has_new_chunk: bool,
-    /// While this is set, the queue is not looked at. It is SGLang's `batch_is_full`.
-    is_shut: bool,
+    /// SGLang's flag of this name. While it is set, the queue is *shut*: no pass looks at it.
+    batch_is_full: bool,
     /// What stopped the last attempt at a prefill.
     shortage: Option<Stage>,
     ratio: Ratio,
@@ -40,7 +40,7 @@ pub struct Sglang {
 
 impl Sglang {
     pub fn new(engine: &Arc<Engine>, settings: sglang::Sglang) -> Self {
-        let (cut, has_new_chunk, is_shut, shortage, bounds, additions) = Default::default();
+        let (cut, has_new_chunk, batch_is_full, shortage, bounds, additions) = Default::default();
         let (queue, ratio) = (Queue::new(settings.longest_prefix_first), Ratio::new(settings.conservativeness));
         Self {
             engine: Arc::clone(engine),
@@ -48,7 +48,7 @@ impl Sglang {
             queue,
             cut,
             has_new_chunk,
-            is_shut,
+            batch_is_full,
             shortage,
             ratio,
             bounds,
@@ -88,8 +88,8 @@ impl Sglang {
     /// A pass that looks at the queue changes the tree, and so is never quiet.
     #[inline]
     pub fn quiet_passes(&self, sequences: &Sequences, pool: &RadixPool, most: u32) -> u32 {
-        let stays_shut = self.is_shut && (self.window().is_none() || self.shortage == Some(Stage::Slot));
-        if self.queue.keys.is_empty() || stays_shut {
+        let stays_full = self.batch_is_full && (self.window().is_none() || self.shortage == Some(Stage::Slot));
+        if self.queue.keys.is_empty() || stays_full {
             sequences.cohort().steps_within(pool.free_in_both(), most)
         } else {
             0
@@ -112,7 +112,7 @@ impl Sglang {
             return self.queue.remove(key);
         }
         self.cut.take_if(|cut| *cut == key);
-        (self.is_shut, self.bounds) = (false, self.bounds - promises::bound(job));
+        (self.batch_is_full, self.bounds) = (false, self.bounds - promises::bound(job));
     }
 
     #[inline]
@@ -129,12 +129,12 @@ impl Sglang {
             pool.publish_chunk(lease.hold_mut(), job, *num_computed);
         }
         let listed = sequences.running() - u32::from(self.cut.is_some());
-        self.is_shut &= listed > 0 && self.window().is_none();
-        if self.cut.is_none() && (self.is_shut || self.queue.keys.is_empty()) {
+        self.batch_is_full &= listed > 0 && self.window().is_none();
+        if self.cut.is_none() && (self.batch_is_full || self.queue.keys.is_empty()) {
             return;
         }
         if self.cut.is_none() && listed >= self.engine.max_num_seqs {
-            return (self.is_shut, self.shortage) = (true, Some(Stage::Slot));
+            return (self.batch_is_full, self.shortage) = (true, Some(Stage::Slot));
         }
         self.queue.rank(sequences, pool);
         self.fill(listed, sequences, pool, batch);
@@ -142,7 +142,7 @@ impl Sglang {
             return;
         }
         self.has_new_chunk = self.cut.is_some();
-        self.is_shut &= self.cut.is_none() && listed > 0;
+        self.batch_is_full &= self.cut.is_none() && listed > 0;
         if self.settings.mixes_chunks && listed > 0 {
             self.mix(sequences, pool, batch);
         }
@@ -150,7 +150,7 @@ impl Sglang {
 
     #[inline]
     fn fill(&mut self, listed: u32, sequences: &mut Sequences, pool: &mut RadixPool, batch: &mut Batch) {
-        let (engine, riders) = (&*self.engine, if self.settings.mixes_chunks { listed } else { 0 });
+        let (engine, mixed_decodes) = (&*self.engine, if self.settings.mixes_chunks { listed } else { 0 });
         let windows = self.window().map(|(pages, tokens)| {
             let page = i64::from(engine.kv.block_size);
             WindowBudget { window: tokens.into(), page, capacity: i64::from(pages) * page, claimed: 0 }
@@ -161,11 +161,11 @@ impl Sglang {
             pool,
             batch,
             cut: &mut self.cut,
-            promises: Promises::new(&mut self.ratio, (listed, riders), self.bounds, &mut self.additions),
+            promises: Promises::new(&mut self.ratio, (listed, mixed_decodes), self.bounds, &mut self.additions),
             bounds: &mut self.bounds,
             windows,
-            budget: i64::from(engine.max_num_batched_tokens) - i64::from(riders),
-            claimed: riders.into(),
+            budget: i64::from(engine.max_num_batched_tokens) - i64::from(mixed_decodes),
+            claimed: mixed_decodes.into(),
             left_for_later: 0,
         };
         if let Some(Err(shortage)) = prefill.cut.map(|cut| prefill.resume(cut)) {
@@ -173,9 +173,9 @@ impl Sglang {
         }
         self.shortage = prefill.admit_all(&mut self.queue, engine.max_num_seqs - listed).err();
         if prefill.batch.scheduled.is_empty() {
-            return self.is_shut |= listed > 0 && self.shortage != Some(Stage::Budget);
+            return self.batch_is_full |= listed > 0 && self.shortage != Some(Stage::Budget);
         }
-        self.is_shut |= matches!(self.shortage, Some(Stage::Slot | Stage::Blocks));
+        self.batch_is_full |= matches!(self.shortage, Some(Stage::Slot | Stage::Blocks));
         prefill.allocate();
     }
 
@@ -183,20 +183,20 @@ impl Sglang {
     fn mix(&mut self, sequences: &mut Sequences, pool: &mut RadixPool, batch: &mut Batch) {
         let first = batch.scheduled.len();
         let mut decode = Decode { engine: &self.engine, sequences, pool, batch, cut: self.cut, first };
-        self.is_shut &= !decode.gather();
+        self.batch_is_full &= !decode.gather();
         if decode.len() == 0 || !decode.fits() {
             return batch.scheduled.truncate(first);
         }
         decode.allocate();
         sequences.move_to(End::Front, batch.scheduled[..first].iter().map(|(key, _)| *key));
-        self.is_shut = false;
+        self.batch_is_full = false;
     }
 
     #[inline]
     fn decode(&mut self, sequences: &mut Sequences, pool: &mut RadixPool, batch: &mut Batch) {
         let mut decode = Decode { engine: &self.engine, sequences, pool, batch, cut: self.cut, first: 0 };
         let has_dropped = decode.gather();
-        self.is_shut &= !has_dropped;
+        self.batch_is_full &= !has_dropped;
         if decode.len() == 0 {
             // With nothing to wait for, SGLang would try the same request for ever.
             let stuck = self.cut.or(self.queue.keys.front().copied());
@@ -212,7 +212,7 @@ impl Sglang {
                 self.bounds -= promises::bound(&decode.sequences[key].job);
                 self.queue.keys.push_back(key);
             }
-            (self.is_shut, self.shortage) = (false, Some(Stage::Blocks));
+            (self.batch_is_full, self.shortage) = (false, Some(Stage::Blocks));
         }
         if decode.len() > 0 {
             decode.allocate();

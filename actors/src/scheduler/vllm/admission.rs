@@ -34,7 +34,7 @@ pub fn admit_all(pass: &mut Pass) -> Result<(), Stage> {
         }
         // Only in a pipeline can a victim's batches outlast the pass that preempted it.
         if pass.sequences[key].num_in_flight > 0 {
-            pass.waiting.pass_over();
+            pass.waiting.skip_head();
             continue;
         }
         admit(pass, key, running)?;
@@ -87,7 +87,7 @@ fn check_slot(pass: &Pass) -> Result<(), Stage> {
 #[inline]
 fn first_chunk(pass: &Pass, job: &Job, (start, junction): (u32, u32), running: usize) -> Result<u32, Stage> {
     let (wanted, drafts) = (job.num_tokens - start, pass.engine.drafts());
-    let is_padded = wanted == 1 && drafts > 0 && keeps_a_decodes_shape(pass, job, start, running);
+    let is_padded = wanted == 1 && drafts > 0 && gets_dummy_drafts(pass, job, start, running);
     let whole = if is_padded { 1 + drafts } else { wanted };
     let tokens = whole.min(pass.chunk_cap);
     let may_split = pass.engine.chunked_prefill && !is_padded;
@@ -103,7 +103,7 @@ fn first_chunk(pass: &Pass, job: &Job, (start, junction): (u32, u32), running: u
 
 /// Whether a job with one token to compute gets dummy drafts, to match the decodes in the batch.
 #[cold]
-fn keeps_a_decodes_shape(pass: &Pass, job: &Job, start: u32, running: usize) -> bool {
+fn gets_dummy_drafts(pass: &Pass, job: &Job, start: u32, running: usize) -> bool {
     pass.batch.scheduled[..running].iter().all(|(key, _)| pass.sequences[*key].is_decoding)
         && (running > 0 || !pass.sequences.cohort().is_empty() || start > 0)
         && job.num_tokens + pass.engine.drafts() < pass.engine.kv.max_model_len

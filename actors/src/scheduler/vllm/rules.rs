@@ -98,7 +98,7 @@ impl Vllm {
     #[inline]
     pub fn quiet_passes(&self, last: &Batch, sequences: &Sequences, pool: &PagedPool, most: u32) -> u32 {
         let may_defer = self.engine.data_parallel.lockstep.is_some_and(|lockstep| lockstep.prefill_interval > 1);
-        let queue_stays_put = match last.shortage {
+        let queue_is_unchanged = match last.shortage {
             Some(_) if may_defer && !self.is_behind => false,
             None | Some(Stage::Slot) => true,
             // Other replicas can change the shared cache's hit for the head of the queue.
@@ -107,7 +107,7 @@ impl Vllm {
             Some(Stage::Blocks) => self.engine.reservation != Reservation::FirstChunk && self.engine.chunked_prefill,
             Some(_) => false,
         };
-        if queue_stays_put { sequences.cohort().steps_within(pool.free(), most) } else { 0 }
+        if queue_is_unchanged { sequences.cohort().steps_within(pool.free(), most) } else { 0 }
     }
 
     pub fn prune(&mut self, sequences: &Sequences) {

@@ -35,7 +35,7 @@ pub fn schedule(pass: &mut Pass) {
 /// The cohort is served first, unless its members' places in the list matter.
 #[inline]
 fn schedule_cohort(pass: &mut Pass) {
-    if pass.sequences.members() > 0 && !all_are_served(pass) {
+    if pass.sequences.members() > 0 && !all_running_fit(pass) {
         pass.sequences.dissolve_cohorts(pass.pool);
     }
     let cohort = pass.sequences.cohort();
@@ -59,7 +59,7 @@ fn uncut_chunk(pass: &Pass, sequence: &Sequence) -> u32 {
 
 /// Whether every member is sure to get its tokens, and every running sequence its blocks.
 #[inline]
-fn all_are_served(pass: &Pass) -> bool {
+fn all_running_fit(pass: &Pass) -> bool {
     let (cohort, groups) = (pass.sequences.cohort(), pass.engine.kv.groups.len() as u64);
     let (mut tokens, mut blocks) = (u64::from(cohort.tokens()), u64::from(cohort.blocks_for_next_step()));
     for key in pass.sequences.active() {

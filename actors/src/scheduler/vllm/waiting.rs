@@ -13,13 +13,13 @@ pub struct Waiting {
     /// A sequence that leaves while waiting stays here until it reaches the head.
     queue: BinaryHeap<Reverse<(Place, Key)>>,
     /// The entries that this pass has skipped.
-    passed_over: Vec<Reverse<(Place, Key)>>,
+    skipped: Vec<Reverse<(Place, Key)>>,
     preemptions: u64,
 }
 
 impl Waiting {
     pub fn new(policy: &'static dyn Queueing) -> Self {
-        Self { policy, queue: BinaryHeap::new(), passed_over: Vec::new(), preemptions: 0 }
+        Self { policy, queue: BinaryHeap::new(), skipped: Vec::new(), preemptions: 0 }
     }
 
     #[inline]
@@ -49,13 +49,13 @@ impl Waiting {
     }
 
     /// Hides the head until the pass ends.
-    pub fn pass_over(&mut self) {
-        self.passed_over.extend(self.queue.pop());
+    pub fn skip_head(&mut self) {
+        self.skipped.extend(self.queue.pop());
     }
 
     #[inline]
     pub fn end_pass(&mut self) {
-        while let Some(hidden) = self.passed_over.pop() {
+        while let Some(hidden) = self.skipped.pop() {
             self.queue.push(hidden);
         }
     }

@@ -9,7 +9,7 @@ use servesim_scenarios::traffic::Volume;
 use servesim_scenarios::{Allowance, Scenario};
 
 /// Allowances are multiplied by this, so that near misses run to their end and can show how near they came.
-const PATIENCE: f64 = 2.0;
+const ALLOWANCE_FACTOR: f64 = 2.0;
 /// A mean is sure to miss its limit once more than one sample in k is above k times that limit. These are the values of
 /// k.
 const MULTIPLES: [u64; 3] = [4, 32, 256];
@@ -61,5 +61,5 @@ fn on_bound(bound: &Bound, bands: &[bool], volume: Option<Volume>) -> Vec<Allowa
 
 /// The allowance for a share of the samples. None if their number is unknown.
 fn samples(share: f64, of_at_most: Option<u64>) -> Option<u64> {
-    if share == 0.0 { Some(0) } else { of_at_most.map(|most| (PATIENCE * share * most as f64).ceil() as u64) }
+    if share == 0.0 { Some(0) } else { of_at_most.map(|most| (ALLOWANCE_FACTOR * share * most as f64).ceil() as u64) }
 }

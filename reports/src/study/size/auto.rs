@@ -36,9 +36,9 @@ const ROUTINGS: [&str; 4] = ["round_robin", "least_loaded", "vllm_cache_aware", 
 /// Layouts are tried up to twice the GPUs of the smallest one that fits, or up to this many GPUs if that is more.
 const USUAL_NODE: u32 = 8;
 /// For each of the user's combinations, this many of the smallest layouts are tried with prefill replicas.
-const LAYOUTS_APART: usize = 3;
+const DISAGGREGATED_LAYOUTS: usize = 3;
 /// The most prefill replicas to try if no fleet without them meets the SLO.
-const MOST_BLIND: u32 = 64;
+const MOST_PREFILL_REPLICAS: u32 = 64;
 /// The most numbers of prefill replicas to try on each side of a good one.
 const NEIGHBOURS: u32 = 4;
 
@@ -58,8 +58,8 @@ impl Auto {
     pub fn first(&self, own: &Settings) -> Result<Vec<Candidate>> {
         let document = grid::apply(own, &self.maker.base)?;
         let spec = document.spec()?;
-        let is_apart = spec.cluster.prefill_replicas.is_some_and(|count| count > 0) && self.may_set(PREFILL);
-        let together = if is_apart { with(own, PREFILL, 0) } else { own.clone() };
+        let is_disaggregated = spec.cluster.prefill_replicas.is_some_and(|count| count > 0) && self.may_set(PREFILL);
+        let together = if is_disaggregated { with(own, PREFILL, 0) } else { own.clone() };
         // A KV pool of a given size is valid for only one layout.
         let is_pinned = spec.engine.num_gpu_blocks_override.is_some()
             || spec.engine.kv_cache_memory_bytes.is_some()
@@ -75,8 +75,8 @@ impl Auto {
             found.extend(self.guess(&laid_out(&together, layout, &spec)));
         }
         match self.maker.of(own) {
-            Ok(written) if is_apart || found.iter().all(|other| layout_of(other) != layout_of(&written)) => {
-                found.extend(self.maker.of(&together).ok().filter(|_| is_apart && found.is_empty()));
+            Ok(written) if is_disaggregated || found.iter().all(|other| layout_of(other) != layout_of(&written)) => {
+                found.extend(self.maker.of(&together).ok().filter(|_| is_disaggregated && found.is_empty()));
                 found.push(written);
             }
             Err(error) if found.is_empty() => return Err(error),
@@ -87,13 +87,13 @@ impl Auto {
             let others = BUDGETS.into_iter().filter(|budget| *budget != own && self.may_set(&key));
             others.map(|budget| with(&candidate.settings, &key, budget)).collect::<Vec<_>>()
         };
-        let others = self.those_that_run(found.iter().flat_map(budgets));
+        let others = self.runnable(found.iter().flat_map(budgets));
         Ok(found.into_iter().chain(others).collect())
     }
 
     /// Runs the later rounds, once `fleets` has ended the first.
-    pub fn go_on(&self, fleets: &mut FleetSearch, tester: &Tester) -> Result<()> {
-        let rounds = [Self::apart, Self::nearby, Self::routed];
+    pub fn run_later_rounds(&self, fleets: &mut FleetSearch, tester: &Tester) -> Result<()> {
+        let rounds = [Self::disaggregated, Self::nearby, Self::routed];
         for round in rounds {
             let mut new: Vec<Settings> = Vec::new();
             for settings in round(self, fleets) {
@@ -101,14 +101,14 @@ impl Auto {
                     new.push(settings);
                 }
             }
-            fleets.add(self.those_that_run(new.into_iter()));
+            fleets.add(self.runnable(new.into_iter()));
             tester.drive(fleets)?;
         }
         Ok(())
     }
 
     /// 1, 2, 3, 4, 6, 8, 12 and so on prefill replicas, while they alone have fewer GPUs than the best fleet.
-    fn apart(&self, fleets: &FleetSearch) -> Vec<Settings> {
+    fn disaggregated(&self, fleets: &FleetSearch) -> Vec<Settings> {
         let users = |candidate: &Candidate| -> Vec<_> {
             candidate
                 .settings
@@ -123,10 +123,11 @@ impl Auto {
             self.may_set(PREFILL) && candidate.scenario.prefill.is_none() && !has_own_budget
         };
         let plain: Vec<&Candidate> = fleets.candidates().filter(is_plain).collect();
-        let is_small =
-            |at: &usize| plain[..*at].iter().filter(|own| users(own) == users(plain[*at])).count() < LAYOUTS_APART;
+        let is_small = |at: &usize| {
+            plain[..*at].iter().filter(|own| users(own) == users(plain[*at])).count() < DISAGGREGATED_LAYOUTS
+        };
         let counts = |candidate: &Candidate| {
-            let most = fleets.best().map_or(MOST_BLIND, |best| candidate.affordable(best.cost()) as u32);
+            let most = fleets.best().map_or(MOST_PREFILL_REPLICAS, |best| candidate.affordable(best.cost()) as u32);
             let coarse =
                 (1..most.min(self.maker.max_replicas + 1)).filter(|count| count >> count.trailing_zeros() <= 3);
             coarse.map(|count| with(&candidate.settings, PREFILL, count)).collect::<Vec<_>>()
@@ -163,7 +164,7 @@ impl Auto {
     }
 
     /// Drops the settings that cannot run. The user did not ask for them, so they are not reported as skipped.
-    fn those_that_run(&self, all: impl Iterator<Item = Settings>) -> Vec<Candidate> {
+    fn runnable(&self, all: impl Iterator<Item = Settings>) -> Vec<Candidate> {
         all.filter_map(|settings| self.guess(&settings)).collect()
     }
 

@@ -17,14 +17,14 @@ impl<T> Bisection<T> {
         Self { coarse: coarse.into_iter().collect(), start, tested: BTreeMap::new() }
     }
 
-    pub fn record(&mut self, index: usize, holds: bool, result: T) {
-        self.tested.insert(index, (holds, result));
+    pub fn record(&mut self, index: usize, passes: bool, result: T) {
+        self.tested.insert(index, (passes, result));
     }
 
     /// Counts every index below the highest miss as a miss too.
-    pub fn distrust_below_misses(&mut self) {
+    pub fn fail_all_below_misses(&mut self) {
         let highest_miss = self.misses().next_back().unwrap_or(0);
-        self.tested.range_mut(..highest_miss).for_each(|(_, (holds, _))| *holds = false);
+        self.tested.range_mut(..highest_miss).for_each(|(_, (passes, _))| *passes = false);
     }
 
     pub fn get(&self, index: usize) -> Option<&T> {
@@ -38,12 +38,12 @@ impl<T> Bisection<T> {
 
     /// The lowest index known to pass.
     pub fn edge(&self) -> Option<usize> {
-        self.tested.iter().find(|(_, (holds, _))| *holds).map(|(index, _)| *index)
+        self.tested.iter().find(|(_, (passes, _))| *passes).map(|(index, _)| *index)
     }
 
     /// The indices known to miss, ascending.
     pub fn misses(&self) -> impl DoubleEndedIterator<Item = usize> {
-        self.tested.iter().filter(|(_, (holds, _))| !holds).map(|(index, _)| *index)
+        self.tested.iter().filter(|(_, (passes, _))| !passes).map(|(index, _)| *index)
     }
 
     /// Up to `width` indices below `end` to test next. Empty once the edge is found, or is known not to exist.
@@ -74,14 +74,14 @@ impl<T> Bisection<T> {
 mod tests {
     use super::*;
 
-    fn bisect(start: usize, width: usize, holds: impl Fn(usize) -> bool) -> Bisection<()> {
+    fn bisect(start: usize, width: usize, passes: impl Fn(usize) -> bool) -> Bisection<()> {
         let mut bisection = Bisection::new((0..100).step_by(16), start);
         while let indices = bisection.next(100, width)
             && !indices.is_empty()
         {
             for index in indices {
                 assert!(bisection.get(index).is_none(), "index {index} is tested twice");
-                bisection.record(index, holds(index), ());
+                bisection.record(index, passes(index), ());
             }
         }
         bisection
@@ -99,11 +99,11 @@ mod tests {
     }
 
     #[test]
-    fn a_miss_can_speak_for_the_indices_below_it() {
+    fn a_miss_can_count_for_all_indices_below_it() {
         let mut bisection = Bisection::new([0], 0);
-        [(3, true), (5, false), (6, true)].into_iter().for_each(|(index, holds)| bisection.record(index, holds, ()));
+        [(3, true), (5, false), (6, true)].into_iter().for_each(|(index, passes)| bisection.record(index, passes, ()));
         assert_eq!(bisection.edge(), Some(3));
-        bisection.distrust_below_misses();
+        bisection.fail_all_below_misses();
         assert_eq!((bisection.edge(), bisection.next(10, 2)), (Some(6), vec![]));
     }
 }

@@ -24,7 +24,7 @@ pub struct FleetSearch {
     /// One for each entrant, in a search with slower steps. Empty in any other.
     slowdowns: Vec<Option<f64>>,
     /// An entrant whose smallest fleet is tried first. If that fleet meets the SLO, the search ends.
-    favourite: Option<usize>,
+    previous_best: Option<usize>,
     /// The entrant and the index of each point of the round under way.
     pending: Vec<(usize, usize)>,
 }
@@ -73,7 +73,13 @@ fn odd_part(number: usize) -> usize {
 impl FleetSearch {
     pub fn new(document: &Arc<Document>, candidates: Vec<Candidate>) -> Self {
         let entrants = candidates.into_iter().map(Entrant::new).collect();
-        Self { document: Arc::clone(document), entrants, slowdowns: Vec::new(), favourite: None, pending: Vec::new() }
+        Self {
+            document: Arc::clone(document),
+            entrants,
+            slowdowns: Vec::new(),
+            previous_best: None,
+            pending: Vec::new(),
+        }
     }
 
     pub fn add(&mut self, candidates: Vec<Candidate>) {
@@ -92,15 +98,15 @@ impl FleetSearch {
             (!replicas.is_empty()).then(|| Candidate { replicas, ..candidate.clone() })
         });
         let rest: Vec<_> = rest.collect();
-        let favourite = self.best().and_then(|best| rest.iter().position(|own| own.settings_at(0) == best.choice));
-        Self { slowdowns: rest.iter().map(slowdown).collect(), favourite, ..Self::new(&self.document, rest) }
+        let previous_best = self.best().and_then(|best| rest.iter().position(|own| own.settings_at(0) == best.choice));
+        Self { slowdowns: rest.iter().map(slowdown).collect(), previous_best, ..Self::new(&self.document, rest) }
     }
 
     /// Each combination's cheapest fleet that meets the SLO within the budget, the best first.
     pub fn ranking(&self) -> Vec<&Trial> {
         let budget = self.budget();
-        let holding = self.entrants.iter().filter_map(Entrant::cheapest);
-        let mut ranking: Vec<_> = holding.filter(|trial| trial.cost() <= budget).collect();
+        let passing = self.entrants.iter().filter_map(Entrant::cheapest);
+        let mut ranking: Vec<_> = passing.filter(|trial| trial.cost() <= budget).collect();
         ranking.sort_by(|a, b| a.rank(b));
         ranking
     }
@@ -131,7 +137,7 @@ impl FleetSearch {
     }
 
     fn choose(&self) -> Vec<(usize, usize)> {
-        match self.favourite.map(|position| (position, self.entrants[position].bisection.get(0))) {
+        match self.previous_best.map(|position| (position, self.entrants[position].bisection.get(0))) {
             Some((position, None)) => return vec![(position, 0)],
             Some((_, Some(trial))) if trial.holds() => return Vec::new(),
             _ => {}

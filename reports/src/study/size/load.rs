@@ -25,7 +25,7 @@ const COARSE_STEPS: i32 = 26;
 const REQUESTS_PER_CLIENT: f64 = 20.0;
 const FEWEST_REQUESTS: f64 = 100.0;
 /// However short a trace is, this share of it may be tried.
-const ANY_SAMPLE: f64 = 0.25;
+const ALWAYS_TRIED_SHARE: f64 = 0.25;
 const MOST_CLIENTS: f64 = 1e6;
 /// Loads tried in one round.
 const WIDTH: usize = 2;
@@ -46,9 +46,9 @@ impl LoadSearch {
     }
 
     /// The search for the headroom of a deployment that is known to meet the SLO with the scenario's traffic.
-    pub fn above(document: &Arc<Document>, scenario: &Scenario, holding: &Trial) -> Self {
-        let mut search = Self::around(&Point::new(document, holding.choice.clone()), scenario, None, 1.0, COARSE_STEPS);
-        search.bisection.record(own_index(&search.points), true, holding.clone());
+    pub fn above(document: &Arc<Document>, scenario: &Scenario, passing: &Trial) -> Self {
+        let mut search = Self::around(&Point::new(document, passing.choice.clone()), scenario, None, 1.0, COARSE_STEPS);
+        search.bisection.record(own_index(&search.points), true, passing.clone());
         search
     }
 
@@ -98,7 +98,7 @@ impl Search for LoadSearch {
             .zip(trials)
             .for_each(|(index, trial)| self.bisection.record(index, trial.holds(), trial));
         // A load that meets the SLO above one that misses it is luck, and not capacity to rely on.
-        self.bisection.distrust_below_misses();
+        self.bisection.fail_all_below_misses();
     }
 }
 
@@ -119,7 +119,7 @@ fn attainable(scenario: &Scenario, factor: f64) -> f64 {
 
 /// Whether more load means more requests in the same time. That is worth the longer runs only where something in the
 /// scenario depends on the time.
-fn keeps_time(scenario: &Scenario) -> bool {
+fn depends_on_time(scenario: &Scenario) -> bool {
     let (spec, mut workloads) = (&scenario.spec, scenario.workloads.iter().map(|workload| &workload.spec));
     spec.warmup > Span::ZERO
         || !spec.events.is_empty()
@@ -130,10 +130,11 @@ fn keeps_time(scenario: &Scenario) -> bool {
 
 /// Below this factor, a workload would have too few requests to judge.
 fn lightest(scenario: &Scenario) -> f64 {
-    let expected = scenario.workloads.iter().filter(|_| keeps_time(scenario)).flat_map(|Workload { spec, .. }| {
-        let Some(ScalarOr::Scalar(rate)) = spec.rate else { return [None, None] };
-        [spec.duration.map(|duration| rate * duration.seconds()), spec.requests.map(|requests| requests as f64)]
-    });
+    let expected =
+        scenario.workloads.iter().filter(|_| depends_on_time(scenario)).flat_map(|Workload { spec, .. }| {
+            let Some(ScalarOr::Scalar(rate)) = spec.rate else { return [None, None] };
+            [spec.duration.map(|duration| rate * duration.seconds()), spec.requests.map(|requests| requests as f64)]
+        });
     expected.flatten().map(|requests| FEWEST_REQUESTS / requests).fold(0.0, f64::max).min(1.0)
 }
 
@@ -142,14 +143,14 @@ fn lightest(scenario: &Scenario) -> f64 {
 fn smallest_sample(scenario: &Scenario, host: &Host) -> Result<f64> {
     let volumes = scenario.workloads.iter().zip(host.volumes(scenario)?);
     let requests = volumes.filter_map(|(workload, volume)| volume.filter(|_| workload.varies()));
-    Ok(requests.map(|own| FEWEST_REQUESTS / own.requests as f64).fold(0.0, f64::max).min(ANY_SAMPLE))
+    Ok(requests.map(|own| FEWEST_REQUESTS / own.requests as f64).fold(0.0, f64::max).min(ALWAYS_TRIED_SHARE))
 }
 
 /// The settings that make the traffic `factor` times as heavy.
 fn scaled(scenario: &Scenario, factor: f64) -> Settings {
-    let (mut settings, keeps_time) = (Settings::new(), keeps_time(scenario));
+    let (mut settings, depends_on_time) = (Settings::new(), depends_on_time(scenario));
     for Workload { name, spec, .. } in &scenario.workloads {
-        let scales = spec.scale.is_some() || keeps_time && spec.trace.is_some() && !spec.repeat;
+        let scales = spec.scale.is_some() || depends_on_time && spec.trace.is_some() && !spec.repeat;
         let mut set = |key: &str, value: Value| drop(settings.insert(format!("workloads.{name}.{key}"), value));
         match (spec.concurrency, &spec.rate) {
             (Some(concurrency), _) if !scales => {
@@ -162,7 +163,7 @@ fn scaled(scenario: &Scenario, factor: f64) -> Settings {
             }
             (None, Some(ScalarOr::Scalar(rate))) if !scales => {
                 set("rate", json!(rounded(rate * factor, 12)));
-                if let Some(requests) = spec.requests.filter(|_| keeps_time) {
+                if let Some(requests) = spec.requests.filter(|_| depends_on_time) {
                     set("requests", json!((requests as f64 * factor).round() as u64));
                 }
             }

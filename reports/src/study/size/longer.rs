@@ -9,12 +9,12 @@ use crate::study::Settings;
 use crate::text::rounded;
 
 /// The steady part of a long run has this many requests, unless they would take more than this effort.
-const TELLING_REQUESTS: f64 = 20_000.0;
-const TELLING_EFFORT: f64 = 200_000.0;
+const STEADY_REQUESTS: f64 = 20_000.0;
+const STEADY_EFFORT: f64 = 200_000.0;
 /// A run is lengthened only if it needs to be more than this many times as long.
 const WORTH_LENGTHENING: f64 = 1.2;
 /// A start that is shorter than this share of the measured time needs no warm-up.
-const SLIGHT_START: f64 = 0.1;
+const NEGLIGIBLE_START: f64 = 0.1;
 
 /// A scenario with under half this many requests is first tried with this many, because most misses show early in such
 /// a run.
@@ -61,8 +61,8 @@ impl<'a> Lengthening<'a> {
     pub fn steady(&self) -> Option<Settings> {
         let (warm_up, steady_from) = (self.run.scenario.spec.warmup.seconds(), self.settling.steady_from.seconds());
         let (end, written) =
-            (self.steady_end(), self.lasting().map(|at| self.written_end(at)).fold(f64::MAX, f64::min));
-        let needs_warm_up = !self.has_history() && steady_from - warm_up > SLIGHT_START * (written - warm_up);
+            (self.steady_end(), self.sustained().map(|at| self.written_end(at)).fold(f64::MAX, f64::min));
+        let needs_warm_up = !self.has_history() && steady_from - warm_up > NEGLIGIBLE_START * (written - warm_up);
         if !needs_warm_up && written * WORTH_LENGTHENING >= end {
             return None;
         }
@@ -77,7 +77,7 @@ impl<'a> Lengthening<'a> {
     /// so that no calm period afterwards makes up for a bad one. None if the scenario's own run does that.
     pub fn throughout(&self) -> Option<Settings> {
         let end = self.settling.last_change.seconds();
-        self.lasting().any(|at| self.written_end(at) * WORTH_LENGTHENING < end).then(|| self.until(end))
+        self.sustained().any(|at| self.written_end(at) * WORTH_LENGTHENING < end).then(|| self.until(end))
     }
 
     /// What the steady run costs, in requests.
@@ -100,17 +100,17 @@ impl<'a> Lengthening<'a> {
         let (settling, shown_by) = (self.settling, self.shown_by());
         let from = settling.steady_from.seconds().max(self.run.scenario.spec.warmup.seconds());
         let requests = settling.requests.iter().sum::<u64>() as f64;
-        let telling = shown_by * (TELLING_REQUESTS / requests).min(TELLING_EFFORT / settling.effort as f64);
+        let enough_samples = shown_by * (STEADY_REQUESTS / requests).min(STEADY_EFFORT / settling.effort as f64);
         // With no warm-up to leave the start out, the steady state must at least outweigh it.
         let outweighing = if self.has_history() { from } else { 0.0 };
-        from + telling.max(shown_by - settling.steady_from.seconds()).max(outweighing)
+        from + enough_samples.max(shown_by - settling.steady_from.seconds()).max(outweighing)
     }
 
     fn shown_by(&self) -> f64 {
         self.settling.shown_by.seconds().max(1e-9)
     }
 
-    fn lasting(&self) -> impl Iterator<Item = usize> {
+    fn sustained(&self) -> impl Iterator<Item = usize> {
         let workloads = &self.run.scenario.workloads;
         (0..workloads.len()).filter(|position| workloads[*position].lasts)
     }
@@ -145,14 +145,14 @@ impl<'a> Lengthening<'a> {
 
     /// Makes all sustained workloads end together, and none sooner than in the scenario as written.
     fn until(&self, end: f64) -> Settings {
-        let end = self.lasting().map(|position| self.written_end(position)).fold(end, f64::max);
+        let end = self.sustained().map(|position| self.written_end(position)).fold(end, f64::max);
         let own = |position: usize| {
             let workload @ Workload { spec, .. } = &self.run.scenario.workloads[position];
             let requests = spec.requests.map(|written| written.max(above(self.requests_by(position, end)) as u64));
             let is_timed = spec.duration.is_some() || requests.is_none();
             ends(workload, requests, is_timed.then(|| (end - spec.start.seconds()) * workload.speedup()))
         };
-        self.lasting().flat_map(own).collect()
+        self.sustained().flat_map(own).collect()
     }
 }
 

@@ -115,7 +115,7 @@ pub fn search(document: &Document, goal: Goal, seeds: u32, runners: &Runners) ->
 }
 
 /// Does both at once, so that each fills the runners that the other leaves idle at the end of its rounds.
-fn side_by_side<A: Send, B>(a: impl FnOnce() -> Result<A> + Send, b: impl FnOnce() -> Result<B>) -> Result<(A, B)> {
+fn in_parallel<A: Send, B>(a: impl FnOnce() -> Result<A> + Send, b: impl FnOnce() -> Result<B>) -> Result<(A, B)> {
     std::thread::scope(|scope| {
         let (a, b) = (scope.spawn(a), b());
         Ok((a.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?, b?))
@@ -125,15 +125,15 @@ fn side_by_side<A: Send, B>(a: impl FnOnce() -> Result<A> + Send, b: impl FnOnce
 impl Sizing {
     fn find_cheapest(&mut self, document: &Arc<Document>, mut space: Space, tester: &Tester) -> Result<FleetSearch> {
         space.candidates.iter().try_for_each(|candidate| require_slo(&candidate.scenario))?;
-        space.skip_those_that_cut_answers(tester.host())?;
+        space.skip_truncating_candidates(tester.host())?;
         let Space { candidates, skipped, auto } = space;
         let mut fleets = FleetSearch::new(document, candidates);
         tester.drive(&mut fleets)?;
-        auto.iter().try_for_each(|auto| auto.go_on(&mut fleets, tester))?;
+        auto.iter().try_for_each(|auto| auto.run_later_rounds(&mut fleets, tester))?;
         self.skipped = skipped;
 
-        let mut holding = fleets.ranking().into_iter().cloned();
-        (self.best, self.runners_up) = (holding.next(), holding.collect());
+        let mut passing = fleets.ranking().into_iter().cloned();
+        (self.best, self.runners_up) = (passing.next(), passing.collect());
         self.closest = fleets.just_below_best().cloned();
         self.tried = fleets.trials().cloned().collect();
         if self.best.is_none() {
@@ -162,8 +162,8 @@ impl Sizing {
             };
             Ok((Some(run), error))
         };
-        let margins = || side_by_side(with_more_traffic, with_slower_steps);
-        let (((), (run, timing_error)), ()) = side_by_side(margins, || self.finish_closest(document, tester))?;
+        let margins = || in_parallel(with_more_traffic, with_slower_steps);
+        let (((), (run, timing_error)), ()) = in_parallel(margins, || self.finish_closest(document, tester))?;
 
         if let Some(search) = headroom {
             (self.headroom, self.beyond_headroom) = (search.heaviest().cloned(), search.lightest_miss().cloned());

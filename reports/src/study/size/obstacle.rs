@@ -18,7 +18,7 @@ pub fn explain(sizing: &Sizing, run: &Run, floor: Option<&Trial>) -> Vec<String>
     let (Some(closest), Some(summary)) = (&sizing.closest, &sizing.summary) else { return Vec::new() };
     let (scenario, mut sentences) = (&run.scenario, Vec::new());
     let missed: Vec<_> = summary.traffic.slo.checks.iter().filter(|check| !check.met).collect();
-    let alone: Vec<_> = missed.iter().filter_map(|check| even_alone(check, run, summary)).collect();
+    let alone: Vec<_> = missed.iter().filter_map(|check| misses_even_when_idle(check, run, summary)).collect();
     let has_failures = missed.iter().any(|check| !check.is_latency() || check.value == BoundCheck::NEVER);
     let matters = |warning: &&Warning| has_failures || summary.is_overloaded() || warning.code == "oscillating";
     sentences.extend(summary.warnings.iter().filter(matters).map(|warning| warning.message.clone()));
@@ -74,7 +74,7 @@ fn is_idle(summary: &Summary) -> bool {
 }
 
 /// A sentence if the slowest requests would miss the bound even with no wait, on replicas that are mostly idle.
-fn even_alone(check: &BoundCheck, run: &Run, summary: &Summary) -> Option<String> {
+fn misses_even_when_idle(check: &BoundCheck, run: &Run, summary: &Summary) -> Option<String> {
     // The diagnosis covers all workloads together.
     let diagnosis = summary.diagnosis.as_ref().filter(|_| check.workload.is_none() || summary.workloads.len() == 1)?;
 

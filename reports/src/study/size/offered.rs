@@ -7,7 +7,7 @@ use servesim_scenarios::{Run, Workload};
 use servesim_sim::SimTime;
 
 /// Beside a sustained load, other traffic is spread over at least this many seconds, however short the scenario.
-const SHORTEST_BESIDE_LASTING: f64 = 60.0;
+const SHORTEST_BESIDE_SUSTAINED: f64 = 60.0;
 
 /// The requests in one of a workload's conversations, on average.
 pub fn turns(run: &Run, position: usize) -> f64 {
@@ -24,16 +24,16 @@ pub fn requests(run: &Run, position: usize) -> u64 {
 /// that time is zero and no rate is sustained.
 pub fn rate(run: &Run) -> Option<f64> {
     let workloads = &run.scenario.workloads;
-    let (mut lasting, mut varying, mut end) = (0.0, 0.0, SimTime::ZERO);
+    let (mut sustained, mut varying, mut end) = (0.0, 0.0, SimTime::ZERO);
     for (position, workload @ Workload { spec, .. }) in workloads.iter().enumerate() {
         let stated = spec.duration.filter(|_| spec.rate.is_some() && spec.requests.is_none() && spec.trace.is_none());
         let own_end = stated.map_or(run.tallies[position].last_arrival, |duration| workload.time_at(duration));
         end = end.max(own_end);
         match (workload.last_rate().filter(|_| workload.lasts_at_its_peak()), &spec.rate) {
-            (Some((rate, _)), _) => lasting += rate * turns(run, position),
+            (Some((rate, _)), _) => sustained += rate * turns(run, position),
             // A limited period at a constant rate adds nothing to the sustained load.
             (None, Some(ScalarOr::Scalar(_))) => {}
-            (None, _) if workload.client.closed_loop => lasting += closed_loop_rate(run, position),
+            (None, _) if workload.client.closed_loop => sustained += closed_loop_rate(run, position),
             (None, _) => {
                 let expected = stated.map(|duration| expected_starts(spec, duration) * turns(run, position));
                 varying += expected.unwrap_or(requests(run, position) as f64);
@@ -41,8 +41,8 @@ pub fn rate(run: &Run) -> Option<f64> {
         }
     }
     let start = workloads.iter().map(|workload| SimTime::ZERO + workload.spec.start).min()?;
-    let seconds = (end.max(start) - start).seconds().max(if lasting > 0.0 { SHORTEST_BESIDE_LASTING } else { 0.0 });
-    let rate = lasting + if seconds > 0.0 { varying / seconds } else { 0.0 };
+    let seconds = (end.max(start) - start).seconds().max(if sustained > 0.0 { SHORTEST_BESIDE_SUSTAINED } else { 0.0 });
+    let rate = sustained + if seconds > 0.0 { varying / seconds } else { 0.0 };
     (rate > 0.0).then_some(rate)
 }
 

@@ -16,7 +16,7 @@ const MOST_COMBINATIONS: usize = 10_000;
 /// How many answers of each workload are compared, to tell whether a combination cuts them short.
 const ANSWERS_COMPARED: usize = 100_000;
 /// The keys of a workload that say how its requests are treated, and not what they ask.
-const TREATMENT: [&str; 4] = ["priority", "retry_delay", "timeout", "max_tokens"];
+const HANDLING_KEYS: [&str; 4] = ["priority", "retry_delay", "timeout", "max_tokens"];
 
 pub struct Space {
     /// Never empty.
@@ -86,7 +86,7 @@ impl Space {
             };
             match found {
                 Ok(candidates) => space.candidates.extend(candidates),
-                Err(error) if is_of_the_combination(&error) => {
+                Err(error) if is_a_conflict_of_settings(&error) => {
                     space.skipped.push(Skipped { settings, reason: error.problem().to_owned() });
                     first_error.get_or_insert(error);
                 }
@@ -98,7 +98,7 @@ impl Space {
 
     /// Skips the combinations that would be cheaper only because they generate less: those whose length limits cut more
     /// answers than another's do, beyond the share of requests that may fail.
-    pub fn skip_those_that_cut_answers(&mut self, host: &Host) -> Result<()> {
+    pub fn skip_truncating_candidates(&mut self, host: &Host) -> Result<()> {
         let limits = |Candidate { scenario, .. }: &Candidate| {
             let declared: Vec<_> = scenario.workloads.iter().map(|workload| workload.spec.max_tokens).collect();
             let engine = &scenario.serve.engine;
@@ -146,7 +146,7 @@ fn checked_grid(axes: Vec<Axis>) -> Result<Grid> {
         let key = axis.key.clone();
         let refuse =
             |problem: String, remedy: &str| Err(Error::new(problem).key(format!("search.{key}")).remedy(remedy));
-        if is_of_the_question(&key) {
+        if changes_traffic_or_slo(&key) {
             let problem = "this key changes the traffic or the SLO, so `size` would just pick the easiest value";
             return refuse(problem.into(), "take it out of `search`, or use `servesim sweep`");
         }
@@ -174,10 +174,10 @@ fn counts(axis: &Axis, max_replicas: u32) -> Result<Vec<u32>> {
 }
 
 /// Whether a key changes the traffic or how it is judged.
-fn is_of_the_question(key: &str) -> bool {
+fn changes_traffic_or_slo(key: &str) -> bool {
     let key = key.trim().to_lowercase().replace('-', "_");
     match key.split('.').next() {
-        Some("workloads") => !key.rsplit('.').next().is_some_and(|last| TREATMENT.contains(&last)),
+        Some("workloads") => !key.rsplit('.').next().is_some_and(|last| HANDLING_KEYS.contains(&last)),
         first => matches!(first, Some("seed" | "slo" | "warmup")) || key == REPLICAS_DOWN,
     }
 }
@@ -203,7 +203,7 @@ fn excess_cuts(scenario: &Scenario, answers: &[Vec<u32>], fullest: &[Vec<u32>]) 
 }
 
 /// Whether the error is about valid settings that do not go together, and not about a mistake in the file.
-fn is_of_the_combination(error: &Error) -> bool {
+fn is_a_conflict_of_settings(error: &Error) -> bool {
     let section = error.blamed_key().and_then(|key| key.split('.').next());
     matches!(section, Some("model" | "gpu" | "engine" | "cache" | "cluster" | "events"))
         && error.kind() != ErrorKind::UnknownName

@@ -79,13 +79,13 @@ impl<'a> Tester<'a> {
         let (request_counts, seeds) = (Arc::clone(&self.request_counts), self.seeds);
         let firsts = self
             .runners
-            .map(points, move |host, point| Bench { host, request_counts: &request_counts }.test(&point, seeds));
+            .map(points, move |host, point| PointTester { host, request_counts: &request_counts }.test(&point, seeds));
         let (mut trials, confirmations): (Vec<_>, Vec<_>) = firsts.into_iter().collect::<Result<_>>()?;
 
-        let owed = confirmations.into_iter().enumerate().flat_map(|(owner, own)| {
+        let confirmations_due = confirmations.into_iter().enumerate().flat_map(|(owner, own)| {
             own.into_iter().map(move |(point, otherwise): Confirmation| ((point, owner), (owner, otherwise)))
         });
-        let (points, owners): (Vec<_>, Vec<_>) = owed.unzip();
+        let (points, owners): (Vec<_>, Vec<_>) = confirmations_due.unzip();
         // Runs start in their order, and only a point's first miss counts. So its runs that would start after that miss
         // are skipped.
         let has_missed: Vec<_> = trials.iter().map(|_| AtomicBool::new(false)).collect();
@@ -94,7 +94,7 @@ impl<'a> Tester<'a> {
             if has_missed[owner].load(Relaxed) {
                 return Ok(None);
             }
-            let (trial, _) = Bench { host, request_counts: &request_counts }.attempt(&point)?;
+            let (trial, _) = PointTester { host, request_counts: &request_counts }.attempt(&point)?;
             has_missed[owner].fetch_or(!trial.holds(), Relaxed);
             Ok(Some(trial).filter(|trial| !trial.holds()))
         };
@@ -111,12 +111,12 @@ impl<'a> Tester<'a> {
 }
 
 /// What testing one point needs on its runner.
-struct Bench<'a> {
+struct PointTester<'a> {
     host: &'a Host,
     request_counts: &'a RequestCounts,
 }
 
-impl Bench<'_> {
+impl PointTester<'_> {
     /// Tests a point on the scenario's seed. If it passes, also returns the further runs that must confirm it.
     fn test(&self, point: &Point, seeds: u32) -> Result<(Trial, Vec<Confirmation>)> {
         let (mut trial, run) = self.attempt(point)?;
@@ -137,19 +137,20 @@ impl Bench<'_> {
             let seeds = (1..).map(|offset| run.scenario.seed.wrapping_add(offset));
             seeds.map(move |seed| (point.with([("seed".to_owned(), seed.into())]), TrialResult::MissedOnAnotherSeed))
         };
-        let mut owed: Vec<_> = reseeded(point.clone()).take(further_seeds).collect();
-        let Some(lengthening) = lengthening else { return Ok((trial, owed)) };
-        owed.extend(lengthening.throughout().map(|longer| (point.with(longer), TrialResult::MissedWhenLonger)));
+        let mut confirmations_due: Vec<_> = reseeded(point.clone()).take(further_seeds).collect();
+        let Some(lengthening) = lengthening else { return Ok((trial, confirmations_due)) };
+        confirmations_due
+            .extend(lengthening.throughout().map(|longer| (point.with(longer), TrialResult::MissedWhenLonger)));
         if let Some(longer) = lengthening.steady().map(|longer| point.with(longer)) {
             trial = lengthened(trial, self.attempt(&longer)?.0, &run.scenario);
             if trial.strain() > SAFE_STRAIN || !lengthening.has_room() {
-                owed.extend(
+                confirmations_due.extend(
                     reseeded(longer).take(further_seeds.min((RESEEDING_EFFORT / lengthening.effort()) as usize)),
                 );
             }
         }
-        owed.retain(|_| trial.holds());
-        Ok((trial, owed))
+        confirmations_due.retain(|_| trial.holds());
+        Ok((trial, confirmations_due))
     }
 
     /// One run, which is stopped as soon as it cannot meet the SLO.

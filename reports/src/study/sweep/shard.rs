@@ -33,7 +33,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn shards_hold_every_cell_once() {
+    fn shards_contain_every_cell_once() {
         for (cells, count) in [(1, 1), (6, 2), (7, 3), (2, 5)] {
             let mut all: Vec<_> = (1..=count).flat_map(|number| Shard { number, count }.positions(cells)).collect();
             all.sort_unstable();

@@ -118,7 +118,7 @@ impl Tree {
                     owner: replica,
                 }),
             };
-            self.hold(id, replica);
+            self.add_holder(id, replica);
             position = self.node(id).end();
             prompt = from(prompt, position);
         }
@@ -149,7 +149,7 @@ impl Tree {
         }
         while let Some(Reverse((_, replica, id))) = ends.pop() {
             if is_over(&self.tokens, replica) {
-                let parent = self.let_go(id, replica);
+                let parent = self.remove_holder(id, replica);
                 if let Some(holder) = self.holder(parent, replica) {
                     holder.children -= 1;
                     ends.extend((holder.children == 0).then_some(Reverse((holder.stamp, replica, parent))));
@@ -158,7 +158,7 @@ impl Tree {
         }
     }
 
-    fn hold(&mut self, id: NodeId, replica: ReplicaId) {
+    fn add_holder(&mut self, id: NodeId, replica: ReplicaId) {
         let node = &mut self.nodes[id as usize];
         let (Err(place), parent) = (node.place_of(replica), node.parent) else { return };
         node.holders.insert(place, Holder { replica, children: 0, stamp: 0 });
@@ -167,7 +167,7 @@ impl Tree {
     }
 
     /// Removes a replica from a node's holders, and returns the node's parent.
-    fn let_go(&mut self, id: NodeId, replica: ReplicaId) -> NodeId {
+    fn remove_holder(&mut self, id: NodeId, replica: ReplicaId) -> NodeId {
         let node = &mut self.nodes[id as usize];
         node.holders.retain(|holder| holder.replica != replica);
         self.tokens[replica.index()] -= node.tokens();
@@ -210,7 +210,7 @@ impl Tree {
     /// None at the root.
     fn holder(&mut self, id: NodeId, replica: ReplicaId) -> Option<&mut Holder> {
         let node = self.nodes.get_mut(id as usize)?;
-        let place = node.place_of(replica).expect("whoever holds a node holds its parent");
+        let place = node.place_of(replica).expect("a node's holder is a holder of its parent");
         Some(&mut node.holders[place])
     }
 

@@ -23,7 +23,7 @@ pub struct ActiveBlocks {
     /// For each key, its uses in order of replica and then of end.
     uses: FxHashMap<u64, SmallVec<[Use; 1]>>,
     /// For each replica: its active blocks, and what they would be with the prompt being routed.
-    held: Vec<u64>,
+    totals: Vec<u64>,
     with_prompt: Vec<u64>,
 }
 
@@ -39,11 +39,11 @@ fn place_of(uses: &[Use], replica: ReplicaId, end: u32) -> Result<usize, usize> 
 
 impl ActiveBlocks {
     /// For each of the first `replicas` replicas, its active blocks if it also had this prompt.
-    pub fn held_with(&mut self, prompt: &Blocks, replicas: usize) -> &[u64] {
-        self.held.resize(replicas, 0);
+    pub fn totals_with(&mut self, prompt: &Blocks, replicas: usize) -> &[u64] {
+        self.totals.resize(replicas, 0);
         let all = prompt.last().map_or(0, |(_, blocks)| u64::from(blocks.end));
         self.with_prompt.clear();
-        self.with_prompt.extend(self.held.iter().map(|held| held + all));
+        self.with_prompt.extend(self.totals.iter().map(|totals| totals + all));
         for (uses, blocks) in prompt.iter().map_while(|(key, blocks)| Some((self.uses.get(key)?, blocks))) {
             for longest in uses.chunk_by(|a, b| a.replica == b.replica).filter_map(<[_]>::last) {
                 self.with_prompt[longest.replica.index()] -= u64::from(longest.end.min(blocks.end) - blocks.start);
@@ -55,7 +55,7 @@ impl ActiveBlocks {
     pub fn add(&mut self, replica: ReplicaId, prompt: &Blocks) {
         for (key, blocks) in prompt {
             let uses = self.uses.entry(*key).or_default();
-            self.held[replica.index()] += unused(uses, replica, blocks);
+            self.totals[replica.index()] += unused(uses, replica, blocks);
             match place_of(uses, replica, blocks.end) {
                 Ok(place) => uses[place].requests += 1,
                 Err(place) => uses.insert(place, Use { replica, end: blocks.end, requests: 1 }),
@@ -71,7 +71,7 @@ impl ActiveBlocks {
             uses[place].requests -= 1;
             if uses[place].requests == 0 {
                 uses.remove(place);
-                self.held[replica.index()] -= unused(uses, replica, blocks);
+                self.totals[replica.index()] -= unused(uses, replica, blocks);
             }
             if uses.is_empty() {
                 entry.remove();

@@ -59,14 +59,14 @@ impl DynamoKv {
         let (config, count) = (self.config, fleet.replicas().len());
         let known = self.backlogs.len().max(fleet.replicas()[count - 1].index() + 1);
         self.backlogs.resize(known, 0);
-        let held = self.active.held_with(&request.blocks, known);
+        let totals = self.active.totals_with(&request.blocks, known);
         self.costs.clear();
         self.costs.extend((0..count).map(|position| {
             let replica = fleet.replicas()[position];
             let tokens = (self.backlogs[replica.index()] + u64::from(request.prefill_tokens)) as f64;
             let credit = config.credit(fleet, replica, config.overlap_score_credit);
             config.prefill_load_scale * ((tokens - credit).max(0.0) / f64::from(config.block_size))
-                + held[replica.index()] as f64
+                + totals[replica.index()] as f64
                 + config.decode_active_request_weight * f64::from(fleet.unfinished(replica))
         }));
     }
