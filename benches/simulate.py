@@ -68,7 +68,9 @@ class Bench:
                 now_ms += 1e3 * draw.expovariate(rate)
         return path
 
-    def race(self, name: str, trace: Path, replicas: int, block_size: int, *, caching: bool, speedup: float) -> None:
+    def beside_peer(
+        self, name: str, trace: Path, replicas: int, block_size: int, *, caching: bool, speedup: float
+    ) -> None:
         """Both simulators get fixed step times and synchronous scheduling, so their latencies must agree."""
         shared = {"block_size": block_size, "max_num_seqs": 256, "max_num_batched_tokens": 8192}
         shared |= {"enable_prefix_caching": caching, "enable_chunked_prefill": True}
@@ -93,16 +95,16 @@ class Bench:
             traffic = {"source_type": "trace", "load_type": "trace_timestamps", "trace_path": str(trace)}
             replay = {**traffic, "trace_block_size": 512, "arrival_speedup_ratio": speedup}
             peer = timed(self.peer, "-c", RUN_PEER, json.dumps({"spec": spec, "traffic": replay}))
-            apart = ours.result["e2e_ms"]["mean"] / peer.result["mean_e2e_latency_ms"] - 1
-            line += f"  aisimulate {peer.cpu_s:5.1f} s  {peer.cpu_s / ours.cpu_s:4.0f}x  mean E2E {apart:+.2%}"
+            e2e_gap = ours.result["e2e_ms"]["mean"] / peer.result["mean_e2e_latency_ms"] - 1
+            line += f"  aisimulate {peer.cpu_s:5.1f} s  {peer.cpu_s / ours.cpu_s:4.0f}x  mean E2E {e2e_gap:+.2%}"
         print(line, flush=True)
 
 
 def speed(bench: Bench) -> None:
     for block_size in (16, 64):
-        bench.race(f"mooncake-{block_size}", bench.trace, 8, block_size, caching=True, speedup=3.0)
+        bench.beside_peer(f"mooncake-{block_size}", bench.trace, 8, block_size, caching=True, speedup=3.0)
     for name, replicas in (("one-replica", 1), ("64-replicas", 64)):
-        bench.race(name, bench.poisson_trace(13 * replicas), replicas, 16, caching=False, speedup=1.0)
+        bench.beside_peer(name, bench.poisson_trace(13 * replicas), replicas, 16, caching=False, speedup=1.0)
     cluster = {"replicas": 8, "routing": "prefix_aware"}
     run = bench.best({**LLAMA, "cluster": cluster, "workloads": {"main": {"trace": bench.trace}}})
     print(f"{'defaults':14} {run.cpu_s:6.3f} s  {run.result['steps']:,} steps")
@@ -118,7 +120,7 @@ def scale(bench: Bench) -> None:
 
 
 def search(bench: Bench) -> None:
-    """`size`, `compare` and `sweep` confined to one core and to two. They start a runner for each."""
+    """`size`, `compare` and `sweep` confined to one core and to two. They start a runner for each core."""
     routers = ["round_robin", "prefix_aware"]
     scenario = {
         **LLAMA,
@@ -145,7 +147,7 @@ def search(bench: Bench) -> None:
         print(f"{name:8} {two.cpu_s:5.2f} CPU s; {walls}: {one.wall_s / two.wall_s:.2f}x", flush=True)
 
     def on_core(core: int) -> float:
-        os.sched_setaffinity(0, [core])  # This thread's alone, which its child inherits.
+        os.sched_setaffinity(0, [core])  # Applies only to this thread, and its child inherits it.
         return timed(bench.binary, "compare", bench.folder / "scenario.yaml", "--json", *varied).wall_s
 
     # Cores that share a cache or a host slow each other down, and no program can gain more than two separate ones do.

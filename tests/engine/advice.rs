@@ -13,7 +13,7 @@ fn steady(rate: u32) -> Value {
 }
 
 #[test]
-fn it_tells_a_long_prompt_from_a_crowded_step_and_from_failures() {
+fn advice_tells_a_long_prompt_from_a_crowded_step_and_from_failures() {
     let by_token = json!({"timing.linear": {"prefill_token": "1ms"}});
     assert!(advice(by_token.clone(), &[row(0, 100, 1)]).contains("own prompts"));
     assert!(
@@ -31,7 +31,7 @@ fn only_the_uncached_part_of_a_prompt_is_its_prefill() {
 }
 
 #[test]
-fn it_names_no_gpu_or_width_that_there_is_not() {
+fn advice_suggests_only_a_gpu_or_tensor_parallel_size_that_exists() {
     let on = |gpu: &str, width: u32, timing: Value| {
         let changes = with(on_llama(json!({"engine.tensor_parallel_size": width, "timing": timing})), "gpu", gpu);
         let sentence = advice(changes, &[row(0, 15_000, 1)]);
@@ -44,7 +44,7 @@ fn it_names_no_gpu_or_width_that_there_is_not() {
 }
 
 #[test]
-fn idle_replicas_call_for_routing_and_a_failed_one_for_its_return() {
+fn advice_blames_routing_for_idle_replicas_and_names_a_failed_replica() {
     let one_session: Vec<_> = (0..50).map(|n| with(row(n, 16, 5), "session_id", 1)).collect();
     let changes = json!({"engine.max_num_seqs": 1, "cluster": {"replicas": 4, "routing": "session_affinity"}});
     let idle = advice(changes, &one_session);
@@ -57,7 +57,7 @@ fn idle_replicas_call_for_routing_and_a_failed_one_for_its_return() {
 }
 
 #[test]
-fn under_an_autoscaler_it_is_the_autoscaler_that_must_change() {
+fn advice_under_an_autoscaler_names_the_autoscalers_settings() {
     let autoscale = json!({"queue_depth": 1, "max_replicas": 2, "interval": "1s", "startup": "1s"});
     let sentence =
         advice(json!({"engine.max_num_seqs": 1, "cluster.autoscale": autoscale, "workloads.main": steady(300)}), &[]);

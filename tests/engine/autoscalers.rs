@@ -10,7 +10,7 @@ const WAITING: &str = "num_requests_waiting";
 const RUNNING: &str = "num_requests_running";
 
 /// `count` requests that each take `seconds` seconds.
-fn lasting(count: usize, seconds: u32, at_ms: u64) -> Vec<Value> {
+fn requests_of(count: usize, seconds: u32, at_ms: u64) -> Vec<Value> {
     vec![row(at_ms, 16, seconds); count]
 }
 
@@ -39,15 +39,16 @@ fn replicas_that_are_starting_are_not_asked_for_twice() {
         (json!({"keda": keda}), vec![(15, 4), (30, 8), (45, 10)]),
     ];
     for (autoscale, asked) in cases {
-        let outcome = scaled(1, autoscale, json!({"engine.max_num_seqs": 2}), &[lasting(2, 150, 0), lasting(40, 1, 0)]);
+        let outcome =
+            scaled(1, autoscale, json!({"engine.max_num_seqs": 2}), &[requests_of(2, 150, 0), requests_of(40, 1, 0)]);
         assert_eq!(sizes(&outcome), asked);
     }
 }
 
 #[test]
-fn it_tolerates_a_tenth_and_sees_only_scrapes() {
+fn the_hpa_has_a_tolerance_of_10_percent_and_sees_only_scrapes() {
     // 21 requests are 5% over the target. From 25 s there are 23, which the scrape at 22.5 s has missed.
-    let rows = [lasting(21, 100, 0), lasting(2, 70, 24_200)];
+    let rows = [requests_of(21, 100, 0), requests_of(2, 70, 24_200)];
     let tighter = json!({"behavior": {"scaleUp": {"tolerance": "10m"}}});
     let clocks =
         [(json!({}), 45), (json!({"scrape_interval": "2s"}), 30), (json!({"sync_period": "10s"}), 40), (tighter, 15)];
@@ -57,9 +58,9 @@ fn it_tolerates_a_tenth_and_sees_only_scrapes() {
 }
 
 #[test]
-fn it_waits_five_minutes_then_shrinks_at_once_and_the_removed_drain() {
+fn the_hpa_waits_five_minutes_then_shrinks_at_once_and_removed_replicas_drain() {
     // The last proposal of 8 replicas is at 105 s. Each replica has one request until 450 s.
-    let rows = [lasting(8, 450, 0), lasting(24, 100, 0), lasting(1, 20, 480_000)];
+    let rows = [requests_of(8, 450, 0), requests_of(24, 100, 0), requests_of(1, 20, 480_000)];
     let outcome = scaled(8, hpa(RUNNING, 4.0, json!({})), json!({}), &rows);
     assert_eq!((sizes(&outcome), outcome.run.longest_drain().seconds()), (vec![(405, 2)], 45.0));
     assert_near(outcome.summary.cost.gpu_hours * 3600.0, 8.0 * 450.0 + 2.0 * 50.0, 1e-9);
@@ -74,7 +75,7 @@ fn behavior_limits_both_directions() {
             "scaleUp": {"stabilizationWindowSeconds": 30, "policies": up, "selectPolicy": select},
             "scaleDown": {"stabilizationWindowSeconds": 60, "policies": [policy("Percent", 50, 30)]},
         });
-        let rows = [lasting(13, 300, 0), lasting(1, 20, 485_000)];
+        let rows = [requests_of(13, 300, 0), requests_of(1, 20, 485_000)];
         sizes(&scaled(2, hpa(RUNNING, 1.0, json!({"behavior": behavior})), json!({}), &rows))
     };
     assert_eq!(sizes_under("Max"), [(30, 4), (90, 6), (150, 9), (210, 13), (360, 6), (390, 3), (420, 1)]);
@@ -85,7 +86,7 @@ fn behavior_limits_both_directions() {
 #[test]
 fn a_failed_replica_is_missing_and_is_not_replaced() {
     let failure = json!({"events": [{"at": "1s", "fail": 1}]});
-    assert_eq!(sizes(&scaled(2, hpa(RUNNING, 4.0, json!({})), failure, &[lasting(8, 100, 0)])), []);
+    assert_eq!(sizes(&scaled(2, hpa(RUNNING, 4.0, json!({})), failure, &[requests_of(8, 100, 0)])), []);
 }
 
 #[test]
@@ -93,7 +94,7 @@ fn keda_scales_to_zero_and_back_however_long_the_silence() {
     // The last active poll is at 60 s. The second request is scraped 12.5 s after it comes, and polled after 35 s.
     let keda = json!({"keda": {"triggers": [{"metric": [RUNNING, "gateway_queue"], "threshold": 10}]}});
     for second in [415, 30_000_415] {
-        let outcome = scaled(1, keda.clone(), json!({}), &[lasting(1, 70, 0), lasting(1, 20, 1000 * second)]);
+        let outcome = scaled(1, keda.clone(), json!({}), &[requests_of(1, 70, 0), requests_of(1, 20, 1000 * second)]);
         assert_eq!(sizes(&outcome), [(360, 0), (second + 35, 1)]);
         assert_eq!(outcome.first_tokens_ms()[1], 1000.0 * (second + 96) as f64);
     }
@@ -103,7 +104,7 @@ fn keda_scales_to_zero_and_back_however_long_the_silence() {
 fn prefill_replicas_scale_by_their_own_metrics() {
     let prefill = json!({"autoscale": hpa(WAITING, 10.0, json!({})), "engine": {"max_num_seqs": 1}});
     let changes = json!({"cluster.prefill_replicas": 1, "cluster.prefill": prefill});
-    let outcome = scaled(1, Value::Null, changes, &[lasting(40, 1, 0)]);
+    let outcome = scaled(1, Value::Null, changes, &[requests_of(40, 1, 0)]);
     // At 7.5 s, 7 of the 40 are done.
     assert_eq!((outcome.run.scaling[0].pool, sizes(&outcome)), (PoolId(1), vec![(15, 4)]));
 }
@@ -114,7 +115,7 @@ fn a_run_ends_though_prefilled_requests_wait_for_a_decode_replica_that_never_com
         let changes = json!({
             "cluster.prefill_replicas": 1, "cluster.prefill.autoscale": autoscale, "events": [{"at": "0s", "fail": 0}],
         });
-        assert_eq!(scaled(1, Value::Null, changes, &[lasting(3, 9, 0)]).summary.traffic.requests.rejected, 3);
+        assert_eq!(scaled(1, Value::Null, changes, &[requests_of(3, 9, 0)]).summary.traffic.requests.rejected, 3);
     }
 }
 
@@ -157,7 +158,10 @@ fn what_kubernetes_would_refuse_is_an_error_and_what_keda_ignores_a_warning() {
         assert!(error.contains(key) && error.contains("scenario.yaml:1"), "{error}");
     }
     let idle = keda(json!({"minReplicaCount": 1, "pollingInterval": 5}));
-    assert_eq!(scaled(1, idle, json!({}), &[lasting(1, 1, 0), lasting(1, 1, 20_000)]).warnings(), ["no_effect"]);
+    assert_eq!(
+        scaled(1, idle, json!({}), &[requests_of(1, 1, 0), requests_of(1, 1, 20_000)]).warnings(),
+        ["no_effect"]
+    );
 }
 
 #[test]

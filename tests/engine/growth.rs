@@ -32,7 +32,7 @@ fn added_users_have_prompts_of_their_own_and_come_between_the_others() {
 }
 
 #[test]
-fn so_do_those_of_a_trace_with_token_ids() {
+fn added_users_of_a_trace_with_token_ids_have_prompts_of_their_own() {
     let rows = [0, 9000].map(|at| with(row(at, 33, 1), "input_tok_ids", Vec::from_iter(0..33)));
     assert_eq!(toy(json!({"workloads.main.scale": 3}), &rows).cached(), [0, 32, 0, 32, 0, 32]);
 }

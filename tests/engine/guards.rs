@@ -52,27 +52,27 @@ fn digests_of(draw: fn(&mut Dice) -> (Value, Vec<Value>)) -> String {
 }
 
 #[test]
-fn the_random_fleets_give_their_saved_results() {
+fn random_fleets_give_their_saved_results() {
     insta::assert_snapshot!("digests", digests_of(Dice::fleet));
 }
 
 #[test]
-fn so_do_those_of_any_layout() {
+fn random_fleets_of_any_layout_give_their_saved_results() {
     insta::assert_snapshot!("layout_digests", digests_of(Dice::fleet_of_any_layout));
 }
 
 #[test]
-fn so_do_those_that_run_sglang() {
+fn random_sglang_fleets_give_their_saved_results() {
     insta::assert_snapshot!("sglang_digests", digests_of(Dice::sglang_fleet));
 }
 
 #[test]
-fn and_those_with_deployable_policies() {
+fn random_fleets_with_deployable_policies_give_their_saved_results() {
     insta::assert_snapshot!("policy_digests", digests_of(Dice::deployable_fleet));
 }
 
 #[test]
-fn the_shortcuts_save_their_work() {
+fn the_shortcuts_save_the_recorded_amount_of_work() {
     let lengths = |most: u32| json!({"uniform": {"min": most / 10, "max": most}});
     let chat = json!({"rate": 20, "requests": 1000, "input_tokens": lengths(2000), "output_tokens": lengths(500)});
     let batch =

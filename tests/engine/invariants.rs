@@ -64,7 +64,7 @@ fn steps_keep_to_their_limits(outcome: &Outcome) {
         assert!(step.preempted.is_empty() || !settings.reserve_max_tokens);
         let ends: &mut Vec<_> = ends.entry((step.replica, step.rank)).or_default();
         let in_the_pipeline = ends.iter().rev().take_while(|end| **end > step.start).count();
-        assert!(in_the_pipeline < settings.pipeline_parallel_size as usize, "a stage holds two steps");
+        assert!(in_the_pipeline < settings.pipeline_parallel_size as usize, "a stage runs two steps at once");
         ends.push(step.end);
     }
 }
@@ -148,22 +148,22 @@ fn random_fleets_keep_every_invariant() {
 }
 
 #[test]
-fn so_do_those_with_groups_drafts_stages_and_ranks() {
+fn random_fleets_of_any_layout_keep_every_invariant() {
     check_fleets(Dice::fleet_of_any_layout);
 }
 
 #[test]
-fn so_do_those_with_deployable_routers_and_autoscalers_and_a_shared_cache() {
+fn random_fleets_with_deployable_policies_keep_every_invariant() {
     check_fleets(Dice::deployable_fleet);
 }
 
 #[test]
-fn so_do_those_with_more_users_spares_and_finer_slos() {
+fn random_fleets_with_scaled_traffic_spares_and_finer_slos_keep_every_invariant() {
     check_fleets(Dice::planned_fleet);
 }
 
 #[test]
-fn so_do_those_that_run_sglang() {
+fn random_sglang_fleets_keep_every_invariant() {
     let mut seen = [0; 4];
     random::for_seeds(400, |dice| {
         let Some(Outcome { summary, .. }) = check_fleet(dice.sglang_fleet()) else { return };

@@ -26,7 +26,7 @@ fn a_logged_hit_is_replayed_on_any_replica_and_takes_its_own_blocks() {
 }
 
 #[test]
-fn a_logged_hit_takes_only_the_windows_and_states_that_it_goes_on_from() {
+fn a_logged_hit_takes_only_the_windows_and_states_that_it_resumes_from() {
     for (model, gpus) in [("gpt-oss-20b", 1), ("qwen3-next-80b-a3b", 4)] {
         let peak = |cached: u32| {
             let changes = json!({
@@ -61,7 +61,7 @@ fn a_turn_continues_the_one_before_as_far_as_its_length_allows() {
 }
 
 #[test]
-fn a_router_that_seeks_hits_is_not_judged_without_ids() {
+fn a_cache_aware_router_gets_a_warning_if_the_trace_has_no_ids() {
     let routed = json!({"cluster.replicas": 2, "cluster.routing": "prefix_aware"});
     for rows in [vec![row(0, 20, 1)], vec![turn(0, 20, 1), turn(100, 40, 1)]] {
         assert_eq!(toy(routed.clone(), &rows).warnings(), ["prefixes"]);

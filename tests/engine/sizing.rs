@@ -74,7 +74,7 @@ fn run(runners: &Runners, document: &Document, settings: impl IntoIterator<Item 
 impl Case {
     /// The largest share of a bound that is used in the second half of a long run. It uses none of `size`'s
     /// conclusions: a growing queue shows in the bound on the mean queue time that is added here.
-    fn lasting_strain(&self, runners: &Runners, replicas: u32, load: f64) -> f64 {
+    fn sustained_strain(&self, runners: &Runners, replicas: u32, load: f64) -> f64 {
         let requests_per_s: f64 = self.rates.iter().map(|(_, rate)| rate * load * self.turns).sum();
         let seconds = (LONG_RUN_REQUESTS / requests_per_s).max(100.0 * self.turns);
         let mut settings = vec![
@@ -100,7 +100,7 @@ impl Case {
         strains.fold(if keeps_up && !summary.is_overloaded() { 0.0 } else { f64::INFINITY }, f64::max)
     }
 
-    fn comes_out_again(&self, runners: &Runners, trial: &Trial) {
+    fn assert_reproducible(&self, runners: &Runners, trial: &Trial) {
         assert_eq!(run(runners, &self.document, trial.settings.clone()).traffic.slo.checks, trial.checks);
         let offered = self.rates.iter().map(|(_, rate)| rate * self.turns * trial.load.factor).sum();
         assert_near(trial.load.requests_per_s.unwrap(), offered, 0.02);
@@ -108,21 +108,21 @@ impl Case {
 }
 
 #[test]
-fn a_sized_fleet_holds_for_as_long_as_the_traffic_lasts_and_is_not_much_too_large() {
+fn a_sized_fleet_meets_the_slo_under_sustained_load_and_is_not_much_too_large() {
     let runners = runners();
     random::for_seeds(6, |dice| {
         let case = draw(dice);
         let (sizing, _) = size::search(&case.document, Goal::Cheapest { max_replicas: 64 }, 2, &runners).unwrap();
         let (best, headroom) = (sizing.best.unwrap(), sizing.headroom.unwrap());
         for trial in [&best, &headroom] {
-            case.comes_out_again(&runners, trial);
-            let strain = case.lasting_strain(&runners, best.replicas, trial.load.factor);
+            case.assert_reproducible(&runners, trial);
+            let strain = case.sustained_strain(&runners, best.replicas, trial.load.factor);
             assert!(strain < CHANCE, "{strain} times a bound with {:?}", trial.settings);
         }
         if let Some(fewer @ 1..) = best.replicas.checked_sub(2.max(best.replicas / 4)) {
             let written = run(&runners, &case.document, [("cluster.replicas".to_owned(), json!(fewer))]);
-            let misses = !written.traffic.slo.met || case.lasting_strain(&runners, fewer, 1.0) > 1.0 / CHANCE;
-            assert!(misses, "{} replicas, though {fewer} hold with ease", best.replicas);
+            let misses = !written.traffic.slo.met || case.sustained_strain(&runners, fewer, 1.0) > 1.0 / CHANCE;
+            assert!(misses, "{} replicas, though {fewer} meet the SLO easily", best.replicas);
         }
     });
 }

@@ -1,7 +1,7 @@
 //! Runs a scenario given as JSON, and keeps every request and step.
 
 use std::convert::identity;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -175,6 +175,14 @@ pub fn with(mut row: Value, key: &str, value: impl Into<Value>) -> Value {
 /// A prompt of these blocks and one token more, so that all of the blocks can be hit.
 pub fn prompt_of(at_ms: u64, blocks: &[u64], output: u32) -> Value {
     with(row(at_ms, blocks.len() as u32 * 16 + 1, output), "hash_ids", blocks)
+}
+
+/// The recordings in the folder that the environment `variable` names, or else the `committed` ones.
+pub fn case_folders(variable: &str, committed: &str) -> Vec<PathBuf> {
+    let root = std::env::var_os(variable).map_or(Path::new(env!("CARGO_MANIFEST_DIR")).join(committed), Into::into);
+    let folders: Vec<_> = root.read_dir().unwrap().map(|case| case.unwrap().path()).collect();
+    assert!(!folders.is_empty(), "{} has no recordings", root.display());
+    folders
 }
 
 /// Names the first item that differs, where `assert_eq` would print thousands.

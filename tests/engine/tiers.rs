@@ -44,7 +44,7 @@ fn the_shared_cache_serves_another_replica_at_its_bandwidth_and_latency() {
 }
 
 #[test]
-fn blocks_are_found_there_only_between_their_upload_and_their_eviction() {
+fn the_shared_cache_has_blocks_only_between_their_upload_and_their_eviction() {
     // The upload arrives after 10 + 107.4 + 5 ms.
     let second_hit = |at| long_prompts(shared("1TiB", json!({})), &[(0, 0), (at, 0)]).cached()[1];
     assert_eq!([second_hit(122), second_hit(123)], [0, 8192]);
@@ -53,7 +53,7 @@ fn blocks_are_found_there_only_between_their_upload_and_their_eviction() {
 }
 
 #[test]
-fn it_outlives_a_replica_but_an_upload_under_way_does_not() {
+fn the_shared_cache_outlives_a_replica_but_an_upload_under_way_does_not() {
     let hit_after_failure = |at: &str| {
         long_prompts(shared("1TiB", json!({"events": [{"at": at, "fail": 0}]})), &[(0, 0), (2000, 0)]).cached()[1]
     };
@@ -61,7 +61,7 @@ fn it_outlives_a_replica_but_an_upload_under_way_does_not() {
 }
 
 #[test]
-fn host_memory_comes_before_it() {
+fn host_memory_is_read_before_the_shared_cache() {
     let sent = [(0, 0), (1000, 1), (2000, 2), (3000, 3), (4000, 0), (5000, 2)];
     let tokens = long_prompts(shared("1TiB", json!({"cache.host_size": "4GiB"})), &sent).summary.traffic.tokens;
     // The last prompt's first 6 blocks are still on its GPU.

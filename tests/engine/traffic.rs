@@ -101,7 +101,7 @@ fn system_prompts_are_shared_and_skewed() {
 }
 
 #[test]
-fn a_next_turn_thinks_and_then_hits_the_answer() {
+fn a_next_turn_comes_after_the_think_time_and_hits_the_previous_answer() {
     let outcome = synthetic(
         json!({"concurrency": 1, "requests": 4, "turns": 3, "think_time": "1s", "input_tokens": 20, "output_tokens": 30}),
     );
@@ -193,7 +193,7 @@ fn neither_another_workload_nor_a_policy_changes_a_workloads_traffic() {
 }
 
 #[test]
-fn a_workload_answers_to_its_own_slo() {
+fn a_workload_is_judged_by_its_own_slo() {
     let workload = |output: u32, slo: Value| json!({"concurrency": 1, "requests": 2, "input_tokens": 16, "output_tokens": output, "slo": slo});
     let summary = |limit: &str| {
         let workloads = json!({"chat": workload(5, Value::Null), "batch": workload(50, json!({"e2e_max": limit}))});
@@ -221,7 +221,7 @@ fn a_single_server_matches_queueing_theory() {
 }
 
 #[test]
-fn waiting_is_put_down_to_what_was_short() {
+fn waiting_time_is_attributed_to_the_resource_that_ran_out() {
     let waited = |changes: Value, first: Value, stage: Stage| {
         let outcome = toy(changes, &[first, row(5, 32, 1)]);
         let times = outcome.logs.requests[1].stages;

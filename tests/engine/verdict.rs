@@ -34,7 +34,7 @@ fn neither_a_second_workload_nor_lengths_from_a_file_hide_an_overload() {
 }
 
 #[test]
-fn nor_does_a_queue_order_or_a_timeout() {
+fn neither_a_queue_order_nor_a_timeout_hides_an_overload() {
     let workload = |priority: u32| json!({"rate": 70, "requests": 700, "input_tokens": 16, "output_tokens": 1, "priority": priority});
     let changes = json!({"workloads": {"a": workload(0), "b": workload(1)}, "engine.max_num_seqs": 1, "engine.scheduling_policy": "priority"});
     assert_eq!(toy(changes, &[]).warnings(), ["overloaded"]);
@@ -51,7 +51,7 @@ fn a_burst_that_passes_is_no_overload_and_a_trace_that_falls_behind_is() {
 }
 
 #[test]
-fn an_overloaded_fleet_does_not_hold_within_its_bounds() {
+fn a_fleet_within_its_bounds_can_still_be_judged_overloaded() {
     let workload = json!({"rate": 120, "requests": 20, "input_tokens": 16, "output_tokens": 1});
     let summary = toy(json!({"workloads.main": workload, "engine.max_num_seqs": 1, "slo.ttft_p99": "1m"}), &[]).summary;
     assert_eq!((summary.traffic.slo.met, summary.judgement()), (true, Judgement::Overloaded));
@@ -100,7 +100,7 @@ fn a_bound_with_no_sample_is_never_met() {
 }
 
 #[test]
-fn what_is_not_modelled_stays_in_view() {
+fn flags_that_are_not_modelled_are_listed_in_a_warning() {
     let outcome = toy(json!({"not_modelled": ["--enforce-eager"]}), &[row(0, 16, 1)]);
     assert!(outcome.warnings() == ["not_modelled"] && outcome.summary.warnings[0].message.contains("--enforce-eager"));
 }

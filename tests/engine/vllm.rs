@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Value, from_value, json};
 
 use crate::reference::{self, Fate, Step, fates_of, steps_of};
-use crate::support::{Watch, assert_same, try_resolve, try_run};
+use crate::support::{Watch, assert_same, case_folders, try_resolve, try_run};
 
 struct Recording {
     name: String,
@@ -61,13 +61,8 @@ impl Recording {
         }
     }
 
-    /// The recordings in `SERVESIM_RECORDINGS`, or else the committed ones.
     fn all() -> Vec<Self> {
-        let committed = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/vllm/cases");
-        let root = std::env::var_os("SERVESIM_RECORDINGS").map_or(committed, Into::into);
-        let all: Vec<_> = fs::read_dir(root).unwrap().map(|case| Self::read(&case.unwrap().path())).collect();
-        assert!(!all.is_empty());
-        all
+        case_folders("SERVESIM_RECORDINGS", "tests/vllm/cases").iter().map(|folder| Self::read(folder)).collect()
     }
 }
 
@@ -95,7 +90,7 @@ fn the_engine_takes_every_decision_as_vllm_did() {
 }
 
 #[test]
-fn so_does_the_plain_model() {
+fn the_plain_model_takes_every_decision_as_vllm_did() {
     // The plain model scans every block for every lookup, which is too slow for the largest pools. It has one rank.
     let small = |case: &Recording| {
         case.scenario["engine"]["num_gpu_blocks_override"].as_u64() < Some(1000)

@@ -54,7 +54,7 @@ fn each_window_has_its_percentiles() {
 }
 
 #[test]
-fn a_burst_is_named() {
+fn a_burst_is_named_as_the_cause_of_the_worst_window() {
     let rows = (0..600).map(|second| row(second * 1000, 16, 2)).chain((0..300).map(|_| row(300_000, 16, 2)));
     let changes = json!({"engine.max_num_seqs": 1, "slo": {"ttft_p99": "1s", "window": "10s"}});
     let worst = toy(changes, &Vec::from_iter(rows)).summary.traffic.slo.worst_window.unwrap();
@@ -99,6 +99,7 @@ fn an_slo_that_cannot_be_judged_is_refused() {
 
 #[test]
 fn measuring_by_length_and_window_changes_nothing_else() {
+    let mut compared = 0;
     random::for_seeds(60, |dice| {
         let (mut scenario, rows) = dice.fleet_of_any_layout();
         scenario["slo"] = json!({"e2e_p90": "1s"});
@@ -110,5 +111,7 @@ fn measuring_by_length_and_window_changes_nothing_else() {
         assert!(split.run.windows == stepwise.run.windows);
         let figures = |own: &servesim_reports::summary::Traffic| (own.ttft_ms, own.itl_ms, own.throughput);
         assert!(plain.summary.workloads.values().map(figures).eq(split.summary.workloads.values().map(figures)));
+        compared += 1;
     });
+    assert!(compared > 0, "no scenario ran");
 }

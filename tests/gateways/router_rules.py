@@ -1,11 +1,10 @@
-"""docs/routers.md as plain code, and a judge that holds a log of routed requests against it.
+"""docs/routers.md as plain code, and a judge that checks a log of routed requests against it.
 
 A log's rows have a trace's keys, and `replica`, `first_token_ms` and `finish_ms`. The judge follows the log's own
 choices, so it accepts any tie-break. It assumes that replicas evict nothing and prefill a prompt in one step.
 """
 
 import random
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -42,7 +41,7 @@ class Rule(Protocol):
         """A cost for each replica, given all that each was sent before. The router takes one of the lowest."""
 
     def record(self, request: Json, replica: int) -> None:
-        """Learns of the choice."""
+        """Updates the router's state after it has sent `request` to `replica`."""
 
 
 def unfinished(request: Json, earlier: Sequence[Json]) -> list[Json]:
@@ -176,45 +175,6 @@ class DynamoKv:
 
     def record(self, request: Json, replica: int) -> None:
         pass
-
-
-@dataclass
-class LlmD:
-    """The two scorers that need no metrics from the replicas. `block` and `capacity` are the effective values."""
-
-    prefix_weight: float
-    active_request_weight: float
-    block: int
-    capacity: int
-    index: dict[int, OrderedDict[Tokens, None]] = field(default_factory=dict)
-
-    def blocks(self, request: Json) -> list[Tokens]:
-        prompt = tokens(request)
-        return [prompt[: start + self.block] for start in range(0, len(prompt), self.block)]
-
-    def prefix_scores(self, request: Json, replicas: int) -> list[float]:
-        blocks, counts = self.blocks(request), [0] * replicas
-        for block in blocks:
-            holders = [replica for replica, entries in self.index.items() if block in entries]
-            if not holders:
-                break
-            for replica in holders:
-                counts[replica] += 1
-        return [count / len(blocks) for count in counts]
-
-    def costs(self, request: Json, sent: Sequence[Sequence[Json]]) -> list[float]:
-        loads = [len(unfinished(request, earlier)) for earlier in sent]
-        idleness = [1 - load / max(1, *loads) for load in loads]
-        pairs = zip(self.prefix_scores(request, len(sent)), idleness, strict=True)
-        return [-self.prefix_weight * prefix - self.active_request_weight * idle for prefix, idle in pairs]
-
-    def record(self, request: Json, replica: int) -> None:
-        entries = self.index.setdefault(replica, OrderedDict())
-        for block in self.blocks(request):
-            entries[block] = None
-            entries.move_to_end(block)
-            if len(entries) > self.capacity:
-                entries.popitem(last=False)
 
 
 def objections(rule: Rule, replicas: int, log: Sequence[Json]) -> Iterator[str]:

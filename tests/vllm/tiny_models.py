@@ -8,7 +8,7 @@ Json = dict[str, Any]
 
 
 def tiny(model_type: str, architecture: str, layers: int, **more: Any) -> Json:
-    """Every attention layer holds 256 bytes per token."""
+    """Every attention layer stores 256 bytes per token."""
     return {
         "architectures": [f"{architecture}ForCausalLM"],
         "model_type": model_type,

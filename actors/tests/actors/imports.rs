@@ -41,5 +41,5 @@ fn no_module_imports_itself_through_others_and_the_protocol_imports_none() {
     while let Some((leaf, _)) = left.iter().find(|(_, imported)| is_leaf(&left, imported)) {
         left.remove(&leaf.clone());
     }
-    assert!(left.is_empty(), "these are in a circle, or import one: {left:?}");
+    assert!(left.is_empty(), "these modules are in an import cycle, or import one that is: {left:?}");
 }

@@ -34,7 +34,7 @@ fn a_hit_is_whole_blocks_and_never_the_last_token() {
 }
 
 #[test]
-fn shared_blocks_are_held_once_and_free_when_their_last_holder_goes() {
+fn shared_blocks_count_once_and_are_freed_with_their_last_lease() {
     let mut pool = PagedPool::new(&engine(10), false);
     let [mut first, mut second] = [1, 2].map(|own| admit(&mut pool, &content(&[(7, 8)], own), 12).unwrap());
     assert_eq!(pool.used(), 4);
@@ -45,7 +45,7 @@ fn shared_blocks_are_held_once_and_free_when_their_last_holder_goes() {
 }
 
 #[test]
-fn blank_blocks_go_first_and_then_the_end_of_what_was_freed_first() {
+fn allocation_takes_blank_blocks_and_then_evicts_the_end_of_what_was_freed_first() {
     let (mut pool, old, new) = (PagedPool::new(&engine(7), false), content(&[], 1), content(&[], 2));
     for text in [&old, &new] {
         let mut lease = admit(&mut pool, text, 12).unwrap();
@@ -98,7 +98,7 @@ fn grouped(groups: &[(KvKind, u32)]) -> PagedPool {
 const WINDOW: KvKind = KvKind::Sliding { window: 5 };
 
 #[test]
-fn a_window_keeps_the_prompts_end_and_marks_where_another_parts_from_it() {
+fn a_window_is_cached_at_the_prompts_end_and_where_another_prompt_diverges() {
     let mut pool = grouped(&[(WINDOW, 4), (KvKind::Full, 4)]);
     let text = |own| content(&[(7, 8)], own);
     let mut lease = admit(&mut pool, &text(1), 18).unwrap();

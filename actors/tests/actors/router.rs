@@ -30,12 +30,12 @@ impl Bench {
     /// Delivers a message, and any that the router sends to itself. Returns the messages to other actors.
     fn tell(&mut self, message: RouterMessage) -> Vec<Message> {
         self.router.handle(message, RouterPeers { replicas: &mut Replicas::new(1), context: &mut self.context });
-        let said = messages(&mut self.context);
+        let sent_messages = messages(&mut self.context);
         let to_others = |message| match message {
             Message::Router(own) => self.tell(own),
             other => vec![other],
         };
-        said.into_iter().flat_map(to_others).collect()
+        sent_messages.into_iter().flat_map(to_others).collect()
     }
 
     fn submit(&mut self, job: Box<Job>) -> Result<(u16, Box<Job>), Refusal> {
@@ -67,7 +67,7 @@ fn a_replica_counts_as_loaded_until_it_reports() {
 }
 
 #[test]
-fn it_refuses_what_is_too_long_or_finds_the_queue_full_and_cuts_answers_to_the_model() {
+fn the_router_rejects_long_prompts_and_a_full_queue_and_cuts_answers_to_max_model_len() {
     let mut bench = Bench::new(&FleetConfig { queue_limits: vec![Arc::new(|_| Box::new(QueueCap(1)))], ..fleet(1) });
     assert_eq!(bench.submit(job(0, 100, 5)).err(), Some(Refusal::TooLong));
     assert_eq!(bench.submit(job(1, 99, 5)).unwrap().1.stop, 100);
@@ -80,15 +80,15 @@ fn a_request_waits_in_the_gateway_until_a_replica_is_up() {
     bench.tell(RouterMessage::Fleet(FleetEvent::Fail(ReplicaId(0))));
     assert!(bench.tell(RouterMessage::Submit(job(0, 10, 5))).is_empty());
     assert!(bench.router.has_waiting_requests());
-    let said = bench.tell(RouterMessage::Fleet(FleetEvent::Recover(ReplicaId(0))));
+    let sent_messages = bench.tell(RouterMessage::Fleet(FleetEvent::Recover(ReplicaId(0))));
     assert!(matches!(
-        said[..],
+        sent_messages[..],
         [Message::Replica(_, ReplicaMessage::Start), Message::Replica(_, ReplicaMessage::Enqueue(_))]
     ));
 }
 
 #[test]
-fn a_replica_that_is_given_up_is_paid_for_until_it_has_drained() {
+fn a_removed_replica_is_billed_until_it_has_drained() {
     let mut bench = Bench::new(&fleet(2));
     let [_, draining] = [0, 1].map(|index| bench.submit(job(index, 10, 5)).unwrap());
     bench.tell(RouterMessage::Fleet(FleetEvent::Resize { pool: PoolId(0), size: 1, startup: Span::ZERO }));

@@ -44,11 +44,11 @@ impl Bench {
         let mut peers = SchedulerPeers { pool, device, context };
         let BatchShape { prefill_tokens, decode_sequences, decode_context, .. } =
             scheduler.plan(Turn::Open, &mut peers).shape.expect("there is work");
-        let (mut said, mut finished) = (messages(peers.context), Vec::new());
+        let (mut sent_messages, mut finished) = (messages(peers.context), Vec::new());
         wait(peers.context, STEP);
         scheduler.deliver(&mut peers, |index| finished.push(index));
-        said.extend(messages(peers.context));
-        ((prefill_tokens, decode_sequences, decode_context, finished), said)
+        sent_messages.extend(messages(peers.context));
+        ((prefill_tokens, decode_sequences, decode_context, finished), sent_messages)
     }
 
     fn finish(&mut self) -> Vec<Step> {
@@ -73,7 +73,7 @@ fn a_long_prompt_is_cut_to_what_the_decodes_leave_of_the_budget() {
 }
 
 #[test]
-fn the_last_admitted_gives_way_and_keeps_its_tokens() {
+fn the_last_admitted_request_is_preempted_and_keeps_its_tokens() {
     for mode in MODES {
         let mut bench = Bench::new(Engine { kv: KvLayout::weightless(BLOCK, 100, false), ..engine(4) }, mode);
         let victim = job(1, 7, 4);
@@ -81,9 +81,9 @@ fn the_last_admitted_gives_way_and_keeps_its_tokens() {
         bench.enqueue(job(0, 7, 4));
         bench.enqueue(victim);
         assert_eq!([bench.step().0, bench.step().0], [(14, 0, 0, vec![]), (0, 2, 16, vec![])]);
-        let (step, said) = bench.step();
+        let (step, sent_messages) = bench.step();
         assert_eq!(step, (0, 1, 9, vec![]));
-        assert!(matches!(said[..], [Message::Request(key, RequestMessage::Preempted)] if key == request));
+        assert!(matches!(sent_messages[..], [Message::Request(key, RequestMessage::Preempted)] if key == request));
         assert_eq!(bench.finish(), [(0, 1, 10, vec![0]), (9, 0, 0, vec![]), (0, 1, 10, vec![1])]);
     }
 }
@@ -98,15 +98,15 @@ fn a_member_that_aborts_leaves_with_its_tokens_and_frees_its_blocks() {
     assert_eq!((bench.scheduler.cohort().len(), bench.pool.used()), (1, 3));
     let Bench { scheduler, pool, device, context } = &mut bench;
     scheduler.abort(request, &mut SchedulerPeers { pool, device, context });
-    let said = messages(context);
+    let sent_messages = messages(context);
     assert!(
-        matches!(&said[..], [Message::Request(_, RequestMessage::Ended(job, Outcome::Aborted))] if job.num_tokens == 13)
+        matches!(&sent_messages[..], [Message::Request(_, RequestMessage::Ended(job, Outcome::Aborted))] if job.num_tokens == 13)
     );
     assert_eq!(pool.used(), 0);
 }
 
 #[test]
-fn the_cohort_sits_out_a_batch_that_lacks_its_step() {
+fn the_cohort_does_not_decode_in_an_sglang_prefill_batch() {
     let [fast, stepwise] = MODES.map(|mode| {
         let sglang =
             Sglang { longest_prefix_first: false, conservativeness: 1.0, mixes_chunks: false, second_pool: None };

@@ -62,7 +62,7 @@ fn run(mut driver: OneClient) -> (World, ControlFlow<()>) {
 }
 
 #[test]
-fn it_runs_until_the_traffic_is_over() {
+fn the_world_runs_until_the_traffic_is_over() {
     let (mut world, ending) = run(OneClient { left: 3, until: SimTime::NEVER });
     assert!(ending.is_continue());
     assert_eq!((world.now(), world.window().flow().completed), (SimTime::ZERO + STEP * 15, 3));
@@ -72,7 +72,7 @@ fn it_runs_until_the_traffic_is_over() {
 }
 
 #[test]
-fn its_driver_can_stop_it() {
+fn a_driver_can_stop_the_world() {
     let (world, ending) = run(OneClient { left: 3, until: SimTime::ZERO + STEP * 7 });
     assert!(ending.is_break());
     assert_eq!((world.window().flow().completed, world.requests_alive()), (1, 1));

@@ -110,7 +110,7 @@ fn automatic_widths_are_round() {
 }
 
 #[test]
-fn a_requested_width_holds_up_to_the_limits() {
+fn a_requested_width_is_kept_up_to_the_limits() {
     let width = |replicas, seconds| {
         Layout { bands: 1, replicas, window: Some(Span::SECOND), period: None }.width_at(SimTime(seconds * SECOND)).0
             / SECOND

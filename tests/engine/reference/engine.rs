@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use servesim_sim::plan::{KvKind, KvLayout};
 
-use super::pool::{Drafter, Holder, Pool};
+use super::pool::{Drafter, Pool, Sequence};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -35,10 +35,10 @@ pub type Fate = (u32, u32, u64, u64);
 struct Request {
     arrival: u64,
     priority: i64,
-    holder: Holder,
+    sequence: Sequence,
     limit: usize,
     computed: usize,
-    pending: usize,
+    num_placeholders: usize,
     in_flight: usize,
     is_decoding: bool,
     next_pass: usize,
@@ -85,7 +85,7 @@ struct Model {
 
 impl Model {
     fn release(&mut self, id: usize) {
-        self.pool.release(&mut self.requests[id].holder);
+        self.pool.release(&mut self.requests[id].sequence);
         self.lists.running.retain(|other| *other != id);
         self.lists.waiting.retain(|other| *other != id);
     }
@@ -97,7 +97,7 @@ impl Model {
         };
         self.release(victim);
         let request = &mut self.requests[victim];
-        (request.computed, request.pending, request.is_decoding, request.next_pass) = (0, 0, false, 0);
+        (request.computed, request.num_placeholders, request.is_decoding, request.next_pass) = (0, 0, false, 0);
         request.preemptions += 1;
         self.lists.waiting.push_front(victim);
         self.lists.victims.push(victim as u64);
@@ -109,13 +109,13 @@ impl Model {
         match self.settings.scheduling_policy.as_str() {
             "priority" => waiting.min_by_key(|id| (self.requests[*id].priority, *id)),
             "shortest_prompt" => waiting
-                .min_by_key(|id| Some(&self.requests[*id]).filter(|r| r.preemptions == 0).map(|r| r.holder.prompt)),
+                .min_by_key(|id| Some(&self.requests[*id]).filter(|r| r.preemptions == 0).map(|r| r.sequence.prompt)),
             _ => waiting.next(),
         }
     }
 
-    fn cut(&self, holder: &Holder, start: usize, tokens: usize) -> usize {
-        let (layout, goal, mut end) = (&self.pool.layout, holder.prompt.max(holder.known - 1), start + tokens);
+    fn cut(&self, sequence: &Sequence, start: usize, tokens: usize) -> usize {
+        let (layout, goal, mut end) = (&self.pool.layout, sequence.prompt.max(sequence.num_tokens - 1), start + tokens);
         let state = layout.groups.iter().find(|group| matches!(group.kind, KvKind::State { .. }));
         let Some(state) = state.filter(|_| layout.enable_prefix_caching && start < goal) else { return tokens };
         let (size, threshold) = (state.block_size as usize, self.settings.long_prefill_token_threshold);
@@ -128,7 +128,7 @@ impl Model {
             end = end / size * size;
         }
         let next = (!start.is_multiple_of(size)).then_some(start.next_multiple_of(size));
-        let stops = [next, Some(holder.junction), (!will_save).then(|| self.pool.boundary(holder.known))];
+        let stops = [next, Some(sequence.junction), (!will_save).then(|| self.pool.boundary(sequence.num_tokens))];
         stops
             .into_iter()
             .flatten()
@@ -146,29 +146,33 @@ impl Model {
         let cap = if threshold == 0 || is_alone { usize::MAX } else { threshold };
         let (mut batch, victims_before): (Vec<(usize, usize)>, _) = (Vec::new(), self.lists.victims.len());
         for id in self.lists.running.clone() {
-            let Request { ref holder, pending, computed, limit, in_flight, is_decoding, next_pass, .. } =
+            let Request { ref sequence, num_placeholders, computed, limit, in_flight, is_decoding, next_pass, .. } =
                 self.requests[id];
-            let waits = holder.known + pending.min(1) >= limit || self.passes.len() < next_pass;
+            let waits = sequence.num_tokens + num_placeholders.min(1) >= limit || self.passes.len() < next_pass;
             if budget == 0 || !self.lists.running.contains(&id) || waits {
                 continue;
             }
-            let wanted = holder.known + pending - computed + if is_decoding { self.pool.drafts } else { 0 };
-            let tokens =
-                self.cut(holder, computed, wanted.min(cap).min(budget).min(self.settings.max_model_len - 1 - computed));
+            let wanted =
+                sequence.num_tokens + num_placeholders - computed + if is_decoding { self.pool.drafts } else { 0 };
+            let tokens = self.cut(
+                sequence,
+                computed,
+                wanted.min(cap).min(budget).min(self.settings.max_model_len - 1 - computed),
+            );
             if tokens == 0 {
                 continue;
             }
             let chunk = (computed, computed + tokens);
-            self.pool.retire(&mut self.requests[id].holder, computed - in_flight);
+            self.pool.retire(&mut self.requests[id].sequence, computed - in_flight);
             while self.lists.running.contains(&id)
-                && self.pool.needs(&self.requests[id].holder, chunk) > self.pool.free.len()
+                && self.pool.needs(&self.requests[id].sequence, chunk) > self.pool.free.len()
             {
                 let victim = self.preempt();
                 budget += batch.extract_if(.., |(other, _)| *other == victim).map(|(_, tokens)| tokens).sum::<usize>();
             }
             if self.lists.running.contains(&id) {
-                self.pool.allocate(&mut self.requests[id].holder, chunk);
-                self.pool.register(&mut self.requests[id].holder, chunk.1);
+                self.pool.allocate(&mut self.requests[id].sequence, chunk);
+                self.pool.register(&mut self.requests[id].sequence, chunk.1);
                 budget -= tokens;
                 batch.push((id, tokens));
             }
@@ -187,31 +191,32 @@ impl Model {
 
     /// `decodes` counts the running requests in the batch, if they all decode.
     fn admit(&mut self, id: usize, cap: usize, budget: usize, decodes: Option<usize>) -> Option<(usize, usize)> {
-        let hit = self.pool.look_up(&mut self.requests[id].holder);
-        let (settings, Request { holder, limit, .. }, drafts) = (&self.settings, &self.requests[id], self.pool.drafts);
+        let hit = self.pool.look_up(&mut self.requests[id].sequence);
+        let (settings, Request { sequence, limit, .. }, drafts) =
+            (&self.settings, &self.requests[id], self.pool.drafts);
         let pads = drafts > 0
-            && holder.known - hit == 1
+            && sequence.num_tokens - hit == 1
             && decodes.is_some_and(|decodes| decodes > 0 || hit > 0)
-            && holder.known + drafts < settings.max_model_len;
-        let tokens = if pads { 1 + drafts } else { (holder.known - hit).min(cap) };
+            && sequence.num_tokens + drafts < settings.max_model_len;
+        let tokens = if pads { 1 + drafts } else { (sequence.num_tokens - hit).min(cap) };
         if tokens > budget && (pads || !settings.enable_chunked_prefill) {
             return None;
         }
-        let tokens = Some(self.cut(holder, hit, tokens.min(budget))).filter(|tokens| *tokens > 0)?;
+        let tokens = Some(self.cut(sequence, hit, tokens.min(budget))).filter(|tokens| *tokens > 0)?;
         let chunk = (hit, if settings.reserve_max_tokens { limit - 1 } else { hit + tokens });
-        let (mut holder, unreferenced) = self.pool.with_hit(holder, hit)?;
+        let (mut sequence, unreferenced) = self.pool.with_hit(sequence, hit)?;
         let whole =
-            if settings.scheduler_reserve_full_isl { self.pool.needs_for_whole_prompt(&holder, hit) } else { 0 };
+            if settings.scheduler_reserve_full_isl { self.pool.needs_for_whole_prompt(&sequence, hit) } else { 0 };
         let watermark = (settings.watermark * settings.num_gpu_blocks_override as f64) as usize;
         let watermark = if self.lists.running.is_empty() { 0 } else { watermark };
-        if self.pool.needs(&holder, chunk).max(whole) + unreferenced + watermark > self.pool.free.len() {
+        if self.pool.needs(&sequence, chunk).max(whole) + unreferenced + watermark > self.pool.free.len() {
             return None;
         }
-        self.pool.claim(&mut holder);
-        self.pool.allocate(&mut holder, chunk);
-        self.pool.register(&mut holder, hit + tokens);
+        self.pool.claim(&mut sequence);
+        self.pool.allocate(&mut sequence, chunk);
+        self.pool.register(&mut sequence, hit + tokens);
         let request = &mut self.requests[id];
-        (request.holder, request.computed) = (holder, hit);
+        (request.sequence, request.computed) = (sequence, hit);
         request.cached.get_or_insert(hit as u32);
         self.lists.waiting.retain(|other| *other != id);
         self.lists.running.push(id);
@@ -222,8 +227,9 @@ impl Model {
         let ([mut time, prefill_token, decode, context_token], mut parts) = (self.costs, Vec::new());
         for &(id, tokens) in &scheduled {
             let request = &mut self.requests[id];
-            let drafts = (request.computed + tokens).checked_sub(request.holder.known + request.pending);
-            let decodes = usize::from(tokens == 1 + drafts.unwrap_or(0) && request.computed >= request.holder.prompt);
+            let drafts =
+                (request.computed + tokens).checked_sub(request.sequence.num_tokens + request.num_placeholders);
+            let decodes = usize::from(tokens == 1 + drafts.unwrap_or(0) && request.computed >= request.sequence.prompt);
             request.computed += tokens;
             request.in_flight += tokens;
             time += decode * decodes as u64
@@ -235,7 +241,7 @@ impl Model {
                     accepted = request.accepted[request.verifications % request.accepted.len()].min(drafts);
                     request.verifications += 1;
                 }
-                request.pending += 1 + drafts;
+                request.num_placeholders += 1 + drafts;
                 request.next_pass = self.passes.len() + self.stages.len();
             }
             request.is_decoding = drafts.is_some();
@@ -271,17 +277,17 @@ impl Model {
         for &Part { id, tokens, drafts, preemptions } in &batch.parts {
             let request = &mut self.requests[id];
             request.in_flight -= tokens;
-            let length = request.holder.tokens.len();
-            let Some((drafts, accepted)) = drafts.filter(|_| request.holder.known < length) else { continue };
-            let known = length.min(request.holder.known + 1 + accepted);
-            request.holder.known = known;
+            let length = request.sequence.tokens.len();
+            let Some((drafts, accepted)) = drafts.filter(|_| request.sequence.num_tokens < length) else { continue };
+            let num_tokens = length.min(request.sequence.num_tokens + 1 + accepted);
+            request.sequence.num_tokens = num_tokens;
             request.token_times.push(batch.end);
             if request.preemptions == preemptions {
                 request.computed -= drafts - accepted;
-                request.pending -= 1 + drafts;
-                self.pool.register(&mut request.holder, known - 1);
+                request.num_placeholders -= 1 + drafts;
+                self.pool.register(&mut request.sequence, num_tokens - 1);
             }
-            if known == length {
+            if num_tokens == length {
                 self.release(id);
                 self.steps[batch.step].3.push(id as u64);
             }
@@ -330,14 +336,14 @@ pub fn simulate(scenario: &Value, layout: &KvLayout, rows: &[Value]) -> (Vec<Ste
             (None, None) => number(&row["hash_ids"][at / number(&workload["trace_block_size"])]),
             (_, Some(at)) => row.get("output_tok_ids").map_or(usize::MAX - index, |ids| number(&ids[at])),
         };
-        let mut holder = Holder::default();
-        (holder.prompt, holder.known) = (prompt, prompt);
-        holder.tokens =
+        let mut sequence = Sequence::default();
+        (sequence.prompt, sequence.num_tokens) = (prompt, prompt);
+        sequence.tokens =
             (0..(prompt + output.min(declared)).min(settings.max_model_len)).map(|at| token(at) as u64).collect();
         Request {
             arrival: (number(&row["timestamp"]) - number(&rows[0]["timestamp"])) as u64 * 1_000_000,
             priority: row["priority"].as_i64().unwrap_or(0),
-            holder,
+            sequence,
             limit: (prompt + declared).min(settings.max_model_len),
             accepted: row["accepted"].as_array().map_or(vec![0], |counts| counts.iter().map(number).collect()),
             ..Request::default()

@@ -34,11 +34,11 @@ struct Table {
 
 /// What the pool knows of a request.
 #[derive(Clone, Default)]
-pub struct Holder {
+pub struct Sequence {
     /// The prompt, then all that it will generate.
     pub tokens: Vec<u64>,
     pub prompt: usize,
-    pub known: usize,
+    pub num_tokens: usize,
     pub junction: usize,
     tables: Vec<Table>,
     admission: usize,
@@ -96,19 +96,19 @@ impl Pool {
         token / self.size(group)
     }
 
-    fn identity(&self, holder: &Holder, group: usize, slot: usize) -> Identity {
+    fn identity(&self, sequence: &Sequence, group: usize, slot: usize) -> Identity {
         let end = (slot + 1) * self.size(group) + usize::from(self.drafter == Drafter::HashesNextToken);
-        (group, holder.tokens[..end].to_vec())
+        (group, sequence.tokens[..end].to_vec())
     }
 
-    fn copy_of(&self, holder: &Holder, group: usize, slot: usize) -> Option<usize> {
-        let wanted = self.identity(holder, group, slot);
+    fn copy_of(&self, sequence: &Sequence, group: usize, slot: usize) -> Option<usize> {
+        let wanted = self.identity(sequence, group, slot);
         let identities = self.blocks.iter().enumerate().filter_map(|(id, block)| Some((block.identity.as_ref()?, id)));
         identities.filter(|((own, _), _)| *own == wanted).min_by_key(|((_, when), _)| *when).map(|(_, id)| id)
     }
 
     /// The hit in tokens. Sets the junction.
-    pub fn look_up(&self, holder: &mut Holder) -> usize {
+    pub fn look_up(&self, sequence: &mut Sequence) -> usize {
         let (unit, drops) = (self.layout.hit_alignment() as usize, self.drafter == Drafter::DropsLastBlock);
         let serves = |group: usize, position: usize| {
             let first = self.first(group, position);
@@ -118,7 +118,7 @@ impl Pool {
             } else {
                 first
             };
-            (first..position / self.size(group)).all(|slot| self.copy_of(holder, group, slot).is_some())
+            (first..position / self.size(group)).all(|slot| self.copy_of(sequence, group, slot).is_some())
         };
         let longest = |most: usize, of_full: bool| {
             let groups = || self.groups().filter(|group| (self.kind(*group) == KvKind::Full) == of_full);
@@ -131,33 +131,33 @@ impl Pool {
         if !self.layout.enable_prefix_caching {
             return 0;
         }
-        let most = holder.known - usize::from(!(drops && self.groups().len() > 1));
+        let most = sequence.num_tokens - usize::from(!(drops && self.groups().len() > 1));
         let matched = longest(most, true).saturating_sub(if drops { unit } else { 0 });
         let (hit, has_full) = (longest(matched, false), self.groups().any(|group| self.kind(group) == KvKind::Full));
-        holder.junction = if has_full && hit < matched { matched } else { 0 };
+        sequence.junction = if has_full && hit < matched { matched } else { 0 };
         hit
     }
 
     /// The holder with its hit in its tables, and the blocks among those that are in the free queue. None if a state
     /// that it hits was registered in this pass.
-    pub fn with_hit(&self, holder: &Holder, hit: usize) -> Option<(Holder, usize)> {
+    pub fn with_hit(&self, sequence: &Sequence, hit: usize) -> Option<(Sequence, usize)> {
         let table = |group: usize| {
             let (first, end) = (self.first(group, hit), hit / self.size(group));
-            let slots = (0..end).map(|slot| (slot >= first).then(|| self.copy_of(holder, group, slot).unwrap()));
+            let slots = (0..end).map(|slot| (slot >= first).then(|| self.copy_of(sequence, group, slot).unwrap()));
             let is_state = matches!(self.kind(group), KvKind::State { .. });
-            let is_fresh = is_state && hit > 0 && self.fresh.contains(&self.identity(holder, group, end - 1));
+            let is_fresh = is_state && hit > 0 && self.fresh.contains(&self.identity(sequence, group, end - 1));
             (!is_fresh).then(|| Table { slots: slots.collect(), considered: end, ..Table::default() })
         };
         let tables: Vec<_> = self.groups().map(table).collect::<Option<_>>()?;
         let held = tables.iter().flat_map(|table| table.slots.iter().flatten());
         let unreferenced = held.filter(|block| self.blocks[**block].references == 0).count();
-        Some((Holder { tables, ..holder.clone() }, unreferenced))
+        Some((Sequence { tables, ..sequence.clone() }, unreferenced))
     }
 
-    pub fn claim(&mut self, holder: &mut Holder) {
+    pub fn claim(&mut self, sequence: &mut Sequence) {
         self.clock += 1;
-        holder.admission = self.clock;
-        for block in holder.tables.iter().flat_map(|table| table.slots.iter().flatten()) {
+        sequence.admission = self.clock;
+        for block in sequence.tables.iter().flat_map(|table| table.slots.iter().flatten()) {
             self.free.retain(|other| other != block);
             self.blocks[*block].references += 1;
             self.blocks[*block].uses.push(self.clock);
@@ -167,41 +167,41 @@ impl Pool {
     /// The slots that a group fills for a chunk, and the position of its checkpoint if it has one.
     fn new_slots(
         &self,
-        holder: &Holder,
+        sequence: &Sequence,
         group: usize,
         (start, end): (usize, usize),
         lookahead: usize,
     ) -> (Vec<usize>, Option<usize>) {
-        let (size, length) = (self.size(group), holder.tables[group].slots.len());
+        let (size, length) = (self.size(group), sequence.tables[group].slots.len());
         let KvKind::State { checkpoints } = self.kind(group) else {
             let reach = (end + lookahead).min(self.layout.max_model_len as usize);
             return ((length..reach.div_ceil(size)).collect(), None);
         };
-        let (last, goal) = (end.div_ceil(size) - 1, holder.prompt.max(holder.known - 1));
+        let (last, goal) = (end.div_ceil(size) - 1, sequence.prompt.max(sequence.num_tokens - 1));
         let saves =
             checkpoints && start % size == 0 && start < self.boundary(end) && (end >= goal || self.interval > 0);
         ((last - usize::from(saves)..=last).filter(|slot| *slot >= length).collect(), saves.then(|| self.boundary(end)))
     }
 
-    fn missing_scratch(&self, holder: &Holder, group: usize) -> usize {
-        if let KvKind::State { .. } = self.kind(group) { self.drafts - holder.tables[group].scratch.len() } else { 0 }
+    fn missing_scratch(&self, sequence: &Sequence, group: usize) -> usize {
+        if let KvKind::State { .. } = self.kind(group) { self.drafts - sequence.tables[group].scratch.len() } else { 0 }
     }
 
     pub fn lookahead(&self) -> usize {
         if self.drafter == Drafter::None { 0 } else { self.drafts }
     }
 
-    pub fn needs(&self, holder: &Holder, chunk: (usize, usize)) -> usize {
+    pub fn needs(&self, sequence: &Sequence, chunk: (usize, usize)) -> usize {
         let own = |group| {
-            self.new_slots(holder, group, chunk, self.lookahead()).0.len() + self.missing_scratch(holder, group)
+            self.new_slots(sequence, group, chunk, self.lookahead()).0.len() + self.missing_scratch(sequence, group)
         };
         self.groups().map(own).sum()
     }
 
-    pub fn needs_for_whole_prompt(&self, holder: &Holder, hit: usize) -> usize {
+    pub fn needs_for_whole_prompt(&self, sequence: &Sequence, hit: usize) -> usize {
         let own = |group: usize| {
-            let blocks =
-                self.new_slots(holder, group, (hit, holder.known), 0).0.len() + self.missing_scratch(holder, group);
+            let blocks = self.new_slots(sequence, group, (hit, sequence.num_tokens), 0).0.len()
+                + self.missing_scratch(sequence, group);
             let peak = self.layout.peak_blocks(&self.layout.groups[group]) as usize;
             match self.kind(group) {
                 KvKind::Sliding { .. } | KvKind::Chunked { .. } => {
@@ -213,11 +213,11 @@ impl Pool {
         self.groups().map(own).sum()
     }
 
-    pub fn allocate(&mut self, holder: &mut Holder, chunk: (usize, usize)) {
+    pub fn allocate(&mut self, sequence: &mut Sequence, chunk: (usize, usize)) {
         for group in self.groups() {
-            let (slots, checkpoint) = self.new_slots(holder, group, chunk, self.lookahead());
-            let scratch: Vec<_> = (0..self.missing_scratch(holder, group)).map(|_| self.take_block()).collect();
-            let table = &mut holder.tables[group];
+            let (slots, checkpoint) = self.new_slots(sequence, group, chunk, self.lookahead());
+            let scratch: Vec<_> = (0..self.missing_scratch(sequence, group)).map(|_| self.take_block()).collect();
+            let table = &mut sequence.tables[group];
             table.scratch.extend(scratch);
             table.checkpoint = checkpoint.map(|position| (slots[0], position));
             for slot in slots {
@@ -240,21 +240,22 @@ impl Pool {
         block
     }
 
-    fn is_kept(&self, holder: &Holder, group: usize, slot: usize, is_checkpoint: bool) -> bool {
+    fn is_kept(&self, sequence: &Sequence, group: usize, slot: usize, is_checkpoint: bool) -> bool {
         let resent =
-            (self.drafter == Drafter::DropsLastBlock && !is_checkpoint).then(|| self.boundary(holder.prompt - 1));
-        let multiples =
-            (self.interval..holder.tokens.len() + 1000).step_by(self.interval.max(1)).take_while(|_| self.interval > 0);
-        let mut kept = [self.boundary(holder.prompt), holder.junction].into_iter().chain(resent).chain(multiples);
+            (self.drafter == Drafter::DropsLastBlock && !is_checkpoint).then(|| self.boundary(sequence.prompt - 1));
+        let multiples = (self.interval..sequence.tokens.len() + 1000)
+            .step_by(self.interval.max(1))
+            .take_while(|_| self.interval > 0);
+        let mut kept = [self.boundary(sequence.prompt), sequence.junction].into_iter().chain(resent).chain(multiples);
         matches!(self.kind(group), KvKind::Full | KvKind::Chunked { .. })
             || kept.any(|position| (self.first(group, position)..position / self.size(group)).contains(&slot))
     }
 
-    pub fn register(&mut self, holder: &mut Holder, tokens: usize) {
-        let tokens = tokens.min(holder.known - usize::from(self.drafter == Drafter::HashesNextToken));
+    pub fn register(&mut self, sequence: &mut Sequence, tokens: usize) {
+        let tokens = tokens.min(sequence.num_tokens - usize::from(self.drafter == Drafter::HashesNextToken));
         let tokens = tokens - tokens % self.layout.hit_alignment() as usize;
         for group in self.groups().filter(|_| self.layout.enable_prefix_caching).collect::<Vec<_>>() {
-            let (table, size) = (&mut holder.tables[group], self.size(group));
+            let (table, size) = (&mut sequence.tables[group], self.size(group));
             let checkpoint = table.checkpoint.take();
             let new = table.considered..tokens / size;
             table.considered = table.considered.max(new.end).max(checkpoint.map_or(0, |(slot, _)| slot + 1));
@@ -264,27 +265,27 @@ impl Pool {
                 usual.chain(checkpoint.map(|(slot, position)| (slot, position / size - 1, true))).collect();
             all.sort_unstable();
             for (slot, named_as, is_checkpoint) in all {
-                let block =
-                    holder.tables[group].slots[slot].filter(|_| self.is_kept(holder, group, named_as, is_checkpoint));
+                let block = sequence.tables[group].slots[slot]
+                    .filter(|_| self.is_kept(sequence, group, named_as, is_checkpoint));
                 let Some(block) = block else { continue };
-                let identity = self.identity(holder, group, named_as);
+                let identity = self.identity(sequence, group, named_as);
                 self.clock += 1;
                 self.fresh.push(identity.clone());
                 (self.blocks[block].identity, self.blocks[block].uses) =
-                    (Some((identity, self.clock)), vec![holder.admission]);
+                    (Some((identity, self.clock)), vec![sequence.admission]);
             }
         }
     }
 
-    pub fn retire(&mut self, holder: &mut Holder, processed: usize) {
-        for (group, table) in holder.tables.iter_mut().enumerate() {
+    pub fn retire(&mut self, sequence: &mut Sequence, processed: usize) {
+        for (group, table) in sequence.tables.iter_mut().enumerate() {
             let below = self.first(group, processed).min(table.slots.len());
             table.slots[..below].iter_mut().rev().filter_map(Option::take).for_each(|block| self.unreference(block));
         }
     }
 
-    pub fn release(&mut self, holder: &mut Holder) {
-        for table in std::mem::take(&mut holder.tables) {
+    pub fn release(&mut self, sequence: &mut Sequence) {
+        for table in std::mem::take(&mut sequence.tables) {
             table.slots.into_iter().flatten().chain(table.scratch).rev().for_each(|block| self.unreference(block));
         }
     }

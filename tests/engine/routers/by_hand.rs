@@ -48,7 +48,7 @@ fn llm_d_sheds_only_less_urgent_requests_and_only_when_saturated() {
 }
 
 #[test]
-fn dynamo_hears_of_evictions_and_llm_d_does_not() {
+fn dynamo_learns_of_evictions_and_llm_d_does_not() {
     // Replica 0 gets the whole prompt and replica 1 half of it. Request 2 then flushes replica 0, if its pool is small.
     let rows = [sent(0, 129, 1, 0..9), sent(1, 65, 30, 0..5), sent(105, 305, 1, 100..120), sent(1000, 129, 1, 0..9)];
     assert_eq!(picks(&fleet("dynamo_kv", 2, with_blocks(1000), &rows)), [0, 1, 0, 0]);
@@ -91,8 +91,8 @@ fn dynamo_follows_the_cache_on_prefill_replicas_and_only_load_on_decode_replicas
     // one's replica.
     let rows = [sent(0, 641, 100, 0..41), sent(100, 641, 100, 0..41)];
     assert_eq!(picks(&fleet("dynamo_kv", 2, json!({}), &rows)), [0, 0]);
-    let apart = fleet("dynamo_kv", 2, json!({"cluster.prefill_replicas": 8}), &rows);
-    assert_eq!((picks(&apart), apart.cached()), (vec![0, 1], vec![0, 640]));
+    let disaggregated = fleet("dynamo_kv", 2, json!({"cluster.prefill_replicas": 8}), &rows);
+    assert_eq!((picks(&disaggregated), disaggregated.cached()), (vec![0, 1], vec![0, 640]));
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn each_router_finds_the_prefill_replica_that_has_a_prompt() {
 }
 
 #[test]
-fn a_policy_with_nothing_to_act_on_says_so() {
+fn a_policy_that_has_no_effect_gives_a_warning() {
     let plain = [row(0, 16, 1), row(100, 16, 1)];
     let says =
         |routing: &str, changes: Value, rows: &[Value]| fleet(routing, 2, changes, rows).warnings() == ["no_effect"];

@@ -21,7 +21,7 @@ fn settings(model: &str, gpu: &str, flags: Value) -> SglangSettings {
 }
 
 #[test]
-fn a_request_on_which_sglang_would_hang_is_rejected_aloud() {
+fn a_request_on_which_sglang_would_hang_is_rejected_with_a_warning() {
     // The pool leaves a prompt of 50 a limit of 48, and a request of known length needs one token more.
     let rows = [row(0, 50, 48), row(1000, 50, 47), with(row(2000, 50, 60), "ignore_eos", false), row(3000, 95, 1)];
     let outcome = toy(json!({"engine": sglang(json!({"max_total_tokens": 100}))}), &rows);
@@ -128,7 +128,7 @@ fn what_is_not_modelled_is_refused_by_name() {
     }
     assert!(refusal(&on("llama-3.1-70b", "h100-sxm", json!({}))).contains("`engine.tp_size: 4`"));
     assert!(refusal(&toy_scenario(json!({"engine.context_length": 99}))).contains("use `max_model_len`"));
-    let mut apart = on("llama-3.1-8b", "h100-sxm", json!({}));
-    apart["cluster"] = json!({"prefill_replicas": 1});
-    assert!(refusal(&apart).contains("disaggregation"));
+    let mut disaggregated = on("llama-3.1-8b", "h100-sxm", json!({}));
+    disaggregated["cluster"] = json!({"prefill_replicas": 1});
+    assert!(refusal(&disaggregated).contains("disaggregation"));
 }

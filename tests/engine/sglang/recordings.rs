@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 
 use super::{assert_engine_gives, plain};
-use crate::support::assert_same;
+use crate::support::{assert_same, case_folders};
 
 struct Recording {
     name: String,
@@ -53,13 +53,11 @@ impl Recording {
         Self { name: folder.file_name().unwrap().display().to_string(), scenario, rows, steps, fates }
     }
 
-    /// The recordings in `SERVESIM_SGLANG_RECORDINGS`, or else the committed ones.
     fn all() -> Vec<Self> {
-        let committed = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sglang/cases");
-        let root = std::env::var_os("SERVESIM_SGLANG_RECORDINGS").map_or(committed, Into::into);
-        let all: Vec<_> = fs::read_dir(root).unwrap().map(|case| Self::read(&case.unwrap().path())).collect();
-        assert!(!all.is_empty());
-        all
+        case_folders("SERVESIM_SGLANG_RECORDINGS", "tests/sglang/cases")
+            .iter()
+            .map(|folder| Self::read(folder))
+            .collect()
     }
 }
 
@@ -71,7 +69,7 @@ fn the_engine_takes_every_decision_as_sglang_did() {
 }
 
 #[test]
-fn so_does_the_plain_model() {
+fn the_plain_model_takes_every_decision_as_sglang_did() {
     // The plain model has no windows or states, and spells out every token.
     let is_plain = |case: &Recording| {
         case.scenario["model"].is_null() && case.scenario["engine"]["max_total_tokens"].as_u64() < Some(50_000)

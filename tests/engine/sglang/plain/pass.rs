@@ -29,20 +29,20 @@ impl Engine<'_> {
     }
 
     fn prefill(&mut self) -> Vec<Row> {
-        let seats = number(&self.flags["max_running_requests"]) - self.running.len();
-        if self.cut.is_none() && (self.shut || self.waiting.is_empty() || seats == 0) {
+        let slots = number(&self.flags["max_running_requests"]) - self.running.len();
+        if self.cut.is_none() && (self.shut || self.waiting.is_empty() || slots == 0) {
             self.shut |= !self.waiting.is_empty();
             return Vec::new();
         }
         self.rank();
         let chunk = self.flags["chunked_prefill_size"].as_u64();
         let mixes = self.flags["enable_mixed_chunk"] == true && chunk.is_some();
-        let riders = if mixes { self.running.len() } else { 0 };
+        let mixed_decodes = if mixes { self.running.len() } else { 0 };
         let mut attempt = Attempt {
             batch: Vec::new(),
-            budget: chunk.or(self.flags["max_prefill_tokens"].as_u64()).unwrap() as i64 - riders as i64,
-            claimed: riders,
-            promised: riders as f64 + self.running.iter().map(|request| self.expected(*request)).sum::<f64>(),
+            budget: chunk.or(self.flags["max_prefill_tokens"].as_u64()).unwrap() as i64 - mixed_decodes as i64,
+            claimed: mixed_decodes,
+            promised: mixed_decodes as f64 + self.running.iter().map(|request| self.expected(*request)).sum::<f64>(),
         };
         if let Some(cut) = self.cut {
             let rest = (self.requests[cut].known() - self.requests[cut].computed) as i64;
@@ -54,7 +54,7 @@ impl Engine<'_> {
             self.add(cut, tokens as usize, &mut attempt);
         }
         while !self.waiting.is_empty() && (attempt.budget > 0 || !self.has_room(&attempt)) {
-            self.shut |= attempt.batch.len() >= seats;
+            self.shut |= attempt.batch.len() >= slots;
             if self.shut || !self.admit(chunk.is_some(), &mut attempt) {
                 break;
             }
