@@ -23,7 +23,7 @@ const CHECK_EVERY: u32 = 4096;
 
 /// What brings a world its traffic, and decides how long it runs.
 pub trait Driver {
-    /// Why it stopped the run early.
+    /// Why the driver stopped the run early.
     type Break;
     type Error;
 
@@ -40,13 +40,13 @@ pub trait Driver {
 
 pub struct World {
     context: Context,
-    /// By workload.
+    /// One for each workload.
     clients: Vec<Client>,
     has_timeouts: bool,
-    hears_caches_late: bool,
+    sees_caches_late: bool,
     /// The `TrafficMessage`s on their way.
     expected: u64,
-    /// Those that have started, and have a turn under way or to come.
+    /// The conversations that have started, and have a turn under way or to come.
     conversations: u64,
     requests: Slab<Request>,
     router: Router,
@@ -55,7 +55,7 @@ pub struct World {
     window: TraceWindow,
     observers: Vec<Box<dyn Observer>>,
     /// What new replicas are made from, by pool.
-    blueprints: Vec<(Arc<Engine>, Subscribers)>,
+    replica_configs: Vec<(Arc<Engine>, Subscribers)>,
     mode: StepMode,
 }
 
@@ -72,16 +72,16 @@ impl World {
         let router = Router::new(fleet, seed, &mut context);
         let step_log = observers.iter().any(|observer| observer.wants_steps());
         let cache_log = observers.iter().any(|observer| observer.wants_cache().is_some());
-        let blueprints = (0..).map(PoolId).zip(&fleet.pools).map(|(id, pool)| {
+        let replica_configs = (0..).map(PoolId).zip(&fleet.pools).map(|(id, pool)| {
             (Arc::clone(&pool.engine), Subscribers { step_log, cache_log, interest: router.interest(id) })
         });
         // Where a step can take no time, several passes share an instant, and a skipped one would lose its place.
         let steps_take_time = fleet.pools.iter().all(|pool| pool.engine.steps_take_time());
         Self {
-            blueprints: blueprints.collect(),
+            replica_configs: replica_configs.collect(),
             mode: if steps_take_time { StepMode::Fast } else { StepMode::Stepwise },
             context,
-            hears_caches_late: router.hears_caches_late(),
+            sees_caches_late: router.sees_caches_late(),
             has_timeouts: clients.iter().any(|client| client.timeout.is_some()),
             clients,
             expected: 0,
@@ -122,14 +122,14 @@ impl World {
         }
     }
 
-    /// Has the driver told that a workload is due, at `at`.
+    /// Schedules a call of [`Driver::due`] for `workload` at `at`.
     #[inline]
     pub fn expect(&mut self, workload: u8, at: SimTime) {
         self.expected += 1;
         self.context.queue.tell_at(at, Phase::Arrive, Message::Traffic(TrafficMessage::Due(workload)));
     }
 
-    /// Its first request arrives now.
+    /// Starts a conversation. Its first request arrives now.
     #[inline]
     pub fn start(&mut self, conversation: Conversation) {
         self.conversations += 1;
@@ -167,8 +167,8 @@ impl World {
         &mut self.context.trace.events
     }
 
-    /// By replica, its pool and its totals at `at`. As in the next three, `at` may be ahead of the clock if nothing is
-    /// due before it.
+    /// Each replica's pool and its totals at `at`. In this and every other method, `at` may be ahead of the clock if
+    /// nothing is due before it.
     pub fn totals(&mut self, at: SimTime) -> impl Iterator<Item = (PoolId, Totals)> {
         let replicas = (0..self.replicas.len() as u16).map(ReplicaId);
         replicas.map(move |id| (self.router.fleet().pool_of(id), self.replicas.totals(id, at, &mut self.context)))
@@ -188,19 +188,19 @@ impl World {
         }
     }
 
-    /// By workload, with all of the instant `at` counted. Call it only when that instant is over.
+    /// What each workload has been served, including all of the instant `at`. Call this only when that instant is over.
     pub fn served(&mut self, at: SimTime) -> Vec<Served> {
         // A replica in a stretch has yet to deliver the steps that end at `at` itself.
         self.replicas.catch_up(SimTime(at.0 + 1), &mut self.context);
         self.window.served(&self.context.trace)
     }
 
-    /// By pool, its replicas that were paid for times nanoseconds.
+    /// For each pool, its billed replicas times nanoseconds.
     pub fn billed(&mut self, at: SimTime) -> Vec<u128> {
         self.router.gauges(at).pools.iter().map(|pool| pool.billed).collect()
     }
 
-    /// Returns the fewest and the most GPUs up to the latest reading. That range, and the replicas' peaks, start again.
+    /// Returns the fewest and the most GPUs up to the latest reading. Resets that range and the replicas' peaks.
     pub fn take_extremes(&mut self) -> Option<(u32, u32)> {
         self.replicas.forget_peaks();
         self.router.take_gpu_range()
@@ -226,7 +226,7 @@ impl World {
                 }
             }
         }
-        assert!(self.replicas.hold_nothing(), "a replica kept a request or a block");
+        assert!(self.replicas.are_all_empty(), "a replica kept a request or a block");
         assert!(self.router.is_empty(), "the router kept a request or a charge");
         self.router.fleet().ignored_events() + late_events
     }
@@ -236,7 +236,7 @@ impl World {
         (self.window.finish(last), self.observers)
     }
 
-    /// The next instant that has a message. The timeout of a request that has ended is none.
+    /// The next instant that has a message. Timeouts of requests that have ended are ignored.
     #[inline]
     fn next_instant(&mut self) -> Option<SimTime> {
         if self.has_timeouts {
@@ -259,7 +259,7 @@ impl World {
         match message {
             Message::Replica(replica, message) => {
                 if replica.index() >= self.replicas.len() {
-                    self.make_room(replica);
+                    self.create_replicas_up_to(replica);
                 }
                 self.replicas.handle((replica, message), &mut self.context);
             }
@@ -294,18 +294,18 @@ impl World {
         }
     }
 
-    /// A replica comes into being when it first starts, which need not be in the order of the numbers.
+    /// A replica is created when it first starts, which need not be in the order of the ids.
     #[cold]
-    fn make_room(&mut self, replica: ReplicaId) {
+    fn create_replicas_up_to(&mut self, replica: ReplicaId) {
         for id in (self.replicas.len() as u16..=replica.0).map(ReplicaId) {
-            let (engine, subscribers) = &self.blueprints[self.router.fleet().pool_of(id).index()];
+            let (engine, subscribers) = &self.replica_configs[self.router.fleet().pool_of(id).index()];
             self.replicas.add(engine, *subscribers, self.mode);
         }
     }
 
     #[inline]
     fn deliver_to_request(&mut self, key: Key, message: RequestMessage) {
-        // It may have ended in the very instant of its timeout.
+        // The request may have ended at the very instant of its timeout.
         let Some(request) = self.requests.get_mut(key) else { return };
         let (client, ends) =
             (&self.clients[usize::from(request.workload())], matches!(message, RequestMessage::Ended(..)));
@@ -322,7 +322,7 @@ impl World {
         let client = &self.clients[usize::from(conversation.first.view.workload)];
         let band = self.window.bands().of(&conversation.first.view);
         let (mut request, mut order) = Request::new(conversation, band, self.now());
-        if self.hears_caches_late
+        if self.sees_caches_late
             && let Some(pause) = request.pause()
         {
             order.content.shares_output |= self.router.may_see_answer_in_part(pause, client.timeout.is_some());

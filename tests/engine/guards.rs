@@ -1,5 +1,5 @@
-//! What no change to the engine's structure may move: its results on the random fleets, and the work that its
-//! shortcuts save. The other tests compare two ways of running one build, which could drift together.
+//! What a refactoring must not change: the engine's results on the random fleets, and the work that its shortcuts save.
+//! The other tests compare two ways of running one build, which could drift together.
 
 use std::fmt::{Debug, Write};
 
@@ -15,7 +15,8 @@ fn digest<T: Debug>(items: impl IntoIterator<Item = T>) -> String {
     Fingerprint::of(text).to_string()[..12].to_owned()
 }
 
-/// Of the steps, the requests, the caches and the summary. Only values go in, so that a field may change its name.
+/// Digests of the steps, the requests, the caches and the summary. The logs' field names are left out, so that they can
+/// be renamed.
 fn digests(Outcome { logs, summary, .. }: &Outcome) -> [String; 4] {
     let steps = logs.steps.iter().map(|step| {
         let times = (step.replica.0, step.step, step.start.0, step.end.0);
@@ -51,27 +52,27 @@ fn digests_of(draw: fn(&mut Dice) -> (Value, Vec<Value>)) -> String {
 }
 
 #[test]
-fn the_random_fleets_give_their_saved_results() {
+fn random_fleets_give_their_saved_results() {
     insta::assert_snapshot!("digests", digests_of(Dice::fleet));
 }
 
 #[test]
-fn so_do_those_of_any_layout() {
+fn random_fleets_of_any_layout_give_their_saved_results() {
     insta::assert_snapshot!("layout_digests", digests_of(Dice::fleet_of_any_layout));
 }
 
 #[test]
-fn so_do_those_that_run_sglang() {
+fn random_sglang_fleets_give_their_saved_results() {
     insta::assert_snapshot!("sglang_digests", digests_of(Dice::sglang_fleet));
 }
 
 #[test]
-fn and_those_with_deployable_policies() {
+fn random_fleets_with_deployable_policies_give_their_saved_results() {
     insta::assert_snapshot!("policy_digests", digests_of(Dice::deployable_fleet));
 }
 
 #[test]
-fn the_shortcuts_save_their_work() {
+fn the_shortcuts_save_the_recorded_amount_of_work() {
     let lengths = |most: u32| json!({"uniform": {"min": most / 10, "max": most}});
     let chat = json!({"rate": 20, "requests": 1000, "input_tokens": lengths(2000), "output_tokens": lengths(500)});
     let batch =

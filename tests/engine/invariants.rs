@@ -1,7 +1,6 @@
-//! What must hold of every run, tried on scenarios that draw from all policies together.
+//! The invariants of every run, checked on random scenarios that combine all policies.
 //!
-//! That a run ends at all shows that it drains, and the engine itself then asserts that no block and no request is
-//! left on any replica.
+//! A run that ends has drained, and the engine itself then asserts that no block and no request is left on any replica.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -65,12 +64,12 @@ fn steps_keep_to_their_limits(outcome: &Outcome) {
         assert!(step.preempted.is_empty() || !settings.reserve_max_tokens);
         let ends: &mut Vec<_> = ends.entry((step.replica, step.rank)).or_default();
         let in_the_pipeline = ends.iter().rev().take_while(|end| **end > step.start).count();
-        assert!(in_the_pipeline < settings.pipeline_parallel_size as usize, "a stage holds two steps");
+        assert!(in_the_pipeline < settings.pipeline_parallel_size as usize, "a stage runs two steps at once");
         ends.push(step.end);
     }
 }
 
-/// A block is removed only where it is stored, and no replica caches more than it has.
+/// A block is removed only where it is stored, and no replica caches more blocks than it has.
 fn caches_add_up(outcome: &Outcome) {
     let (mut copies, mut cached) = (HashMap::new(), HashMap::new());
     let most = outcome.run.scenario.pools().map(|pool| pool.engine.usable_blocks()).max().unwrap();
@@ -149,22 +148,22 @@ fn random_fleets_keep_every_invariant() {
 }
 
 #[test]
-fn so_do_those_with_groups_drafts_stages_and_ranks() {
+fn random_fleets_of_any_layout_keep_every_invariant() {
     check_fleets(Dice::fleet_of_any_layout);
 }
 
 #[test]
-fn so_do_those_with_deployable_routers_and_autoscalers_and_a_shared_cache() {
+fn random_fleets_with_deployable_policies_keep_every_invariant() {
     check_fleets(Dice::deployable_fleet);
 }
 
 #[test]
-fn so_do_those_with_more_users_spares_and_finer_slos() {
+fn random_fleets_with_scaled_traffic_spares_and_finer_slos_keep_every_invariant() {
     check_fleets(Dice::planned_fleet);
 }
 
 #[test]
-fn so_do_those_that_run_sglang() {
+fn random_sglang_fleets_keep_every_invariant() {
     let mut seen = [0; 4];
     random::for_seeds(400, |dice| {
         let Some(Outcome { summary, .. }) = check_fleet(dice.sglang_fleet()) else { return };

@@ -6,7 +6,7 @@ use crate::support::{Outcome, assert_near, on_llama, prompt_of, toy, with};
 
 const GIB: f64 = (1u64 << 30) as f64;
 
-/// Each is a time and a prompt's number. A prompt has 1 GiB of KV, and a GPU's pool holds one.
+/// Each of `sent` is a time and a prompt's number. A prompt has 1 GiB of KV, and a GPU's pool has room for one.
 fn long_prompts(changes: Value, sent: &[(u64, u64)]) -> Outcome {
     let prompt = |(at, number): &(u64, u64)| prompt_of(*at, &Vec::from_iter(1000 * number..1000 * number + 512), 1);
     let changes = with(with(changes, "engine.num_gpu_blocks_override", 520), "engine.max_num_batched_tokens", 9000);
@@ -44,7 +44,7 @@ fn the_shared_cache_serves_another_replica_at_its_bandwidth_and_latency() {
 }
 
 #[test]
-fn blocks_are_found_there_only_between_their_upload_and_their_eviction() {
+fn the_shared_cache_has_blocks_only_between_their_upload_and_their_eviction() {
     // The upload arrives after 10 + 107.4 + 5 ms.
     let second_hit = |at| long_prompts(shared("1TiB", json!({})), &[(0, 0), (at, 0)]).cached()[1];
     assert_eq!([second_hit(122), second_hit(123)], [0, 8192]);
@@ -53,7 +53,7 @@ fn blocks_are_found_there_only_between_their_upload_and_their_eviction() {
 }
 
 #[test]
-fn it_outlives_a_replica_but_an_upload_under_way_does_not() {
+fn the_shared_cache_outlives_a_replica_but_an_upload_under_way_does_not() {
     let hit_after_failure = |at: &str| {
         long_prompts(shared("1TiB", json!({"events": [{"at": at, "fail": 0}]})), &[(0, 0), (2000, 0)]).cached()[1]
     };
@@ -61,7 +61,7 @@ fn it_outlives_a_replica_but_an_upload_under_way_does_not() {
 }
 
 #[test]
-fn host_memory_comes_before_it() {
+fn host_memory_is_read_before_the_shared_cache() {
     let sent = [(0, 0), (1000, 1), (2000, 2), (3000, 3), (4000, 0), (5000, 2)];
     let tokens = long_prompts(shared("1TiB", json!({"cache.host_size": "4GiB"})), &sent).summary.traffic.tokens;
     // The last prompt's first 6 blocks are still on its GPU.

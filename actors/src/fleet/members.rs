@@ -1,6 +1,6 @@
-//! Replicas starting, draining, failing and coming back, and the time for which they are paid.
+//! Replicas starting, draining, failing and recovering, and their billed time.
 //!
-//! A replica is paid for from when it is asked to start until it has drained, also while it is down with a failure.
+//! A replica is billed from when it is asked to start until it has drained, also while it is down with a failure.
 
 use servesim_sim::{Phase, SimTime, Span};
 
@@ -9,7 +9,7 @@ use crate::protocol::{
     Context, FleetEvent, Load, Message, PoolGauges, PoolId, ReplicaId, ReplicaMessage, RouterMessage,
 };
 
-/// Past so many replicas, draining ones are always taken back, so that the numbers cannot run out.
+/// Above this many replicas, draining ones are always reused, so that replica ids cannot run out.
 const MANY_MEMBERS: usize = 32_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +17,7 @@ enum Status {
     Stopped,
     Starting,
     Up,
-    /// It takes nothing new, and stops when it has finished the rest.
+    /// Gets no new requests, and stops when it has finished those that it has.
     Draining,
     Failed,
 }
@@ -25,7 +25,7 @@ enum Status {
 struct Member {
     pool: PoolId,
     status: Status,
-    /// What it was sent and has not reported done.
+    /// The work that the replica was sent and has not reported done.
     load: Load,
     last_failure: Option<SimTime>,
     /// When its latest start-up ends.
@@ -37,9 +37,9 @@ struct Member {
 #[derive(Default)]
 struct Pool {
     gpus_each: u32,
-    /// Ascending.
+    /// In ascending order.
     up: Vec<ReplicaId>,
-    /// How many are paid for: all but the stopped.
+    /// The number of billed replicas: all but the stopped.
     billed: u32,
     /// How many can have requests: those that are up or draining.
     serving: u32,
@@ -52,27 +52,27 @@ pub struct Fleet {
     pools: Vec<Pool>,
     metered: SimTime,
     gpu_range: Option<(u32, u32)>,
-    /// The replicas that have come up or ceased to be up, until the router takes note.
+    /// The replicas that have come up or ceased to be up, until the router reads the list.
     changed: Vec<ReplicaId>,
     ignored_events: u32,
 }
 
 impl Fleet {
-    /// The first replicas are up at once.
+    /// The initial replicas are up at once, without a start-up time.
     pub fn new(configs: &[PoolConfig], context: &mut Context) -> Self {
         let pools = configs.iter().map(|config| Pool { gpus_each: config.engine.gpus, ..Pool::default() }).collect();
         let (members, metered, gpu_range, changed, ignored_events) = Default::default();
         let mut fleet = Self { members, pools, metered, gpu_range, changed, ignored_events };
         for (pool, config) in (0..).map(PoolId).zip(configs) {
             for _ in 0..config.replicas {
-                let replica = fleet.enlist(pool);
+                let replica = fleet.add_member(pool);
                 fleet.bring_up(replica, context);
             }
         }
         fleet
     }
 
-    /// How many replicas there have been.
+    /// The number of replica ids given out so far.
     pub fn replicas(&self) -> usize {
         self.members.len()
     }
@@ -86,7 +86,7 @@ impl Fleet {
         self.members.iter().map(|member| member.pool).collect()
     }
 
-    /// Ascending.
+    /// The pool's replicas that are up, in ascending order.
     #[inline]
     pub fn up(&self, pool: PoolId) -> &[ReplicaId] {
         &self.pools[pool.index()].up
@@ -99,12 +99,12 @@ impl Fleet {
 
     /// How many are up or starting.
     pub fn working(&self, pool: PoolId) -> u32 {
-        self.having(pool, |status| matches!(status, Status::Up | Status::Starting)).len() as u32
+        self.with_status(pool, |status| matches!(status, Status::Up | Status::Starting)).len() as u32
     }
 
-    /// Those, and the failed ones.
+    /// How many replicas are up, starting or failed.
     pub fn asked_for(&self, pool: PoolId) -> u32 {
-        self.having(pool, |status| !matches!(status, Status::Stopped | Status::Draining)).len() as u32
+        self.with_status(pool, |status| !matches!(status, Status::Stopped | Status::Draining)).len() as u32
     }
 
     pub fn is_up_or_failed(&self, replica: ReplicaId) -> bool {
@@ -132,7 +132,7 @@ impl Fleet {
         self.members.iter().all(|member| member.load == Load::default())
     }
 
-    /// The failures and recoveries that found their replica in no state for them.
+    /// The number of events that had no effect, such as the recovery of a replica that had not failed.
     pub fn ignored_events(&self) -> u32 {
         self.ignored_events
     }
@@ -155,7 +155,7 @@ impl Fleet {
         std::mem::take(&mut self.changed)
     }
 
-    /// By pool, at `at`.
+    /// Each pool's gauges at time `at`.
     pub fn gauges(&mut self, at: SimTime) -> Vec<PoolGauges> {
         self.meter(at);
         self.pools.iter().map(|pool| pool.gauges).collect()
@@ -180,22 +180,23 @@ impl Fleet {
         }
     }
 
-    /// Makes the working replicas `size`. Those still draining are the first taken back, and those still starting the
-    /// first given up.
+    /// Sets the number of working replicas. Growing reuses draining replicas first. Shrinking stops starting replicas
+    /// first.
     pub fn resize(&mut self, pool: PoolId, size: u32, startup: Span, context: &mut Context) {
-        self.resize_with(self.having(pool, |status| status == Status::Draining), pool, size, startup, context);
+        self.resize_with(self.with_status(pool, |status| status == Status::Draining), pool, size, startup, context);
     }
 
     /// Sets the size as a Kubernetes Deployment does: failed replicas count, and a removed one is never taken back.
     pub fn scale_deployment(&mut self, pool: PoolId, size: u32, startup: Span, context: &mut Context) {
         let working = self.remove_failed(pool, size, context.now());
-        let draining = self.having(pool, |status| status == Status::Draining && self.members.len() > MANY_MEMBERS);
+        let draining = self.with_status(pool, |status| status == Status::Draining && self.members.len() > MANY_MEMBERS);
         self.resize_with(draining, pool, working, startup, context);
     }
 
-    /// Failed replicas count towards a size, and are the first to go. Returns how many working ones that leaves.
+    /// Failed replicas count towards a size, and are removed first. Returns how many working replicas `size` leaves
+    /// room for.
     fn remove_failed(&mut self, pool: PoolId, size: u32, now: SimTime) -> u32 {
-        let failed = self.having(pool, |status| status == Status::Failed);
+        let failed = self.with_status(pool, |status| status == Status::Failed);
         let kept = size.saturating_sub(self.working(pool)).min(failed.len() as u32);
         failed[kept as usize..].iter().for_each(|replica| self.set_status(*replica, Status::Stopped, now));
         size - kept
@@ -210,21 +211,21 @@ impl Fleet {
         context: &mut Context,
     ) {
         let (now, working) = (context.now(), self.working(pool));
-        let mut spare = self.having(pool, |status| status == Status::Stopped);
+        let mut spare = self.with_status(pool, |status| status == Status::Stopped);
         spare.reverse();
         for _ in working..size {
             if let Some(replica) = draining.pop() {
                 self.set_status(replica, Status::Up, now);
                 continue;
             }
-            let (replica, ready) = (spare.pop().unwrap_or_else(|| self.enlist(pool)), now + startup);
+            let (replica, ready) = (spare.pop().unwrap_or_else(|| self.add_member(pool)), now + startup);
             self.members[replica.index()].ready = ready;
             self.set_status(replica, Status::Starting, now);
             context.queue.tell_at(ready, Phase::Control, Message::Router(RouterMessage::Ready(replica)));
         }
 
         let mut surplus = self.up(pool).to_vec();
-        surplus.extend(self.having(pool, |status| status == Status::Starting));
+        surplus.extend(self.with_status(pool, |status| status == Status::Starting));
         for replica in surplus.into_iter().skip(size as usize) {
             self.set_status(replica, if self.is_up(replica) { Status::Draining } else { Status::Stopped }, now);
             self.stop_if_drained(replica, now);
@@ -243,7 +244,7 @@ impl Fleet {
         self.members.get(replica.index()).map_or(Status::Stopped, |member| member.status)
     }
 
-    fn enlist(&mut self, pool: PoolId) -> ReplicaId {
+    fn add_member(&mut self, pool: PoolId) -> ReplicaId {
         let (load, last_failure, ready, since) = Default::default();
         self.members.push(Member { pool, status: Status::Stopped, load, last_failure, ready, since });
         ReplicaId(u16::try_from(self.members.len() - 1).expect("the scenario limits the replicas"))
@@ -300,7 +301,7 @@ impl Fleet {
         self.changed.push(replica);
     }
 
-    /// Whatever changes the counts that the gauges integrate calls this first.
+    /// Integrates the gauges up to `at`. Call this before changing any count that they integrate.
     fn meter(&mut self, at: SimTime) {
         let time = u128::from((at - std::mem::replace(&mut self.metered, at)).0);
         for Pool { gauges, billed, up, serving, .. } in &mut self.pools {
@@ -315,7 +316,7 @@ impl Fleet {
         }
     }
 
-    fn having(&self, pool: PoolId, status: impl Fn(Status) -> bool) -> Vec<ReplicaId> {
+    fn with_status(&self, pool: PoolId, status: impl Fn(Status) -> bool) -> Vec<ReplicaId> {
         let matching =
             (0..).map(ReplicaId).zip(&self.members).filter(|(_, own)| own.pool == pool && status(own.status));
         matching.map(|(replica, _)| replica).collect()

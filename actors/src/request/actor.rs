@@ -23,13 +23,13 @@ pub struct Request {
     wanted_tokens: u32,
     preemptions: u32,
     retries: u32,
-    /// The first of the later turns, if it was made early.
+    /// The next turn, if it was built early.
     next: Option<Box<(Span, Order)>>,
     later: LaterTurns,
 }
 
 pub struct RequestPeers<'a> {
-    /// The request's own address.
+    /// The request's key, to which its messages are sent.
     pub key: Key,
     pub client: &'a Client,
     pub window: &'a mut TraceWindow,
@@ -37,7 +37,7 @@ pub struct RequestPeers<'a> {
 }
 
 impl Request {
-    /// A request that arrives now, and the order that `submit` takes once it has an address.
+    /// A request that arrives now, and the order to pass to `submit` once the request has a key.
     #[inline]
     pub fn new(Conversation { first, later }: Conversation, band: u8, now: SimTime) -> (Self, Order) {
         let request = Self {
@@ -108,8 +108,8 @@ impl Request {
         self.emit(Metric::Ttft, (now - self.arrival).0, client, context);
     }
 
-    /// The job may be at the gateway or on its replica. If it is in a message, whoever gets it sees the deadline.
-    fn give_up(&self, key: Key, context: &mut Context) {
+    /// The job may be at the gateway or on its replica. If it is in a message, the receiver checks the deadline.
+    fn on_timeout(&self, key: Key, context: &mut Context) {
         context.queue.tell(Phase::Control, Message::Router(RouterMessage::Abort(self.arrival, self.index)));
         if let Some(replica) = self.replica {
             context.queue.tell(Phase::Control, Message::Replica(replica, ReplicaMessage::Abort(key)));
@@ -164,11 +164,11 @@ impl Request {
         }
         window.ask(Departed(&record));
         context.log(|| LogEntry::Request(Box::new(record)));
-        self.go_on(client, context);
+        self.start_next_turn(client, context);
     }
 
     /// The conversation continues whatever became of this turn, so that every policy meets the same traffic.
-    fn go_on(&mut self, client: &Client, context: &mut Context) {
+    fn start_next_turn(&mut self, client: &Client, context: &mut Context) {
         let (pause, message) = match self.next.take().map(|next| *next).or_else(|| self.later.next()) {
             Some((pause, first)) => {
                 let later = std::mem::replace(&mut self.later, Box::new(std::iter::empty()));
@@ -188,7 +188,7 @@ impl Request {
         self.next.is_some() || self.later.len() > 0
     }
 
-    /// The time from its end to the next turn's arrival, if there is one.
+    /// The time from this request's end to the next turn's arrival, if there is a next turn.
     pub fn pause(&mut self) -> Option<Span> {
         self.next = self.next.take().or_else(|| self.later.next().map(Box::new));
         self.next.as_ref().map(|next| next.0)
@@ -227,7 +227,7 @@ impl Actor for Request {
             RequestMessage::Routed(replica) => self.replica = Some(replica),
             RequestMessage::FirstToken(first) => self.on_first_token(&first, client, window, context),
             RequestMessage::Preempted => self.preemptions += 1,
-            RequestMessage::TimedOut => self.give_up(key, context),
+            RequestMessage::TimedOut => self.on_timeout(key, context),
             RequestMessage::Lost(job) => self.retry(job, client, context),
             RequestMessage::Ended(job, outcome) => self.end(job, outcome, client, window, context),
         }

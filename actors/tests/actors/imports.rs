@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-/// By module, the siblings that its files name, for the folder and every folder in it.
+/// Records each module's imports of its siblings, for `folder` and every folder in it.
 fn imports(folder: &Path, path: &[String], found: &mut BTreeMap<Vec<String>, BTreeSet<Vec<String>>>) {
     let entries: Vec<PathBuf> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     for entry in entries {
@@ -41,5 +41,5 @@ fn no_module_imports_itself_through_others_and_the_protocol_imports_none() {
     while let Some((leaf, _)) = left.iter().find(|(_, imported)| is_leaf(&left, imported)) {
         left.remove(&leaf.clone());
     }
-    assert!(left.is_empty(), "these are in a circle, or import one: {left:?}");
+    assert!(left.is_empty(), "these modules are in an import cycle, or import one that is: {left:?}");
 }

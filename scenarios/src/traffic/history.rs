@@ -25,14 +25,14 @@ struct Turn {
     may_be_overtaken: bool,
 }
 
-/// What the history needs of a row.
+/// What the history needs to know about a row.
 #[derive(Clone, Copy)]
 pub struct Step {
     position: u32,
     row: u64,
     prompt: u32,
     total: u32,
-    says_more: bool,
+    has_other_prefix_data: bool,
     is_timed: bool,
 }
 
@@ -40,11 +40,11 @@ impl Step {
     pub fn of(position: u32, row: &Row) -> Self {
         let (prompt, total) = (row.input_tokens, row.input_tokens + row.output_tokens);
         let is_timed = row.arrival.is_some() && row.delay.is_none();
-        Self { position, row: row.index, prompt, total, says_more: !continues_session(row), is_timed }
+        Self { position, row: row.index, prompt, total, has_other_prefix_data: !continues_session(row), is_timed }
     }
 }
 
-/// Whether its session is all that is known of a row's prompt.
+/// Whether a row's session is all that is known about its prompt.
 #[inline]
 pub fn continues_session(row: &Row) -> bool {
     row.session.is_some() && !row.has_ids() && row.cached_tokens.is_none()
@@ -53,9 +53,9 @@ pub fn continues_session(row: &Row) -> bool {
 #[derive(Default)]
 pub struct Histories {
     branches: Vec<Branch>,
-    /// By the row's position.
+    /// Indexed by the row's position.
     turns: FxHashMap<u32, Turn>,
-    /// The turns that follow another, and those of them whose prompt is no longer than that turn's.
+    /// The turns that follow another turn, and how many of them have a prompt no longer than that turn's.
     later_turns: usize,
     shrunk: usize,
 }
@@ -78,7 +78,7 @@ impl Histories {
 
     /// Adds one session's turns, in their order.
     pub fn add(&mut self, session: &[Step]) {
-        for steps in session.split(|step| step.says_more).filter(|steps| steps.len() > 1) {
+        for steps in session.split(|step| step.has_other_prefix_data).filter(|steps| steps.len() > 1) {
             self.later_turns += steps.len() - 1;
             self.shrunk += steps.windows(2).filter(|pair| pair[1].prompt <= pair[0].prompt).count();
             let last_timed = steps.iter().rposition(|step| step.is_timed).unwrap_or(0);

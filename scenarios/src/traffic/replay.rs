@@ -18,7 +18,7 @@ use super::{Recording, RequestFactory, Source, Stall, TraceFacts, TraceSource};
 use crate::spec::{PrefixReuse, Slice, WorkloadSpec};
 use crate::trace::Row;
 
-/// Appends what a row says of its prompt, and returns how many of its tokens that leaves unnamed.
+/// Appends a row's hash ids to its prompt, and returns how many of the prompt's tokens they do not cover.
 #[inline]
 fn push_hash_ids(builder: &mut ContentBuilder, row: &Row, block_size: u32, factory: &RequestFactory) -> u32 {
     let mut left = row.input_tokens;
@@ -30,7 +30,7 @@ fn push_hash_ids(builder: &mut ContentBuilder, row: &Row, block_size: u32, facto
     left
 }
 
-/// Other users' text is made of other tokens.
+/// A later pass over a trace stands for other users, and so gets other token ids.
 fn tokens<'a>(ids: &'a [u32], factory: &RequestFactory) -> Cow<'a, [u32]> {
     if factory.numbered == 0 { ids.into() } else { ids.iter().map(|id| id ^ (factory.salt >> 33) as u32).collect() }
 }
@@ -44,7 +44,7 @@ fn accepted(row: &Row) -> Option<Box<[u16]>> {
     (!row.accepted.is_empty()).then(|| row.accepted[..].into())
 }
 
-/// A row that holds its whole prompt.
+/// The order of a row that contains its whole prompt.
 #[inline]
 fn order(row: &Row, block_size: u32, factory: &RequestFactory) -> Order {
     let factory = &factory.for_row(row);
@@ -109,7 +109,7 @@ pub struct Streamed {
     window: Window,
     /// Whether a rate or a closed loop sets the times, so that a session's turns must wait for each other.
     paced: bool,
-    /// Those whose turns would share a history.
+    /// The sessions seen so far whose turns would share a history.
     sessions: FxHashSet<u64>,
     latest: Option<i64>,
     ended: bool,
@@ -230,26 +230,26 @@ pub struct Replay {
     users: Users,
     /// How many rows, by arrival, have been looked at.
     seen: usize,
-    /// The copy of the users that is next. With the trace's own times they take turns at each row, and otherwise one
-    /// follows another.
+    /// The copy of the users that is next. With the trace's own times, the copies take turns at each row. Otherwise
+    /// each copy follows the whole of the previous one.
     copy: u64,
-    /// Whether it starts again at its end, and whether this pass has given any row.
+    /// Whether the trace starts again at its end, and whether this pass has given any row.
     repeats: bool,
     has_given: bool,
-    lap: u64,
+    pass: u64,
 }
 
 impl Replay {
     pub fn new(recording: Arc<Recording>, spec: &WorkloadSpec, key: &str, paced: bool) -> Result<Self> {
         let window = Window::new(spec, key, paced, recording.has_arrivals, &recording.path)?;
-        // A trace that repeats has users enough.
+        // A trace that repeats needs no copies of its users.
         let users = Users::new(&recording, spec.scale.filter(|_| !spec.repeat).unwrap_or(1.0));
         let mut script = Script { recording, paced, increments: None };
         if spec.increments {
             let turns = increments::turns(&script.recording, spec.max_tokens, |position| script.pause(position))?;
             script.increments = Some(turns.into());
         }
-        Ok(Self { script, window, users, seen: 0, copy: 0, repeats: spec.repeat, has_given: false, lap: 0 })
+        Ok(Self { script, window, users, seen: 0, copy: 0, repeats: spec.repeat, has_given: false, pass: 0 })
     }
 
     /// The next row's place by arrival, and the copy that sends it.
@@ -266,7 +266,8 @@ impl Replay {
         Some(current)
     }
 
-    /// Copies are spread over the gap to the next row, or over the mean gap if that is shorter. So a burst stays one.
+    /// Copies are spread over the gap to the next row, or over the mean gap if that is shorter. So a burst stays a
+    /// burst.
     fn lag(&self, place: usize, copy: u64) -> Span {
         let recording = &self.script.recording;
         let at = |place: usize| recording.with_row(*recording.by_arrival.get(place)?, |row| row.arrival);
@@ -289,7 +290,7 @@ impl Source for Replay {
             }
             let time = self.window.time_of(script.recording.with_row(position, |row| row.arrival));
             let Some(time) = time.filter(|_| self.users.has(copy, position)) else { continue };
-            let own = factory.on_lap(self.lap + copy, script.recording.numbered_rows());
+            let own = factory.on_pass(self.pass + copy, script.recording.numbered_rows());
             let mut conversation = Conversation::single(script.order(position, &own));
             let waiting: Vec<_> =
                 script.turns_after(position).map_while(|turn| Some((script.pause(turn)?, turn))).collect();
@@ -304,7 +305,7 @@ impl Source for Replay {
         if !(self.repeats && std::mem::take(&mut self.has_given)) {
             return Ok(None);
         }
-        (self.seen, self.copy, self.lap) = (0, 0, self.lap + 1);
+        (self.seen, self.copy, self.pass) = (0, 0, self.pass + 1);
         self.next(factory)
     }
 

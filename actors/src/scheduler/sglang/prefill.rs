@@ -1,4 +1,5 @@
-//! One attempt at a prefill batch: the cut request first, then the queue until a request is refused.
+//! One attempt at a prefill batch: first the *cut* request, which is in mid-prefill, then the queue until a request is
+//! refused.
 
 use servesim_sim::Key;
 
@@ -20,14 +21,14 @@ pub struct Prefill<'a> {
     pub batch: &'a mut Batch,
     /// The request that is left in mid-prefill.
     pub cut: &'a mut Option<Key>,
-    /// The sum of [`promises::bound`] over all that run.
+    /// The sum of [`promises::bound`] over the running requests.
     pub bounds: &'a mut i64,
     pub promises: Promises<'a>,
     pub windows: Option<WindowBudget>,
     /// The tokens that the batch can still compute, and those that it will allocate.
     pub budget: i64,
     pub claimed: i64,
-    /// What the batch leaves of the cut request's prefill, rounded up to pages.
+    /// The rest of the cut request's prefill after this batch, rounded up to pages.
     pub left_for_later: i64,
 }
 
@@ -40,7 +41,7 @@ struct Chunk {
 }
 
 impl Prefill<'_> {
-    /// Nobody overtakes it, so the attempt is over if it gets nothing.
+    /// Continues the cut request. No request overtakes it, so the attempt ends if it gets no tokens.
     #[inline]
     pub fn resume(&mut self, key: Key) -> Result<(), Stage> {
         self.sequences.move_to(End::Back, [key].into_iter());
@@ -58,14 +59,14 @@ impl Prefill<'_> {
         Ok(())
     }
 
-    /// Admits while it can, into so many seats. The error is what stopped it.
+    /// Admits as many requests as it can, up to `slots`. The error is the shortage that stopped it.
     #[inline]
-    pub fn admit_all(&mut self, queue: &mut Queue, seats: u32) -> Result<(), Stage> {
+    pub fn admit_all(&mut self, queue: &mut Queue, slots: u32) -> Result<(), Stage> {
         while let Some(&key) = queue.keys.front() {
             if self.budget <= 0 && self.has_room() {
                 return Err(Stage::Budget);
             }
-            if self.batch.scheduled.len() as u32 >= seats {
+            if self.batch.scheduled.len() as u32 >= slots {
                 return Err(Stage::Slot);
             }
             self.admit(key)?;
@@ -112,14 +113,14 @@ impl Prefill<'_> {
         Ok(())
     }
 
-    /// For a request that has locked its hit, and would go on from `start`.
+    /// The first chunk of a request that has locked its hit, and would continue from `start`.
     #[inline]
     fn first_chunk(&mut self, key: Key, start: u32) -> Result<Chunk, Stage> {
         if !self.pool.has_states_for_a_request() || !self.fits_whole(key) {
             return Err(Stage::Blocks);
         }
         let Sequence { job, lease, .. } = &self.sequences[key];
-        let (rest, limit) = (self.up(job.num_tokens - start), self.chunk_limit());
+        let (rest, limit) = (self.round_to_pages(job.num_tokens - start), self.chunk_limit());
         let at_branch = self.pool.cut_at_branch(lease.hold(), start, limit).filter(|_| self.cut.is_none());
         let mut limit = at_branch.map_or(limit, i64::from);
         if let Some(windows) = &self.windows {
@@ -138,7 +139,7 @@ impl Prefill<'_> {
         }
     }
 
-    /// The memory test, which is for all of a request however it will be cut.
+    /// The memory test. It covers the whole request, however it will be chunked.
     #[inline]
     fn fits_whole(&mut self, key: Key) -> bool {
         let Sequence { job, lease, .. } = &self.sequences[key];
@@ -147,7 +148,8 @@ impl Prefill<'_> {
             let needed = i64::from(rest + promises::for_rest(job, job.num_tokens) + page);
             return (needed as f64) < self.promises.leave(self.free(), needed, self.sequences);
         }
-        let (prefills, room) = (self.up(rest) + i64::from(page) + self.left_for_later, self.free() - self.claimed);
+        let (prefills, room) =
+            (self.round_to_pages(rest) + i64::from(page) + self.left_for_later, self.free() - self.claimed);
         prefills + *self.bounds + promises::bound(job) < room
             || (prefills < room
                 && prefills as f64 + self.promises.projection(key, self.sequences, self.pool) < room as f64)
@@ -156,15 +158,15 @@ impl Prefill<'_> {
     #[inline]
     fn add(&mut self, key: Key, Chunk { tokens, is_cut_at_branch }: Chunk) {
         let Sequence { job, lease, num_computed: start, .. } = &self.sequences[key];
-        let (later, answer) = (self.up(job.num_tokens - start - tokens), promises::for_answer(job));
+        let (later, answer) = (self.round_to_pages(job.num_tokens - start - tokens), promises::for_answer(job));
         let (reserved, page) = (if later == 0 { answer } else { 0 }, i64::from(self.engine.kv.block_size));
         // A logged hit needs pages, though it is not computed.
-        let taken = self.up(tokens) + i64::from(start - lease.hold().allocated) + page;
-        let (of_windows, limit) = (self.up(tokens) + self.replayed_window(key, *start), self.chunk_limit());
+        let taken = self.round_to_pages(tokens) + i64::from(start - lease.hold().allocated) + page;
+        let (of_windows, limit) = (self.round_to_pages(tokens) + self.replayed_window(key, *start), self.chunk_limit());
         if let Some(windows) = &mut self.windows {
             windows.claimed += windows.need(of_windows, reserved, limit.max(of_windows));
         }
-        (self.budget, self.claimed) = (self.budget - self.up(tokens), self.claimed + taken);
+        (self.budget, self.claimed) = (self.budget - self.round_to_pages(tokens), self.claimed + taken);
         self.promises.add(taken as u32 + reserved);
         if later > 0 {
             (*self.cut, self.left_for_later) = (Some(key), later);
@@ -178,7 +180,7 @@ impl Prefill<'_> {
     /// The window that a logged hit must be given.
     #[inline]
     fn replayed_window(&self, key: Key, start: u32) -> i64 {
-        let most = self.windows.as_ref().map_or(0, |own| self.up(own.window as u32));
+        let most = self.windows.as_ref().map_or(0, |own| self.round_to_pages(own.window as u32));
         most.min((start - self.sequences[key].lease.hold().allocated).into())
     }
 
@@ -201,7 +203,7 @@ impl Prefill<'_> {
     }
 
     #[inline]
-    fn up(&self, tokens: u32) -> i64 {
+    fn round_to_pages(&self, tokens: u32) -> i64 {
         tokens.next_multiple_of(self.engine.kv.block_size).into()
     }
 }

@@ -35,7 +35,7 @@ pub fn schedule(pass: &mut Pass) {
 /// The cohort is served first, unless its members' places in the list matter.
 #[inline]
 fn schedule_cohort(pass: &mut Pass) {
-    if pass.sequences.members() > 0 && !all_are_served(pass) {
+    if pass.sequences.members() > 0 && !all_running_fit(pass) {
         pass.sequences.dissolve_cohorts(pass.pool);
     }
     let cohort = pass.sequences.cohort();
@@ -59,7 +59,7 @@ fn uncut_chunk(pass: &Pass, sequence: &Sequence) -> u32 {
 
 /// Whether every member is sure to get its tokens, and every running sequence its blocks.
 #[inline]
-fn all_are_served(pass: &Pass) -> bool {
+fn all_running_fit(pass: &Pass) -> bool {
     let (cohort, groups) = (pass.sequences.cohort(), pass.engine.kv.groups.len() as u64);
     let (mut tokens, mut blocks) = (u64::from(cohort.tokens()), u64::from(cohort.blocks_for_next_step()));
     for key in pass.sequences.active() {
@@ -68,7 +68,7 @@ fn all_are_served(pass: &Pass) -> bool {
         if chunk > 0 {
             tokens += if pass.sequences.may_precede_a_member(*key) { chunk.into() } else { 0 };
             blocks += pass.pool.shortfall(&sequence.lease, sequence.num_computed..sequence.num_computed + chunk);
-            // A state may take a checkpoint for a shorter chunk, and one for a trace's block.
+            // A state may take one more block for a shorter chunk's checkpoint, and one for the end of a trace block.
             blocks += if pass.cutter.is_some() { 2 * groups } else { 0 };
         }
     }
@@ -76,7 +76,7 @@ fn all_are_served(pass: &Pass) -> bool {
     tokens <= pass.budget.into() && (fit(cohort.len().into()) || fit(pass.sequences.visits_due() as u64))
 }
 
-/// Returns the position that the victim had.
+/// Preempts a sequence, and returns the position that it had in the running list.
 fn preempt(pass: &mut Pass) -> usize {
     let position = pass.waiting.victim(pass.sequences);
     let key = pass.sequences.preempt(position);

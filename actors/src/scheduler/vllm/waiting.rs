@@ -12,14 +12,14 @@ pub struct Waiting {
     policy: &'static dyn Queueing,
     /// A sequence that leaves while waiting stays here until it reaches the head.
     queue: BinaryHeap<Reverse<(Place, Key)>>,
-    /// Those that this pass has looked past.
-    passed_over: Vec<Reverse<(Place, Key)>>,
+    /// The entries that this pass has skipped.
+    skipped: Vec<Reverse<(Place, Key)>>,
     preemptions: u64,
 }
 
 impl Waiting {
     pub fn new(policy: &'static dyn Queueing) -> Self {
-        Self { policy, queue: BinaryHeap::new(), passed_over: Vec::new(), preemptions: 0 }
+        Self { policy, queue: BinaryHeap::new(), skipped: Vec::new(), preemptions: 0 }
     }
 
     #[inline]
@@ -49,18 +49,19 @@ impl Waiting {
     }
 
     /// Hides the head until the pass ends.
-    pub fn pass_over(&mut self) {
-        self.passed_over.extend(self.queue.pop());
+    pub fn skip_head(&mut self) {
+        self.skipped.extend(self.queue.pop());
     }
 
     #[inline]
     pub fn end_pass(&mut self) {
-        while let Some(hidden) = self.passed_over.pop() {
+        while let Some(hidden) = self.skipped.pop() {
             self.queue.push(hidden);
         }
     }
 
-    /// Those that the order starves never reach the head, so the gone are dropped once they are the most.
+    /// Starved entries never reach the head, so the entries of removed sequences are dropped once they are the
+    /// majority.
     pub fn prune(&mut self, sequences: &Sequences) {
         if self.queue.len() > 2 * sequences.len() as usize {
             self.queue.retain(|Reverse((_, key))| sequences.contains(*key));
