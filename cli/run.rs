@@ -6,9 +6,9 @@ use std::process::ExitCode;
 
 use servesim_actors::protocol::Observer;
 use servesim_actors::protocol::content::Labelling;
+use servesim_logs::{KvEventLog, LogFiles, PerfettoLog, RequestLog, StepLog};
 use servesim_reports::Summary;
 use servesim_reports::render::folder::{self, Destinations, FileKind, ReportKind};
-use servesim_reports::render::logs::{KvEventLog, LogFiles, PerfettoLog, RequestLog, StepLog};
 use servesim_reports::render::terminal;
 use servesim_scenarios::Scenario;
 use servesim_sim::{Error, Result, SimTime, Span, files};

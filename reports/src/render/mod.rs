@@ -9,7 +9,6 @@ mod findings;
 pub mod folder;
 mod histogram_log;
 mod html;
-pub mod logs;
 pub mod markdown;
 
 pub mod terminal;

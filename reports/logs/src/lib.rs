@@ -1,4 +1,6 @@
 //! Logs written while a run goes on. Each appears whole when the run ends, or not at all.
+//!
+//! They are a crate apart from the reports because they run for each step, and so are worth optimising.
 
 mod kv_events;
 mod perfetto;
