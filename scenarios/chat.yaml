@@ -1,5 +1,5 @@
 # Ten minutes of chat on eight H100s: conversations of a few turns, behind one of twenty system prompts.
-model: llama-3.1-8b
+model: qwen3.6-35b-a3b-fp8
 gpu: h100-sxm
 cluster:
   replicas: 8
