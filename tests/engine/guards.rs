@@ -15,8 +15,18 @@ fn digest<T: Debug>(items: impl IntoIterator<Item = T>) -> String {
     Fingerprint::of(text).to_string()[..12].to_owned()
 }
 
-/// Digests of the steps, the requests, the caches and the summary. The logs' field names are left out, so that they can
-/// be renamed.
+/// Blanks every sentence in a summary.
+fn drop_prose(value: &mut Value) {
+    match value {
+        Value::String(text) if text.contains(' ') => text.clear(),
+        Value::Array(items) => items.iter_mut().for_each(drop_prose),
+        Value::Object(entries) => entries.values_mut().for_each(drop_prose),
+        _ => {}
+    }
+}
+
+/// Digests of the steps, the requests, the caches and the summary. The logs' field names and the summary's sentences are
+/// left out, so that they can be reworded.
 fn digests(Outcome { logs, summary, .. }: &Outcome) -> [String; 4] {
     let steps = logs.steps.iter().map(|step| {
         let times = (step.replica.0, step.step, step.start.0, step.end.0);
@@ -35,6 +45,7 @@ fn digests(Outcome { logs, summary, .. }: &Outcome) -> [String; 4] {
     let mut summary = json!(summary);
     summary.as_object_mut().unwrap().retain(|key, _| !key.starts_with("fingerprint"));
     summary["readback"].as_object_mut().map(|readback| readback.remove("fingerprint"));
+    drop_prose(&mut summary);
     [digest(steps), digest(requests), digest(caches), digest([summary.to_string()])]
 }
 

@@ -105,7 +105,7 @@ impl Scenario {
     }
 
     /// What each run builds its actors and policies from.
-    pub(crate) fn fleet(&self) -> FleetConfig {
+    pub fn fleet(&self) -> FleetConfig {
         let cluster::Control { queue_limits, rate_limits, router_sheds, autoscalers, events } = self.control.clone();
         let pools = self.pools().map(|pool| PoolConfig {
             engine: Arc::clone(&pool.engine),

@@ -92,15 +92,10 @@ impl Runs {
         id
     }
 
-    /// Whether no run of the same key was registered after this one.
+    /// True only if no run of the same key was registered after this one.
     #[inline]
     pub fn is_latest(&self, id: RunId) -> bool {
-        let Run { key, mut later, .. } = self[id];
-        let first = self.rings[self.ring_of(key)];
-        while later != first && self[later].key != key {
-            later = self[later].later;
-        }
-        later == first
+        self.rings[self.ring_of(self[id].key)] == self[id].later
     }
 
     /// Cuts a run at block `at`. It keeps the blocks below; those from `at` on become the run returned.

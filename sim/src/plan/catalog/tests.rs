@@ -28,7 +28,8 @@ fn with_provider(edits: &[(&str, &str)]) -> Result<Catalog> {
 /// The built-in entries with special forms of `linear`, each given as its name and its reference, and each provided.
 fn with_forms(forms: &[(String, String)], edit: impl FnOnce(&mut Entries)) -> Result<Catalog> {
     let mut more = Entries::default();
-    let model = parse(&format!("format: 1\nproviders:\n{}", provider(&[])))?.providers.remove(0);
+    let mut own: Entries = files::yaml::parse(&format!("format: 1\nproviders:\n{}", provider(&[])), MAX_YAML_NODES)?;
+    let model = own.providers.remove(0);
     for (name, reference) in forms {
         let form =
             Contract { name: Name::new(name), reference: Some(Name::new(reference)), ..contract("linear").clone() };
