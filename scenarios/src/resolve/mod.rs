@@ -84,9 +84,9 @@ impl Scenario {
             spec.catalog.as_ref().map(|path| crate::spec::yaml::read_catalog(&folder.join(path))).transpose()?;
         let (serve, prefill) = pools(&spec, own_catalog.as_ref(), document)?;
         let (seed, control) = (spec.seed.unwrap_or(1), cluster::Control::resolve(&spec)?);
-        let catalog = own_catalog.as_ref().unwrap_or_else(|| Catalog::builtin());
+        let catalog = || own_catalog.as_ref().unwrap_or_else(|| Catalog::builtin());
         let named = spec.model.as_deref().filter(|name| !folder.join(name).exists());
-        let (document, cached_model) = (document.clone(), named.and_then(|name| catalog.cached_config(name)));
+        let (document, cached_model) = (document.clone(), named.and_then(|name| catalog().cached_config(name)));
         Ok(Self { document, seed, serve, prefill, workloads, bands, control, own_routing: None, cached_model, spec })
     }
 
