@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use servesim_sim::{Actor, Bandwidth, Phase, Queue, SimTime, Span};
 
 use crate::engine::Engine;
-use crate::protocol::{Message, Pull, RankId, RouterMessage};
+use crate::protocol::{Message, Packed, Pull, RankId, RouterMessage};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Link {
@@ -45,9 +45,9 @@ impl Fabric {
 
 impl Actor for Fabric {
     type Message = Box<Pull>;
-    type Peers<'a> = &'a mut Queue<Message>;
+    type Peers<'a> = &'a mut Queue<Packed>;
 
-    fn handle(&mut self, pull: Box<Pull>, queue: &mut Queue<Message>) {
+    fn handle(&mut self, pull: Box<Pull>, queue: &mut Queue<Packed>) {
         let mut sent = queue.now();
         for (end, block_bytes) in [pull.from.sequence.on, pull.to.on].into_iter().zip(self.link.block_bytes) {
             let free = self.free.entry(end).or_default();

@@ -9,8 +9,8 @@ use crate::engine::Engine;
 use crate::fabric::Fabric;
 use crate::fleet::FleetConfig;
 use crate::protocol::{
-    Context, Conversation, LogEntry, Message, Observer, PoolId, ReplicaId, RequestMessage, RouterMessage, TraceEvent,
-    TrafficMessage,
+    Context, Conversation, LogEntry, Message, Observer, Packed, PoolId, ReplicaId, RequestMessage, RouterMessage,
+    TraceEvent, TrafficMessage,
 };
 use crate::replica::{Replicas, Subscribers, Totals};
 use crate::request::{Client, Request, RequestPeers};
@@ -100,7 +100,10 @@ impl World {
         let mut countdown = CHECK_EVERY;
         loop {
             while let Some(message) = self.context.queue.pop() {
-                if let Some(workload) = self.deliver(message) {
+                if let Some(workload) = message.open(
+                    #[inline(always)]
+                    |message| self.deliver(message),
+                ) {
                     driver.due(workload, self)?;
                 }
                 countdown -= 1;
@@ -219,7 +222,7 @@ impl World {
         while let Some(next) = self.context.queue.next_instant() {
             self.context.queue.advance(next);
             while let Some(message) = self.context.queue.pop() {
-                match message {
+                match message.open(|message| message) {
                     Message::Router(RouterMessage::Fleet(_)) => late_events += 1,
                     Message::Router(RouterMessage::Autoscale(_) | RouterMessage::Ready(_)) => {}
                     message => assert!(self.deliver(message).is_none(), "the traffic has ended"),
@@ -240,7 +243,7 @@ impl World {
     #[inline]
     fn next_instant(&mut self) -> Option<SimTime> {
         if self.has_timeouts {
-            let is_stale = |message: &_| matches!(message, Message::Request(key, _) if !self.requests.contains(*key));
+            let is_stale = |message: &Packed| message.times_out().is_some_and(|key| !self.requests.contains(key));
             self.context.queue.withdraw(is_stale);
         }
         self.context.queue.next_instant()

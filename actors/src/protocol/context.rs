@@ -7,11 +7,12 @@ use super::directory::Directory;
 use super::ids::RankId;
 use super::job::{Job, Load, Progress};
 use super::message::{Message, RequestMessage, RouterMessage};
+use super::packed::Packed;
 use super::record::{Outcome, RequestRecord, StepRecord};
 use super::trace_event::TraceEvent;
 
 pub struct Context {
-    pub queue: Queue<Message>,
+    pub queue: Queue<Packed>,
     pub trace: TraceMailbox,
     /// The entries that the world has not yet passed to the observers. None if there is no observer.
     pub log: Option<Vec<LogEntry>>,
@@ -54,18 +55,18 @@ impl Context {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn tell_request(&mut self, job: &Job, message: RequestMessage) {
         self.queue.tell(Phase::Complete, Message::Request(job.request, message));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn tell_router(&mut self, message: RouterMessage) {
         self.queue.tell(Phase::Complete, Message::Router(message));
     }
 
     /// Ends a job, and returns it to its request.
-    #[inline]
+    #[inline(always)]
     pub fn end(&mut self, mut job: Box<Job>, outcome: Outcome) {
         self.discharge(&mut job);
         self.queue.tell(Phase::Complete, Message::Request(job.request, RequestMessage::Ended(job, outcome)));
@@ -103,9 +104,9 @@ impl Context {
     }
 
     /// Tells the router that a part of the job's charge is done.
-    #[inline]
+    #[inline(always)]
     pub fn remove_load(&mut self, job: &mut Job, load: Load) {
-        if load != Load::default() {
+        if !load.is_zero() {
             job.charge -= load;
             self.tell_router(RouterMessage::LoadRemoved(job.replica.expect("only a routed job is charged"), load));
         }

@@ -99,6 +99,11 @@ pub struct Load {
 impl Load {
     /// The load of a handoff: the request counts against the prefill replica until its blocks are freed.
     pub const HANDOFF: Self = Self { requests: 1, queued: 0, prefill_tokens: 0, prompt_tokens: 0 };
+
+    #[inline(always)]
+    pub fn is_zero(&self) -> bool {
+        u64::from(self.requests | self.queued) | self.prefill_tokens | self.prompt_tokens == 0
+    }
 }
 
 impl AddAssign for Load {

@@ -1,6 +1,6 @@
 //! Every message that goes through the queue. Questions answered in the same instant are beside the actor asked.
 
-use servesim_sim::{Alarm, Key, SimTime, Span, Turn};
+use servesim_sim::{Key, SimTime, Span};
 
 use super::ids::{PoolId, ReplicaId, SequenceId};
 use super::job::{Cached, Handoff, Job, Load, Progress};
@@ -40,6 +40,7 @@ pub enum RequestMessage {
 
 /// A request's life up to its first token.
 pub struct FirstToken {
+    pub request: Key,
     pub replica: ReplicaId,
     pub view: RequestView,
     pub cached: Cached,
@@ -108,19 +109,4 @@ pub struct Pull {
     pub from: Handoff,
     pub to: SequenceId,
     pub blocks: u32,
-}
-
-/// An engine loop's alarm means that its tokens are ready.
-impl From<Alarm> for Message {
-    #[inline]
-    fn from(Alarm(number): Alarm) -> Self {
-        Self::Loop(number as u32, LoopMessage::TokensReady)
-    }
-}
-
-impl From<Turn> for Message {
-    #[inline]
-    fn from(Turn(number): Turn) -> Self {
-        Self::Loop(number as u32, LoopMessage::Pass)
-    }
 }

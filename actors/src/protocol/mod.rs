@@ -12,6 +12,7 @@ mod job;
 mod message;
 mod observer;
 mod order;
+mod packed;
 mod record;
 mod stage;
 mod trace_event;
@@ -29,6 +30,7 @@ pub use message::{
 };
 pub use observer::Observer;
 pub use order::{Conversation, LaterTurns, Order, RequestView};
+pub use packed::Packed;
 pub use record::{Outcome, RadixCounts, Refusal, RequestRecord, StepRecord};
 pub use stage::{Stage, StageClock, StageTimes};
 pub use trace_event::{Metric, TraceEvent};

@@ -235,7 +235,7 @@ impl Router {
     fn on_report(&mut self, replica: ReplicaId, done: Load) {
         let load = &mut self.counts.loads[replica.index()];
         *load -= done;
-        if (Load { queued: 0, ..done }) != Load::default() && self.fleet.is_up(replica) {
+        if !(Load { queued: 0, ..done }).is_zero() && self.fleet.is_up(replica) {
             self.routes[self.fleet.pool_of(replica).index()].pool_view.note_load(replica, Some(load));
         }
     }

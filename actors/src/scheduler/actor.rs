@@ -418,8 +418,16 @@ fn stream(replica: ReplicaId, job: &mut Job, tokens: u32, context: &mut Context)
         None => {
             job.clock.update(now);
             let (view, cached, stages) = (job.view, job.cached.unwrap_or_default(), job.clock.spent);
-            context
-                .tell_request(job, RequestMessage::FirstToken(Box::new(FirstToken { replica, view, cached, stages })));
+            context.tell_request(
+                job,
+                RequestMessage::FirstToken(Box::new(FirstToken {
+                    request: job.request,
+                    replica,
+                    view,
+                    cached,
+                    stages,
+                })),
+            );
         }
         Some(before) if job.measured => {
             let (at, value, replica) = (now.0, (now - before).0, replica.0);

@@ -110,7 +110,7 @@ pub fn job(index: u64, prompt_tokens: u32, output_tokens: u32) -> Box<Job> {
 
 /// All messages sent in this instant.
 pub fn messages(context: &mut Context) -> Vec<Message> {
-    std::iter::from_fn(|| context.queue.pop()).collect()
+    std::iter::from_fn(|| context.queue.pop()).map(|packed| packed.open(|message| message)).collect()
 }
 
 /// Moves the clock on.

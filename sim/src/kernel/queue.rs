@@ -77,14 +77,19 @@ impl<M: From<Alarm> + From<Turn>> Queue<M> {
     }
 
     /// Delivers `message` in this instant.
-    #[inline]
-    pub fn tell(&mut self, phase: Phase, message: M) {
+    #[inline(always)]
+    pub fn tell(&mut self, phase: Phase, message: impl Into<M>) {
         self.pending += 1;
-        self.present[phase as usize].push_back(message);
+        self.present[phase as usize].push_back(message.into());
+    }
+
+    #[inline(always)]
+    pub fn tell_at(&mut self, at: SimTime, phase: Phase, message: impl Into<M>) {
+        self.schedule(at, phase, message.into());
     }
 
     #[inline]
-    pub fn tell_at(&mut self, at: SimTime, phase: Phase, message: M) {
+    fn schedule(&mut self, at: SimTime, phase: Phase, message: M) {
         if at == self.now {
             return self.tell(phase, message);
         }
@@ -223,10 +228,10 @@ mod tests {
     #[test]
     fn order_is_time_then_phase_then_sequence() {
         let mut queue = Queue::<String>::default();
-        queue.tell_at(SimTime(9), Phase::Complete, "later".into());
-        queue.tell_at(SimTime(5), Phase::Arrive, "first arrival".into());
-        queue.tell_at(SimTime(5), Phase::Arrive, "second arrival".into());
-        queue.tell_at(SimTime(5), Phase::Complete, "completion".into());
+        queue.tell_at(SimTime(9), Phase::Complete, "later");
+        queue.tell_at(SimTime(5), Phase::Arrive, "first arrival");
+        queue.tell_at(SimTime(5), Phase::Arrive, "second arrival");
+        queue.tell_at(SimTime(5), Phase::Complete, "completion");
         queue.set_alarm(3, Some(SimTime(5)));
         queue.set_alarm(1, Some(SimTime(2)));
         queue.set_alarm(1, Some(SimTime(5)));
@@ -235,7 +240,7 @@ mod tests {
         queue.advance(SimTime(5));
         queue.request_turn(2);
         queue.request_turn(0);
-        queue.tell(Phase::Control, "control".into());
+        queue.tell(Phase::Control, "control");
         let order: Vec<_> = std::iter::from_fn(|| queue.pop()).collect();
         let expected =
             ["alarm 1", "alarm 3", "completion", "control", "first arrival", "second arrival", "turn 0", "turn 2"];
@@ -246,10 +251,10 @@ mod tests {
     #[test]
     fn withdrawn_messages_neither_pile_up_nor_move_the_clock() {
         let mut queue = Queue::<String>::default();
-        queue.tell_at(SimTime(1), Phase::Control, "void".into());
-        queue.tell_at(SimTime(2), Phase::Control, "kept".into());
+        queue.tell_at(SimTime(1), Phase::Control, "void");
+        queue.tell_at(SimTime(2), Phase::Control, "kept");
         for at in 3..1000 {
-            queue.tell_at(SimTime(at), Phase::Control, "void".into());
+            queue.tell_at(SimTime(at), Phase::Control, "void");
             queue.withdraw(|message| message == "void");
             assert!(queue.future.len() <= 2);
         }
