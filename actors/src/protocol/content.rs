@@ -27,6 +27,8 @@ pub struct Content {
     extents: Vec<Extent>,
     /// The key of all blocks past the last extent.
     tail: u64,
+    /// Where they start. With it, an answer's blocks need no look at the extents.
+    tail_start: u32,
     /// Whether another request might match these output blocks while this one is still running.
     pub shares_output: bool,
     /// The end of the last trace block that a longer prompt can share with this one. Zero if it can share the whole
@@ -79,7 +81,10 @@ impl Content {
 
     #[inline]
     fn position_of(&self, block: u32, stride: u32) -> usize {
-        self.extents.partition_point(|extent| extent.end < (block + 1) * stride)
+        match (block + 1) * stride {
+            end if end > self.tail_start => self.extents.len(),
+            end => self.extents.partition_point(|extent| extent.end < end),
+        }
     }
 
     /// The key and the end of the extent at `position`.
@@ -246,6 +251,7 @@ impl ContentBuilder {
         self.append(name, tokens);
         let labels = self.label_tokens.map(|label_tokens| Arc::new(label_tokens.into_labels(self.block_size)));
         Content {
+            tail_start: self.extents.last().map_or(0, |last| last.end),
             extents: self.extents,
             tail: self.key,
             shares_output: false,

@@ -49,6 +49,9 @@ impl AttentionTable {
         assert!(new.end <= self.held.end, "only blocks that are held get an identity");
         self.considered = new.end;
         for slots in group.cached_among(new.start.max(self.held.start)..new.end, kept) {
+            if content.extent_count() > 2 && slots.len() > 1 {
+                group.extents(content, slots.clone()).for_each(|(key, _)| tier.expect(key));
+            }
             for (key, slots) in group.extents(content, slots) {
                 tier.store(&mut self.pieces, NewBlocks { group: group.number, key, slots, content }, admission);
             }

@@ -32,7 +32,7 @@ impl FreeQueue {
     #[inline]
     pub fn push(&mut self, runs: &mut Runs, id: RunId) {
         let ahead = self.last_of_rank.as_mut().map_or(self.back, |last_of_rank| {
-            let rank = self.policy.rank(&runs[id].usage);
+            let rank = self.policy.rank(runs.usage(id));
             let ahead = last_of_rank.range(..=rank).next_back().map_or(NONE, |(_, last)| *last);
             last_of_rank.insert(rank, id);
             ahead
@@ -50,11 +50,11 @@ impl FreeQueue {
         let (ahead, behind) = (runs[id].ahead, runs[id].behind);
         self.join(runs, ahead, behind);
         if let Some(last_of_rank) = &mut self.last_of_rank {
-            let rank = self.policy.rank(&runs[id].usage);
+            let rank = self.policy.rank(runs.usage(id));
             if last_of_rank[&rank] != id {
                 return;
             }
-            if ahead != NONE && self.policy.rank(&runs[ahead].usage) == rank {
+            if ahead != NONE && self.policy.rank(runs.usage(ahead)) == rank {
                 last_of_rank.insert(rank, ahead);
             } else {
                 last_of_rank.remove(&rank);

@@ -10,6 +10,8 @@
 
 use std::ops::{Index, IndexMut, Range};
 
+use servesim_sim::prefetch;
+
 use crate::policy::eviction::Usage;
 
 pub type RunId = u32;
@@ -21,7 +23,8 @@ pub struct Run {
     pub start: u32,
     pub end: u32,
     pub references: u32,
-    pub usage: Usage,
+    /// If not, only the admission that stored it has used it.
+    pub was_hit: bool,
     /// Neighbours in the free queue, while unreferenced. The one ahead is evicted sooner.
     pub ahead: RunId,
     pub behind: RunId,
@@ -44,15 +47,16 @@ pub struct Runs {
     vacant: Vec<RunId>,
     /// The earliest run of each ring. Their number is a power of two.
     rings: Vec<RunId>,
-}
-
-impl Default for Runs {
-    fn default() -> Self {
-        Self { runs: Vec::new(), vacant: Vec::new(), rings: vec![NONE; RINGS_PER_RUN] }
-    }
+    /// By run. None unless the eviction policy ranks runs, so that LRU's runs take half as much of the CPU's cache.
+    usages: Option<Vec<Usage>>,
 }
 
 impl Runs {
+    pub fn new(keep_usages: bool) -> Self {
+        let (rings, usages) = (vec![NONE; RINGS_PER_RUN], keep_usages.then(Vec::new));
+        Self { runs: Vec::new(), vacant: Vec::new(), rings, usages }
+    }
+
     /// Visits the earliest registered copy of each of `blocks`. Stops at the first block that is not cached, and
     /// returns it.
     #[inline]
@@ -84,12 +88,28 @@ impl Runs {
 
     /// Registers `blocks` as a new run with one reference.
     #[inline]
-    pub fn insert(&mut self, key: u64, blocks: Range<u32>, usage: Usage) -> RunId {
-        let Range { start, end } = blocks;
-        let run = Run { key, start, end, references: 1, usage, ahead: NONE, behind: NONE, earlier: NONE, later: NONE };
-        let id = self.store(run);
+    pub fn insert(&mut self, key: u64, Range { start, end }: Range<u32>, admission: u64) -> RunId {
+        let (references, [ahead, behind, earlier, later]) = (1, [NONE; 4]);
+        let id = self.store(Run { key, start, end, references, was_hit: false, ahead, behind, earlier, later });
+        self.set_usage(id, |_| Usage::new(admission));
         self.append(id);
         id
+    }
+
+    /// Starts to load the ring of a key that will be registered soon.
+    #[inline]
+    pub fn prefetch_ring(&self, key: u64) {
+        prefetch(&self.rings[self.ring_of(key)]);
+    }
+
+    pub fn usage(&self, id: RunId) -> &Usage {
+        &self.usages.as_ref().expect("only a policy that ranks runs asks")[id as usize]
+    }
+
+    #[inline]
+    pub fn note_hit(&mut self, id: RunId, admission: u64) {
+        self[id].was_hit = true;
+        self.usages.iter_mut().for_each(|usages| usages[id as usize].hit(admission));
     }
 
     /// True only if no run of the same key was registered after this one.
@@ -101,6 +121,7 @@ impl Runs {
     /// Cuts a run at block `at`. It keeps the blocks below; those from `at` on become the run returned.
     pub fn split(&mut self, id: RunId, at: u32) -> RunId {
         let upper = self.store(Run { start: at, ..self[id] });
+        self.set_usage(upper, |usages| usages[id as usize]);
         self[id].end = at;
         self.link_after(id, upper);
         upper
@@ -110,11 +131,24 @@ impl Runs {
     pub fn remove(&mut self, id: RunId) {
         let Run { key, earlier, later, .. } = self[id];
         self.vacant.push(id);
+        let ring = self.ring_of(key);
+        // Most runs are alone in their ring, and then nothing waits for the table to be read.
+        if later == id {
+            return self.rings[ring] = NONE;
+        }
         self[earlier].later = later;
         self[later].earlier = earlier;
-        let ring = self.ring_of(key);
         if self.rings[ring] == id {
-            self.rings[ring] = if later == id { NONE } else { later };
+            self.rings[ring] = later;
+        }
+    }
+
+    #[inline]
+    fn set_usage(&mut self, id: RunId, usage: impl FnOnce(&[Usage]) -> Usage) {
+        if let Some(usages) = &mut self.usages {
+            let usage = usage(usages);
+            usages.resize(self.runs.len(), usage);
+            usages[id as usize] = usage;
         }
     }
 

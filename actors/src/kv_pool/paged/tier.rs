@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::free_queue::FreeQueue;
 use super::lookup::PrefixIndex;
 use super::runs::{NONE, RunId, Runs};
-use crate::policy::eviction::{Eviction, Usage};
+use crate::policy::eviction::Eviction;
 use crate::protocol::CacheChange;
 use crate::protocol::content::Content;
 
@@ -46,7 +46,7 @@ pub struct Tier {
 
 impl Tier {
     pub fn new(capacity: u32, policy: &'static dyn Eviction, keep_journal: bool) -> Self {
-        let (runs, queue, journal) = (Runs::default(), FreeQueue::new(policy), keep_journal.then(Vec::new));
+        let (runs, queue, journal) = (Runs::new(policy.ranks()), FreeQueue::new(policy), keep_journal.then(Vec::new));
         Self { capacity, free: capacity, blank: capacity, runs, queue, journal }
     }
 
@@ -89,7 +89,7 @@ impl Tier {
         let run = &mut self.runs[*id];
         assert!((run.start..run.end) == *blocks, "a hit is claimed before the pool changes");
         run.references += 1;
-        run.usage.hit(admission);
+        self.runs.note_hit(*id, admission);
     }
 
     /// Takes free blocks, evicting cached ones once the blank ones are gone.
@@ -114,7 +114,7 @@ impl Tier {
     #[inline]
     pub fn store(&mut self, pieces: &mut Pieces, blocks: NewBlocks, admission: u64) {
         match pieces.last_mut() {
-            Some(last) if self.continues(last.run, &blocks, admission) => {
+            Some(last) if self.continues(last.run, &blocks) => {
                 self.announce(&blocks);
                 (self.runs[last.run].end, last.blocks.end) = (blocks.slots.end, blocks.slots.end);
             }
@@ -122,23 +122,27 @@ impl Tier {
         }
     }
 
+    /// Says that blocks of `key` will be stored soon. It changes no result.
+    #[inline]
+    pub fn expect(&self, key: u64) {
+        self.runs.prefetch_ring(key);
+    }
+
     /// Gives an identity to allocated blocks, as a new run.
     #[inline(always)]
     pub fn store_apart(&mut self, blocks: NewBlocks, admission: u64) -> Piece {
         self.announce(&blocks);
-        Piece { run: self.runs.insert(blocks.key, blocks.slots.clone(), Usage::new(admission)), blocks: blocks.slots }
+        Piece { run: self.runs.insert(blocks.key, blocks.slots.clone(), admission), blocks: blocks.slots }
     }
 
     /// Whether new blocks can be added to a run that their sequence references. Under LRU the run's past use makes no
     /// difference, so a conversation stays one run however many turns it has. With a log of KV events, each turn is a
     /// run of its own.
     #[inline]
-    fn continues(&self, id: RunId, NewBlocks { key, slots, content, .. }: &NewBlocks, admission: u64) -> bool {
+    fn continues(&self, id: RunId, NewBlocks { key, slots, content, .. }: &NewBlocks) -> bool {
         let run = &self.runs[id];
         let usage_is_irrelevant = run.references == 1 && !self.queue.ranks() && content.labels.is_none();
-        (run.key, run.end) == (*key, slots.start)
-            && (usage_is_irrelevant || run.usage == Usage::new(admission))
-            && self.runs.is_latest(id)
+        (run.key, run.end) == (*key, slots.start) && (usage_is_irrelevant || !run.was_hit) && self.runs.is_latest(id)
     }
 
     #[inline]
