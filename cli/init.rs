@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use servesim_actors::window_device::Device;
 use servesim_reports::render::folder::Destinations;
-use servesim_reports::study::starter::Starter;
+use servesim_reports::study::starter::{Starter, Trace};
 use servesim_reports::text::shell_word;
 use servesim_scenarios::Runners;
 use servesim_scenarios::import::manifest::Fleet;
@@ -14,12 +14,14 @@ use servesim_scenarios::import::metrics::Metrics;
 use servesim_sim::plan::Catalog;
 use servesim_sim::{Error, Result, Span, files};
 
+use crate::options::TraceOptions;
 use crate::output;
 
 /// The largest manifest, in bytes.
 const LONGEST_INPUT: u64 = 1 << 20;
 
 #[derive(clap::Args)]
+#[command(mut_group("TraceOptions", |group| group.requires("trace")))]
 pub struct Args {
     /// The YAML file to write
     file: PathBuf,
@@ -27,6 +29,9 @@ pub struct Args {
     /// script, a Kubernetes manifest or a Compose file. - reads standard input
     #[arg(long, visible_alias = "from-sglang", value_name = "COMMAND|FILE")]
     from_vllm: Option<String>,
+    /// Take the traffic from this trace, gateway log or benchmark log
+    #[arg(long, value_name = "FILE", conflicts_with = "from_metrics")]
+    trace: Option<PathBuf>,
     /// Take the traffic, the KV pool and the model from this scrape of vLLM's or SGLang's /metrics. To get the request
     /// rate, give two scrapes, the earlier first
     #[arg(long, value_name = "FILE")]
@@ -40,6 +45,8 @@ pub struct Args {
     /// Replace the file if it exists
     #[arg(long)]
     force: bool,
+    #[command(flatten, next_help_heading = "Reading the trace")]
+    trace_options: TraceOptions,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -53,9 +60,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
         (!args.from_metrics.is_empty()).then(|| Metrics::load(&args.from_metrics, args.interval)).transpose()?;
     let named = fleet.iter().flat_map(|fleet| fleet.import.files().into_iter().chain(["/dev/stdin".into()]));
     let source = args.from_vllm.iter().map(PathBuf::from).filter(|path| path.is_file());
-    Destinations::default().file(&args.file).check_inputs(named.chain(source).chain(args.from_metrics))?;
-    let traffic = if metrics.is_some() { "the scraped traffic" } else { "example traffic" };
-    let mut starter = Starter::new(fleet, metrics, &args.gpu)?;
+    let inputs = named.chain(source).chain(args.from_metrics).chain(args.trace.clone());
+    Destinations::default().file(&args.file).check_inputs(inputs)?;
+    let trace = args.trace.map(|path| Trace::read(&path, &args.trace_options.parse()?, &args.file)).transpose()?;
+    let traffic = match (&trace, &metrics) {
+        (Some(_), _) => "your trace",
+        (None, Some(_)) => "the scraped traffic",
+        (None, None) => "example traffic",
+    };
+    let mut starter = Starter::new(fleet, metrics, trace, &args.gpu)?;
     let fitted = starter.fit_traffic(&args.file, &Runners::new(None, Device::Cpu)?);
     // Any other error comes from the pasted command, and is easier to fix in the written file.
     if let Some(error) = fitted.as_ref().err().filter(|error| error.blamed_key() == Some("gpu")) {

@@ -35,7 +35,7 @@ pub struct Args {
     /// Print the answer and every run tried as JSON
     #[arg(long)]
     json: bool,
-    /// Write report.html and size.json to this folder
+    /// Write report.html, size.json and the chosen fleet's scenario, chosen.yaml, to this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(flatten)]
@@ -56,8 +56,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let report = SizingReport::new(&sizing, run.as_ref());
     if let Some(out) = &args.out {
-        folder::write_sizing(out, &report)?;
+        let chosen = sizing.best.as_ref().map(|best| size::chosen::scenario(&document, best, out)).transpose()?;
+        folder::write_sizing(out, &report, chosen.as_deref())?;
         output::note_report(out, &[]);
+        if chosen.is_some() {
+            output::note(format_args!("Wrote the chosen fleet's scenario to {}", out.join(folder::CHOSEN).display()));
+        }
     }
     output::show(args.json, &report, terminal::size::render)?;
     Ok(if sizing.best.is_some() { ExitCode::SUCCESS } else { ExitCode::from(crate::UNMET) })

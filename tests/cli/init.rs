@@ -286,3 +286,56 @@ fn force_does_not_replace_the_commands_own_config_file() {
     folder.refuse(&["init", "server.yaml", "--force", "--from-vllm", command], &["replace an input"]);
     assert_eq!(folder.read("server.yaml"), "max-num-seqs: 8\n");
 }
+
+const LOG: &str = "timestamp_s,input_tokens,output_tokens\n0,100,5\n1,50,5\n";
+
+#[test]
+fn a_trace_is_found_from_the_scenarios_folder_whatever_its_name() {
+    let folder = Folder::new();
+    let absolute = folder.path("whole.csv").display().to_string();
+    let cases = [
+        ("s.yaml", "null"),
+        ("s.yaml", "1e3"),
+        ("new/deep/s.yaml", "logs/a: {b}, #c 'd' \"é\" \\\n\u{7f}\u{85}\u{2028}.csv"),
+        ("logs/s.yaml", absolute.as_str()),
+    ];
+    for (scenario, trace) in cases {
+        folder.write(trace, LOG);
+        folder.succeed(&["init", scenario, "--force", "--trace", trace, "--from-vllm", "vllm serve Qwen/Qwen3-8B"]);
+        let summary = folder.json(&["run", scenario]);
+        assert_eq!((&summary["tokens"]["input"], &summary["deployment"]["model"]), (&json!(150), &json!("qwen3-8b")));
+    }
+    assert!(folder.read("new/deep/s.yaml").contains("trace: \"../../logs/a"));
+    assert!(folder.read("logs/s.yaml").contains(&absolute));
+    folder.succeed(&["compare", "s.yaml"]);
+}
+
+#[test]
+fn a_trace_keeps_its_reading_options_and_gets_a_rate_if_it_has_no_times() {
+    let folder = Folder::new();
+    folder.write("log.csv", "a,b,team\n100,5,7\n30,5,8\n50,5,7\n");
+    folder.succeed(&[
+        "init",
+        "s.yaml",
+        "--trace=log.csv",
+        "--columns=input_tokens=a,output_tokens=b",
+        "--where=team=7",
+    ]);
+    assert!(folder.read("s.yaml").contains("AN EXAMPLE"));
+    assert_eq!(folder.json(&["run", "s.yaml"])["tokens"]["input"], 150);
+    folder.refuse(&["init", "t.yaml", "--where=team=7"], &["--trace"]);
+}
+
+#[test]
+fn a_trace_that_cannot_be_read_writes_nothing() {
+    let folder = Folder::new();
+    folder.write("bad.csv", format!("{LOG}2,many,5\n"));
+    folder.write("failed.csv", "timestamp_s,input_tokens,output_tokens\n0,100,0\n");
+    for (trace, words) in [("missing.csv", "missing.csv"), ("bad.csv", "bad.csv:4"), ("failed.csv", "no request")] {
+        folder.refuse(&["init", "new/s.yaml", "--trace", trace], &[words]);
+        assert!(!folder.path("new").exists());
+    }
+    folder.write("log.csv", LOG);
+    folder.refuse(&["init", "log.csv", "--force", "--trace", "log.csv"], &["replace an input"]);
+    assert_eq!(folder.read("log.csv"), LOG);
+}

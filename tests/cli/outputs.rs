@@ -21,7 +21,7 @@ const TRACE: &str = "timestamp_ms,input_tokens,output_tokens\n0,16,2\n";
 const REPORTS: [(&str, &[&str]); 4] = [
     ("run", &["latency.hlog", "report.html", "summary.json", "timeline.csv", "windows.csv"]),
     ("compare", &["comparison.csv", "comparison.json", "comparison.md", "report.html"]),
-    ("size", &["report.html", "size.json"]),
+    ("size", &["chosen.yaml", "report.html", "size.json"]),
     ("sweep", &["report.html", "results.csv", "results.json"]),
 ];
 const LOGS: [&str; 4] = ["--requests", "--steps", "--kv-events", "--perfetto"];

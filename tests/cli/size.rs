@@ -322,3 +322,46 @@ fn an_autoscaler_is_judged_after_it_has_shrunk() {
     assert!(best["least_gpus"] == 3 && best["peak_gpus"].as_f64() > best["mean_gpus"].as_f64(), "{best}");
     assert!((60.0..=80.5).contains(&headroom), "{headroom}");
 }
+
+#[test]
+fn the_answer_is_saved_as_a_scenario_that_runs_from_its_folder() {
+    let folder = traced(1000, 8);
+    // Neither the workload's name nor the trace's may become a number.
+    folder.write("in/1e3", folder.read("t.jsonl"));
+    let others = "search: {engine.max_num_seqs: [1, 2]}\nvariants: {one: {cluster: {replicas: 1}}}";
+    folder.write("in/s.yaml", format!("{ONE_SLOT}workloads: {{'007': {{trace: '1e3'}}}}\n{others}"));
+    for out in ["in", "out/deep"] {
+        let sizing = folder.json(&["size", "in/s.yaml", "--spare=1", "--set=slo.e2e_max=1s", "--out", out]);
+        let chosen = format!("{out}/chosen.yaml");
+        assert_eq!(folder.json(&["run", &chosen]), sizing["summary"], "{}", folder.read(&chosen));
+        folder.succeed(&["check", &chosen, "--update", "--require-slo"]);
+    }
+    assert!(folder.read("out/deep/chosen.yaml").contains("../../in/1e3"));
+}
+
+#[test]
+fn a_saved_answer_is_replaced_only_while_it_is_unedited() {
+    let (folder, command) = (traced(100, 80), ["size", "scenario.yaml", "--out", "out"]);
+    folder.succeed(&command);
+    folder.succeed(&[&command[..], &["--spare=1"]].concat());
+    let saved = folder.read("out/chosen.yaml");
+    assert!(saved.contains("replicas_down: 1"), "{saved}");
+    assert_eq!(folder.json(&["check", ".", "--update"])["scenarios"].as_array().unwrap().len(), 1);
+
+    // It does not stay beside a report that has no answer.
+    assert!(size(&folder, &["--out=out", "--max-replicas=1"])["best"].is_null());
+    assert!(!folder.path("out/chosen.yaml").exists() && folder.read("out/previous/chosen.yaml") == saved);
+
+    let edited = saved + "seed: 2\n";
+    folder.write("out/chosen.yaml", &edited);
+    folder.refuse(&command, &["chosen.yaml", "move it away"]);
+    assert_eq!(folder.read("out/chosen.yaml"), edited);
+}
+
+#[test]
+fn a_runner_up_shows_the_scenarios_own_router() {
+    let folder = traced(200, 40);
+    let shown = folder.succeed(&["size", "scenario.yaml", "--set=search=auto", "--seeds=1"]);
+    let table = shown.split("closest to its limit").nth(1).unwrap_or_else(|| panic!("{shown}"));
+    assert!(table.contains("  round_robin  ") && table.contains("  least_loaded  "), "{shown}");
+}

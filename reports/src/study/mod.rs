@@ -5,6 +5,7 @@
 pub mod calibrate;
 pub mod compare;
 mod grid;
+mod relocate;
 pub mod size;
 pub mod snapshot;
 pub mod starter;

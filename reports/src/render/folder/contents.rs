@@ -7,7 +7,7 @@ use servesim_scenarios::Run;
 use servesim_sim::Result;
 use servesim_sim::files::AtomicFile;
 
-use super::publish;
+use super::{CHOSEN, Contents, publish};
 use crate::render::{ComparisonReport, SizingReport, csv, histogram_log, html, markdown};
 use crate::study::sweep::Sweep;
 use crate::{Summary, text};
@@ -41,15 +41,14 @@ pub fn write_comparison(folder: &Path, report: &ComparisonReport, runs: &[Run]) 
     )
 }
 
-pub fn write_sizing(folder: &Path, report: &SizingReport) -> Result<()> {
-    publish(
-        folder,
-        &[
-            ("size.json", &|out| out.write_all(text::json(report).as_bytes())),
-            ("report.html", &|out| out.write_all(html::size(report).as_bytes())),
-        ],
-        Vec::new(),
-    )
+/// `chosen` is the answer as a scenario, if there is an answer.
+pub fn write_sizing(folder: &Path, report: &SizingReport, chosen: Option<&str>) -> Result<()> {
+    let contents: [(&str, Contents); 3] = [
+        ("size.json", &|out| out.write_all(text::json(report).as_bytes())),
+        ("report.html", &|out| out.write_all(html::size(report).as_bytes())),
+        (CHOSEN, &|out| out.write_all(chosen.unwrap_or_default().as_bytes())),
+    ];
+    publish(folder, &contents[..2 + usize::from(chosen.is_some())], Vec::new())
 }
 
 pub fn write_sweep(folder: &Path, sweep: &Sweep) -> Result<()> {

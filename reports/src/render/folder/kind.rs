@@ -5,15 +5,19 @@
 
 use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
-use std::io::{BufRead, BufReader, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::Path;
 
 use serde::de::IgnoredAny;
 use servesim_sim::{Error, Result};
 
 use crate::render::markdown::CODE;
+use crate::study::size::chosen;
 
 pub(super) const PAGE: &str = "report.html";
+pub const CHOSEN: &str = "chosen.yaml";
+/// In bytes. No scenario is longer.
+const LONGEST_SCENARIO: u64 = 4 << 20;
 /// In bytes. The header of a sweep's table has a column for each of up to 1,000 axes.
 const LONGEST_LINE: u64 = 1 << 20;
 
@@ -27,7 +31,7 @@ pub enum ReportKind {
 }
 
 /// Every file of a report but its page.
-pub(super) const DATA_FILES: [(ReportKind, &str, FileKind); 10] = [
+pub(super) const DATA_FILES: [(ReportKind, &str, FileKind); 11] = [
     (ReportKind::Run, "summary.json", FileKind::Json(&["format", "fingerprint", "deployment", "ttft_ms"])),
     (ReportKind::Run, "windows.csv", FileKind::Csv(&["entity", "metric", "start_s", "events", "latency_sum_ns"])),
     (ReportKind::Run, "timeline.csv", FileKind::Csv(&["start_s", "arrived_per_s", "kv_use", "replicas_billed"])),
@@ -36,6 +40,7 @@ pub(super) const DATA_FILES: [(ReportKind, &str, FileKind); 10] = [
     (ReportKind::Compare, "comparison.csv", FileKind::Csv(&["variant", "winner", "slo_met_seeds", "unlike_baseline"])),
     (ReportKind::Compare, "comparison.md", FileKind::Markdown),
     (ReportKind::Size, "size.json", FileKind::Json(&["format", "goal", "best", "tried"])),
+    (ReportKind::Size, CHOSEN, FileKind::Chosen),
     (ReportKind::Sweep, "results.json", FileKind::Json(&["format", "servesim", "axes", "cells"])),
     (ReportKind::Sweep, "results.csv", FileKind::Csv(&["cell", "slo_met", "gpu_hours", "fingerprint", "error"])),
 ];
@@ -60,6 +65,8 @@ pub enum FileKind {
     Snapshot,
     /// A log of requests, steps or KV events, or for Perfetto.
     Log,
+    /// The scenario that `size` wrote, unless it was edited since.
+    Chosen,
     Plan,
     Calibration,
 }
@@ -85,7 +92,7 @@ impl FileKind {
         Err(error.remedy("move it away, or write somewhere else"))
     }
 
-    pub(super) fn is_at(self, path: &Path) -> bool {
+    pub(crate) fn is_at(self, path: &Path) -> bool {
         // Opening a pipe would wait for its writer.
         path.is_file() && File::open(path).is_ok_and(|file| self.describes(file))
     }
@@ -127,6 +134,9 @@ impl FileKind {
                     (r#"{"displayTimeUnit":"ms","#, r#""traceEvents":["#),
                 ];
                 marks.iter().any(|(start, key)| first.starts_with(start) && first.contains(key))
+            }
+            Self::Chosen => {
+                io::read_to_string(file.take(LONGEST_SCENARIO)).is_ok_and(|text| chosen::is_unedited(&text))
             }
             Self::Plan => head.starts_with("SRVSPLAN"),
             Self::Calibration => head.contains("fitted_on:") && head.contains("multipliers:"),

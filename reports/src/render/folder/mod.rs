@@ -10,7 +10,7 @@ use std::path::Path;
 
 pub use contents::{write_comparison, write_run, write_sizing, write_sweep};
 pub use guard::Destinations;
-pub use kind::{FileKind, ReportKind};
+pub use kind::{CHOSEN, FileKind, ReportKind};
 pub use previous::{other_logs, retire};
 use servesim_sim::Result;
 use servesim_sim::files::{self, AtomicFile};

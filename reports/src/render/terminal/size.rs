@@ -38,7 +38,8 @@ fn table(sizing: &Sizing) -> String {
     let rows = trials.iter().map(|trial| {
         let gpus = if trial.mean_gpus.fract() == 0.0 { trial.mean_gpus.to_string() } else { figure(trial.mean_gpus) };
         let figures = [trial.replicas.to_string(), gpus].into_iter().chain(trial.cost_per_hour.map(figure));
-        let settings = keys.iter().map(|key| trial.choice.get(*key).map_or("unchanged".into(), text::setting));
+        let values = keys.iter().map(|key| trial.choice.get(*key).or(sizing.own_settings.get(*key)));
+        let settings = values.map(|value| value.map_or("default".into(), text::setting));
         settings.chain(figures).chain(trial.tightest().map(BoundCheck::describe)).collect()
     });
     layout::table(&header, &(0..keys.len()).chain([header.len() - 1]).collect::<Vec<_>>(), rows)

@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 use servesim_scenarios::spec::{Spec, layout_flags};
-use servesim_scenarios::{Axis, Scenario};
+use servesim_scenarios::{Axis, Document, Scenario};
 use servesim_sim::Result;
 use servesim_sim::plan::Parallelism;
 
@@ -152,7 +152,7 @@ impl Auto {
     fn routed(&self, fleets: &FleetSearch) -> Vec<Settings> {
         let first = || fleets.candidates().next().map(|first| first.settings.clone());
         let Some(settings) = fleets.best().map(combination).or_else(first) else { return Vec::new() };
-        let own = self.maker.base.get(ROUTING).unwrap_or(json!(ROUTINGS[0]));
+        let own = own_value(&self.maker.base, ROUTING).expect("the routing has a default");
         let others = ROUTINGS.into_iter().filter(|name| own != *name && self.may_set(ROUTING));
         others.map(|name| with(&settings, ROUTING, name)).collect()
     }
@@ -206,4 +206,9 @@ fn laid_out(settings: &Settings, layout: Parallelism, spec: &Spec) -> Settings {
     });
     let all = changed.map(|(_, (flag, _))| flag).chain(cleared);
     all.fold(settings.clone(), |settings, (key, value)| with(&settings, &format!("engine.{key}"), value))
+}
+
+/// What the scenario states for a key. A scenario that names no router has the default one.
+pub(super) fn own_value(base: &Document, key: &str) -> Option<serde_json::Value> {
+    base.get(key).or_else(|| (key == ROUTING).then(|| json!(ROUTINGS[0])))
 }

@@ -6,6 +6,7 @@
 mod allowances;
 mod auto;
 mod bisection;
+pub mod chosen;
 mod fleets;
 mod floor;
 mod load;
@@ -36,6 +37,7 @@ pub use trial::{Load, Trial, TrialResult};
 pub(crate) use trial::{REPLICAS, assignments, price};
 
 use crate::Summary;
+use crate::study::Settings;
 
 pub const FORMAT: u32 = 1;
 
@@ -64,6 +66,9 @@ pub struct Sizing {
     /// Each other combination's cheapest fleet that meets the SLO, up to 50% more expensive than `best`, cheapest
     /// first.
     pub runners_up: Vec<Trial>,
+    /// The scenario's own value of each setting that the search changed for `best` or a runner-up, if it has one.
+    #[serde(skip)]
+    pub own_settings: Settings,
     /// The most traffic with which the cheapest deployment meets the SLO.
     pub headroom: Option<Trial>,
     /// The next heavier load, with which it misses the SLO.
@@ -91,6 +96,7 @@ pub fn search(document: &Document, goal: Goal, seeds: u32, runners: &Runners) ->
         closest: None,
         obstacles: Vec::new(),
         runners_up: Vec::new(),
+        own_settings: Settings::new(),
         headroom: None,
         beyond_headroom: None,
         timing_error: None,
@@ -134,6 +140,8 @@ impl Sizing {
 
         let mut passing = fleets.ranking().into_iter().cloned();
         (self.best, self.runners_up) = (passing.next(), passing.collect());
+        let changed = self.best.iter().chain(&self.runners_up).flat_map(|trial| trial.choice.keys());
+        self.own_settings = changed.filter_map(|key| Some((key.clone(), auto::own_value(document, key)?))).collect();
         self.closest = fleets.just_below_best().cloned();
         self.tried = fleets.trials().cloned().collect();
         if self.best.is_none() {

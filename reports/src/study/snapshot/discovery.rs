@@ -8,6 +8,7 @@ use servesim_scenarios::Document;
 use servesim_sim::{Error, Result, files};
 
 use super::file::path_beside;
+use crate::render::folder::{CHOSEN, FileKind};
 
 /// As large as a scenario may be.
 const SIZE_LIMIT: u64 = 4 << 20;
@@ -62,7 +63,7 @@ impl Found {
             let path = entry.path();
             if entry.file_type().map_err(unreadable)?.is_dir() {
                 self.walk(&path)?;
-            } else if is_yaml(&path) {
+            } else if is_yaml(&path) && !is_only_a_report(&path) {
                 if is_scenario(&path) { &mut self.scenarios } else { &mut self.skipped }.push(path);
             }
         }
@@ -72,6 +73,11 @@ impl Found {
 
 fn is_yaml(path: &Path) -> bool {
     path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("yaml") || ending.eq_ignore_ascii_case("yml"))
+}
+
+/// The scenario in a report of `size` must not fail a check of the folders around it, unless it was given a snapshot.
+fn is_only_a_report(path: &Path) -> bool {
+    path.ends_with(CHOSEN) && FileKind::Chosen.is_at(path) && !path_beside(path).exists()
 }
 
 /// A scenario that is broken must fail, and not be passed over as some other tool's file.

@@ -1,4 +1,4 @@
-//! The scenario that `init` writes: a deployment, and the traffic of its metrics or an example that it can carry.
+//! The scenario that `init` writes: a deployment, with a trace, the traffic of its metrics, or an example.
 
 mod traffic;
 
@@ -11,6 +11,7 @@ use servesim_scenarios::import::metrics::Metrics;
 use servesim_scenarios::{Document, Runners, Scenario};
 use servesim_sim::plan::EngineKind;
 use servesim_sim::{Error, Result};
+pub use traffic::Trace;
 
 use crate::Summary;
 use crate::text::{printable, rounded};
@@ -28,13 +29,14 @@ pub struct Starter {
     /// Whether `fleet` came from a command line.
     pasted: bool,
     metrics: Option<Metrics>,
+    trace: Option<Trace>,
     gpu: String,
     max_model_len: Option<u64>,
     rate: f64,
 }
 
 impl Starter {
-    pub fn new(fleet: Option<Fleet>, metrics: Option<Metrics>, gpu: &str) -> Result<Self> {
+    pub fn new(fleet: Option<Fleet>, metrics: Option<Metrics>, trace: Option<Trace>, gpu: &str) -> Result<Self> {
         let (pasted, mut fleet) = (fleet.is_some(), fleet.unwrap_or_default());
         if !pasted {
             let unnamed =
@@ -54,7 +56,7 @@ impl Starter {
         }
         let max_model_len =
             ["max_model_len", "context_length"].iter().find_map(|key| fleet.import.engine.get(*key)?.as_u64());
-        let mut starter = Self { fleet, pasted, metrics: None, gpu: gpu.to_owned(), max_model_len, rate: 1.0 };
+        let mut starter = Self { fleet, pasted, metrics: None, trace, gpu: gpu.to_owned(), max_model_len, rate: 1.0 };
         metrics.into_iter().for_each(|metrics| starter.take(metrics));
         Ok(starter)
     }
@@ -109,15 +111,17 @@ impl Starter {
             self.fleet.import.review(&pool);
         }
         self.max_model_len = Some(pool.settings.max_model_len.into());
-        if self.metrics.as_ref().is_some_and(|metrics| metrics.rate.is_some()) {
+        let has_times = self.trace.as_ref().is_some_and(|trace| trace.has_arrivals);
+        if has_times || self.metrics.as_ref().is_some_and(|metrics| metrics.rate.is_some()) {
             return Ok(());
         }
+        let requests = self.trace.iter().map(|trace| trace.requests).fold((6 * PROBING_CLIENTS).into(), u64::min);
         let clients = PROBING_CLIENTS.min(pool.settings.max_num_seqs);
         let probe = Document::parse(&self.text(), path)?
             .with("cluster.replicas", 1)?
             .with("workloads.chat.rate", Value::Null)?
             .with("workloads.chat.concurrency", clients)?
-            .with("workloads.chat.requests", 6 * PROBING_CLIENTS)?;
+            .with("workloads.chat.requests", requests)?;
         let each = Summary::of(&runners.run(probe.resolve()?, Vec::new())?).traffic.throughput.requests_per_s;
         self.rate = rounded(LOAD * each * f64::from(pool.replicas), 2);
         Ok(())
@@ -174,9 +178,10 @@ impl Starter {
         if !import.engine.contains_key(width) {
             engine.insert_str(0, &format!("  {width}: 1 # GPUs that share each layer\n"));
         }
-        let traffic = match &self.metrics {
-            Some(metrics) => traffic::scraped(metrics, self.rate, self.max_model_len.unwrap_or(u64::MAX)),
-            None => traffic::example(self.rate, self.max_model_len.unwrap_or(LONGEST).min(LONGEST)),
+        let traffic = match (&self.trace, &self.metrics) {
+            (Some(trace), _) => trace.workload(self.rate),
+            (None, Some(metrics)) => traffic::scraped(metrics, self.rate, self.max_model_len.unwrap_or(u64::MAX)),
+            (None, None) => traffic::example(self.rate, self.max_model_len.unwrap_or(LONGEST).min(LONGEST)),
         };
         let pinned = match import.engine.contains_key(pool) {
             true => format!("# To try other GPUs or layouts, first delete `{pool}`: it fixes the KV pool's size.\n"),
@@ -222,5 +227,16 @@ fn comment(text: &str) -> String {
 fn scalar(value: &Value) -> String {
     let reads_back = |text: &&str| servesim_scenarios::spec::yaml::read(text).is_ok_and(|read| read == *value);
     let is_plain = |text: &&str| printable(text) == *text && !text.contains([' ', ':']);
-    value.as_str().filter(is_plain).filter(reads_back).map_or_else(|| value.to_string(), str::to_owned)
+    value.as_str().filter(is_plain).filter(reads_back).map_or_else(|| quoted(value), str::to_owned)
+}
+
+/// As JSON, with escapes also for the characters that YAML refuses or reads as line ends.
+fn quoted(value: &Value) -> String {
+    let is_special =
+        |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    value
+        .to_string()
+        .chars()
+        .map(|c| if is_special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() })
+        .collect()
 }

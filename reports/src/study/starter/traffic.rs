@@ -1,13 +1,70 @@
-//! The workload that `init` writes: an example, or what a server's metrics show.
+//! The workload that `init` writes: an example, a trace, or what a server's metrics show.
 
+use std::path::Path;
+
+use serde_json::json;
 use servesim_scenarios::import::metrics::{Lengths, Metrics};
 use servesim_scenarios::spec::Distribution;
+use servesim_scenarios::trace::{Options, Reader, Row};
+use servesim_sim::{Error, Result, files};
+
+use super::quoted;
+use crate::study::relocate;
+
+/// A trace that was read to its end without an error.
+pub struct Trace {
+    /// The workload's lines that name the file and say how to read it.
+    settings: String,
+    pub(super) requests: u64,
+    pub(super) has_arrivals: bool,
+}
+
+impl Trace {
+    /// `scenario` is the file that will name the trace.
+    pub fn read(path: &Path, options: &Options, scenario: &Path) -> Result<Self> {
+        if files::is_stream(path) {
+            return Err(Error::new("a scenario cannot read this trace again").file(path).remedy("save it to a file"));
+        }
+        let (mut reader, mut row, mut requests) = (Reader::open(path, options)?, Row::default(), 0);
+        while reader.read(&mut row)? {
+            requests += 1;
+        }
+        if requests == 0 {
+            let error = Error::new("the trace has no request with both a prompt and an answer").file(path);
+            return Err(error.remedy("check the file's lengths, and any --where"));
+        }
+        let named = match path.is_absolute() {
+            true => relocate::as_text(path)?,
+            false => relocate::path_from(scenario.parent().unwrap_or(Path::new("")), path)?,
+        };
+        let filter = Some(&options.filter).filter(|filter| !filter.0.is_empty());
+        let mut settings =
+            json!({"trace": named, "columns": options.columns, "benchmark": options.benchmark, "where": filter});
+        relocate::drop_nulls(&mut settings);
+        let lines = settings.as_object().into_iter().flatten();
+        let settings = lines.map(|(key, value)| format!("    {key}: {}\n", quoted(value))).collect();
+        Ok(Self { settings, requests, has_arrivals: reader.has_arrivals() })
+    }
+
+    pub(super) fn workload(&self, rate: f64) -> String {
+        let rate = match self.has_arrivals {
+            true => String::new(),
+            false => format!(
+                "    rate: {rate} # AN EXAMPLE, since the trace has no times: put your requests per second here\n"
+            ),
+        };
+        format!(
+            "# Your trace. A relative path starts from this file's folder.\nworkloads:\n  chat:\n{}{rate}",
+            self.settings
+        )
+    }
+}
 
 /// `longest` is a prompt and its answer together.
 pub fn example(rate: f64, longest: u64) -> String {
     let [system, input, most_input, output, most_output] = [16, 10, 2, 40, 4].map(|divisor| (longest / divisor).max(1));
     format!(
-        "# Example traffic: replace it with yours. To replay a trace or a benchmark log, write `chat: {{trace: FILE}}`.
+        "# Example traffic: replace it with yours. To start from a log instead, use `servesim init --trace FILE`.
 workloads:
   chat:
     rate: {rate} # requests per second, with Poisson arrivals

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use serde_json::{Value, json};
-use servesim_scenarios::{Document, Scenario};
+use serde_json::json;
+use servesim_scenarios::Scenario;
+
+use crate::study::relocate;
 
 /// A sweep of `scenario`, beside copies of `files`, writes one cell, under the same file name as `result`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -20,16 +22,11 @@ pub struct Bundle {
 
 impl Bundle {
     pub(super) fn of(scenario: &Scenario, result: &Path) -> Self {
-        let (document, moved) = (&scenario.document, new_places(scenario.files()));
-        let mut settings = document.to_json();
+        let moved = new_places(scenario.files());
+        let mut settings = relocate::settings(scenario, |_, file| Some(moved[file].clone()));
         if let Some(config) = &scenario.cached_model {
             settings["model"] = json!(moved[config]);
         }
-        repoint(&mut settings, document.folder(), &moved);
-        drop_nulls(&mut settings);
-        // The bundle states the cell's own replica counts, so the events need their replica numbers under those counts.
-        let events = settings.as_object_mut().into_iter().flatten().find(|(key, _)| key.eq_ignore_ascii_case("events"));
-        events.into_iter().for_each(|(_, events)| *events = json!(scenario.spec.events));
         settings["search"] = json!({"seed": [scenario.seed]});
         Self {
             result: result.display().to_string(),
@@ -46,29 +43,4 @@ fn new_places(files: Vec<PathBuf>) -> BTreeMap<PathBuf, String> {
         (path.clone(), format!("inputs/{folder}/{}", path.file_name().unwrap_or_default().display()))
     };
     files.iter().map(place).collect()
-}
-
-/// A setting removes a bound by making it null, but in a file a null bound is a blank one.
-fn drop_nulls(settings: &mut Value) {
-    if let Some(entries) = settings.as_object_mut() {
-        entries.retain(|_, value| !value.is_null());
-        entries.values_mut().for_each(drop_nulls);
-    }
-}
-
-fn repoint(settings: &mut Value, folder: &Path, moved: &BTreeMap<PathBuf, String>) {
-    for (key, value) in settings.as_object_mut().into_iter().flatten() {
-        let is_path = Document::is_path_key(key);
-        let values = match value {
-            Value::Array(paths) if is_path => &mut paths[..],
-            value => std::slice::from_mut(value),
-        };
-        for value in values {
-            let path = value.as_str().filter(|_| is_path).map(|path| folder.join(path));
-            match path.and_then(|path| moved.get(&path).or_else(|| moved.get(&path.join("config.json")))) {
-                Some(place) => *value = place.as_str().into(),
-                None => repoint(value, folder, moved),
-            }
-        }
-    }
 }
