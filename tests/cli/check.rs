@@ -212,3 +212,16 @@ fn a_required_slo_fails_a_snapshot_that_matches() {
     assert_eq!(status("slo: {ttft_max: 1s}\nvariants: {slow: {timing: {step_scale: 200}}}"), [0, 1]);
     assert_eq!(status(""), [0, 2]);
 }
+
+#[test]
+fn a_missed_slo_comes_first_with_its_bound_and_its_variant() {
+    let folder = saved();
+    folder.write("scenario.yaml", format!("{SCENARIO}slo: {{ttft_max: 15ms}}"));
+    folder.succeed(&["check", "scenario.yaml", "--update"]);
+    assert_eq!(check(&folder, &["--require-slo"], 1)["missed_slo"], json!(["slow"]));
+    let shown = folder.call(&["check", "scenario.yaml", "--require-slo", "--set=timing.linear.step=16ms"]).stdout;
+    let lines: Vec<_> = shown.lines().map(str::trim).collect();
+    assert_eq!(lines[1], "MISSED   The scenario itself misses its SLO: ttft_max 16.0 ms > 15.0 ms.");
+    assert_eq!(lines[2], "MISSED   Variant `slow` misses its SLO: ttft_max 32.0 ms > 15.0 ms.");
+    assert!(lines[5].starts_with("slo.met") && shown.contains("delete it from `variants`"), "{shown}");
+}

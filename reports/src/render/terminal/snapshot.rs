@@ -3,8 +3,24 @@
 use serde_json::Value;
 
 use super::layout;
-use crate::study::snapshot::{Cause, CheckReport, Checked, Difference, MetricChange, Status};
+use crate::study::snapshot::{Cause, CheckReport, Checked, Difference, MetricChange, Miss, Status};
 use crate::text::{self, counted};
+
+/// The most changed metrics that are shown for one run.
+const MOST_ROWS: usize = 12;
+/// The changed metrics whose keys start like this are shown first, in this order.
+const LEADING: [&str; 10] = [
+    "slo.",
+    "warnings",
+    "ttft_ms.p99",
+    "itl_ms.p99",
+    "e2e_ms.p99",
+    "ttft_ms.p50",
+    "itl_ms.p50",
+    "throughput.goodput",
+    "hit_ratio",
+    "cost.gpu_hours",
+];
 
 pub fn render(report: &CheckReport) -> String {
     let mut page: String = report.scenarios.iter().map(scenario).collect();
@@ -17,6 +33,10 @@ pub fn render(report: &CheckReport) -> String {
     let missed = (missed > 0).then(|| format!("{missed} with a missed SLO"));
     let tally: Vec<_> = tally.into_iter().chain([missed]).flatten().collect();
     page += &format!("\n{}: {}.\n", counted(report.scenarios.len() as u64, "scenario"), tally.join(", "));
+    if report.scenarios.iter().flat_map(|checked| &checked.missed_slo).any(|miss| miss.variant.is_some()) {
+        page += "--require-slo also applies to each variant. If you do not deploy a variant, delete it from `variants`, \
+                 and run `servesim check --update`.\n";
+    }
     if report.scenarios.iter().any(|checked| matches!(checked.status, Status::Differs | Status::Missing)) {
         page += "To accept the new results, run `servesim check --update` on these paths and commit the snapshots.\n";
     }
@@ -43,9 +63,11 @@ fn scenario(checked: &Checked) -> String {
         _ => String::new(),
     };
     let differences: String = checked.differences.iter().map(difference).collect();
-    let missed = |variant| line("MISSED", &format!("{} misses its SLO or is overloaded.", whose(variant)));
+    let missed = |Miss { variant, reasons }: &Miss| {
+        line("MISSED", &format!("{} misses its SLO: {}.", whose(variant), reasons.join(", ")))
+    };
     let missed: String = checked.missed_slo.iter().map(missed).collect();
-    line(word(checked.status), &format!("{}{detail}", checked.path)) + &differences + &missed
+    line(word(checked.status), &format!("{}{detail}", checked.path)) + &missed + &differences
 }
 
 fn whose(variant: &Option<String>) -> String {
@@ -60,7 +82,13 @@ fn difference(difference: &Difference) -> String {
             let whose = whose(variant);
             let causes: Vec<_> = causes.iter().map(|cause| subject(*cause)).collect();
             let count = counted(metrics.len() as u64, "metric");
-            let table = layout::table(&["metric", "old", "new", "change"], &[0], metrics.iter().map(row));
+            let mut shown: Vec<_> = metrics.iter().collect();
+            shown.sort_by_key(|change| LEADING.iter().take_while(|start| !change.metric.starts_with(*start)).count());
+            let rows = shown.into_iter().take(MOST_ROWS).map(row);
+            let mut table = layout::table(&["metric", "old", "new", "change"], &[0], rows);
+            if metrics.len() > MOST_ROWS {
+                table += &format!("  and {} more, which --json lists\n", metrics.len() - MOST_ROWS);
+            }
             line("", &format!("{whose} differs in {count}; {} changed.", causes.join(" and ")))
                 + &textwrap::indent(&table, &" ".repeat(9))
         }

@@ -44,9 +44,19 @@ pub struct Checked {
     pub differences: Vec<Difference>,
     /// Metrics that the snapshot is too old to contain, and that were not compared.
     pub unrecorded: BTreeSet<String>,
-    /// Where SLOs are required, the runs that miss theirs: variants by name, and None for the scenario itself.
-    pub missed_slo: Vec<Option<String>>,
+    /// Where SLOs are required, the runs that miss theirs.
+    pub missed_slo: Vec<Miss>,
     pub error: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(transparent)]
+pub struct Miss {
+    /// None for the scenario itself.
+    pub variant: Option<String>,
+    /// As in `ttft_p99 1.74 s > 1.00 s`.
+    #[serde(skip)]
+    pub reasons: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -115,7 +125,8 @@ fn take_snapshots(runners: &Runners, documents: impl Iterator<Item = Result<Docu
 fn check_one(scenario: &Path, taken: Result<Snapshot>, mode: &Mode, requires_slo: bool) -> Checked {
     let missed =
         taken.iter().flat_map(Snapshot::outcomes).filter(|(_, own)| requires_slo && own.meets_slo() == Some(false));
-    let missed_slo = missed.map(|(variant, _)| variant.map(String::from)).collect();
+    let missed_slo =
+        missed.map(|(variant, own)| Miss { variant: variant.map(String::from), reasons: own.misses.clone() }).collect();
     let path = file::path_beside(scenario);
     let mut checked = Checked {
         path: scenario.display().to_string(),

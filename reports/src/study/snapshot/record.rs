@@ -10,16 +10,27 @@ use servesim_scenarios::{Document, Host, Question, Scenario, Workload};
 use servesim_sim::{Fingerprint, Result, files};
 
 use crate::Summary;
+use crate::summary::BoundCheck;
 
 /// The parts of the summary that say what went in, or explain what came out.
 const LEFT_OUT: [&str; 8] =
     ["format", "fingerprint", "fingerprints", "deployment", "timing", "sensitivity", "readback", "diagnosis"];
 const INPUT_SIZE_LIMIT: u64 = 256 << 20;
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct RunRecord {
     pub fingerprints: Inputs,
     pub metrics: Map<String, Value>,
+    /// The bounds that a new run missed, with their limits, and whether it was overloaded. These are not saved.
+    #[serde(skip)]
+    pub misses: Vec<String>,
+}
+
+/// Compares what is saved.
+impl PartialEq for RunRecord {
+    fn eq(&self, other: &Self) -> bool {
+        self.fingerprints == other.fingerprints && self.metrics == other.metrics
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,12 +49,14 @@ impl RunRecord {
         host.look_ahead(&mut run, Question::KeepsUp)?;
         let summary = Summary::of(&run);
         let metrics = metrics(&summary);
+        let missed = summary.traffic.slo.checks.iter().filter(|check| !check.met).map(BoundCheck::describe);
+        let misses = missed.chain(summary.is_overloaded().then(|| "the fleet is overloaded".into())).collect();
         let fingerprints = Inputs {
             written: written(&scenario)?.to_string(),
             scenario: summary.fingerprints.scenario,
             traces: summary.fingerprints.traces,
         };
-        Ok(Self { fingerprints, metrics })
+        Ok(Self { fingerprints, metrics, misses })
     }
 
     /// Whether it meets its SLO and keeps up. None without an SLO.
