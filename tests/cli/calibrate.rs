@@ -250,3 +250,11 @@ fn the_terms_of_experts_ranks_and_drafts_are_fitted() {
     let error = |when: &str| number(&report["held_out"][when]["e2e"]["error_of_mean"]);
     assert!(error("before") < -0.2 && error("after").abs() < 0.03, "{report}");
 }
+
+#[test]
+fn one_replica_of_a_fleet_with_a_spare_can_be_measured() {
+    let folder = measured(OPEN_LOOP);
+    folder.write("scenario.yaml", format!("{SERVER}{OPEN_LOOP}cluster: {{replicas: 4, replicas_down: 1}}"));
+    let report = folder.json(&calibrate(&["--set=cluster.replicas=1"]));
+    assert_eq!((&report["replicas"], &report["settings_left_out"]), (&json!(1), &json!(["cluster.replicas_down"])));
+}

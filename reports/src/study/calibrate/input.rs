@@ -1,6 +1,6 @@
 //! Turns the user's scenario and the measured file into the scenario that a fit simulates.
 //!
-//! The scenario gives the hardware, the engine and the router. Its traffic, events, autoscalers and admission rules
+//! The scenario gives the hardware, the engine and the router. Its traffic, failures, autoscalers and admission rules
 //! were not part of the measured run, so they are removed.
 
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use servesim_sim::{Error, Result};
 
 pub(super) const WORKLOAD: &str = "measured";
 /// Settings that change a run, but were not part of the measured benchmark.
-const NOT_MEASURED: [&str; 4] = ["timing", "events", "cluster.autoscale", "cluster.admission"];
+const NOT_MEASURED: [&str; 5] = ["timing", "events", "cluster.replicas_down", "cluster.autoscale", "cluster.admission"];
 
 /// The measured file, and how to read it. What is unset comes from the scenario's workloads, where it can.
 #[derive(Clone, Debug, Default)]
