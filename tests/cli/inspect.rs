@@ -109,3 +109,11 @@ fn bad_input_exits_with_2_and_says_what_to_do() {
         with_trace(trace).refuse(&[&INSPECT, flags].concat(), &[message]);
     }
 }
+
+#[test]
+fn a_runs_own_request_log_is_not_called_mooncakes() {
+    let folder = with_trace(DOCUMENTS);
+    folder.write("s.yaml", "model: llama-3.1-8b\ngpu: h100-sxm\nworkloads: {main: {trace: trace}}");
+    folder.succeed(&["run", "s.yaml", "--requests", "log"]);
+    assert!(folder.succeed(&["inspect", "log"]).starts_with("JSON trace: 4 requests"));
+}

@@ -23,6 +23,7 @@ use crate::trace::{Columns, Filter, Format, Next, Options, Row, Source, quote};
 pub struct Flat {
     records: Records,
     objects: Objects,
+    shown_format: Format,
     has_arrivals: bool,
     /// Whether no option affects how a line is read, so that the fast path applies.
     is_plain: bool,
@@ -33,14 +34,14 @@ pub struct Flat {
 impl Flat {
     pub fn open(mut records: Records, log: Option<Format>, options: &Options) -> Result<Self> {
         let (columns, first_line) = (options.columns.clone().unwrap_or_default(), records.line());
-        let Survey { schema, format, has_arrivals, unread_prefixes } =
+        let Survey { schema, format, shown_format, has_arrivals, unread_prefixes } =
             survey(&mut records, log, &columns, &Selection::new(&options.filter))?;
         let is_plain = format == Format::Mooncake
             && !schema.ignores_published_unit
             && columns == Columns::default()
             && options.filter.0.is_empty();
         let objects = Objects::new(format, schema, &options.filter);
-        Ok(Self { records, objects, has_arrivals, is_plain, first_line, unread_prefixes })
+        Ok(Self { records, objects, shown_format, has_arrivals, is_plain, first_line, unread_prefixes })
     }
 
     /// Runs at the end of the file, since any key may be missing from the first rows.
@@ -58,7 +59,7 @@ impl Flat {
 
 impl Source for Flat {
     fn format(&self) -> Format {
-        self.objects.format
+        self.shown_format
     }
 
     fn has_arrivals(&self) -> bool {

@@ -17,7 +17,10 @@ use crate::trace::{Columns, Format, listed, quote};
 
 pub struct Survey {
     pub schema: Schema,
+    /// The format whose rules read the rows.
     pub format: Format,
+    /// The format to tell the user.
+    pub shown_format: Format,
     pub has_arrivals: bool,
     pub unread_prefixes: Option<String>,
 }
@@ -81,9 +84,14 @@ fn of_request(object: &[u8], log: Option<Format>, columns: &Columns, rows: &Sele
         [Field::HashIds, Field::InputIds, Field::CachedTokens].map(|field| cells.named(field).is_some());
     let prefixes = prefixes
         .filter(|name| log.is_none() && !states_prefixes.contains(&true) && !schema.layout.wants(&Name::new(name)));
+    // Many logs have `input_tokens`, as servesim's own does. One whose time states its unit owes nothing to Mooncake.
+    let is_generic = format == Format::Mooncake
+        && cells.named(Field::InputTokens).is_some_and(|cell| Name::new(cell.name).is("input_tokens"))
+        && cells.named(Field::Timestamp).is_some_and(|cell| Name::new(cell.name).unit().is_some());
+    let shown_format = if is_generic { Format::Json } else { format };
     let (has_arrivals, ignores_published_unit) = (timestamp.is_some(), is_unix_time(&cells, format, columns)?);
     schema.ignores_published_unit = ignores_published_unit;
-    Ok(Survey { schema, format, has_arrivals, unread_prefixes: prefixes.map(fields::unread_prefixes) })
+    Ok(Survey { schema, format, shown_format, has_arrivals, unread_prefixes: prefixes.map(fields::unread_prefixes) })
 }
 
 /// Whether the first timestamp is a Unix time in another unit than its format implies.
