@@ -79,7 +79,13 @@ pub fn percent(share: f64) -> String {
 
 /// A share as `+3.1%`.
 pub fn signed(share: f64) -> String {
-    format!("{:+.1}%", share * 100.0)
+    with_sign(share * 100.0, 1) + "%"
+}
+
+/// `+3.1` or `-3.1`. A number that rounds to zero has no sign.
+pub fn with_sign(number: f64, decimals: usize) -> String {
+    let text = format!("{number:+.decimals$}");
+    if text.parse() == Ok(0.0) { text[1..].into() } else { text }
 }
 
 /// A setting's value as `--set` takes it.

@@ -312,3 +312,10 @@ fn an_overloaded_variant_neither_wins_nor_shows_as_met() {
     assert!(folder.read("out/comparison.md").contains("| SLO | OVERLOADED | OVERLOADED |"));
     assert!(folder.read("out/report.html").contains("No variant keeps up"));
 }
+
+#[test]
+fn a_warning_that_several_variants_share_appears_once() {
+    let variants = "variants: {a: {not_modelled: [lora]}, b: {not_modelled: [lora], cluster: {replicas: 2}}}";
+    let shown = folder(&[RANDOM, variants]).succeed(&["compare", "scenario.yaml"]);
+    assert!(shown.matches("server uses").count() == 1 && shown.contains("`a`, `b`: The real server uses"), "{shown}");
+}

@@ -53,18 +53,27 @@ pub fn remarks(comparison: &Comparison) -> Vec<(&'static str, String)> {
     remarks
 }
 
-/// The remarks on each variant, under its name. A remark that applies to all variants appears once.
+/// Each remark once, after the names of the variants that it applies to. A remark on all variants names none.
 fn about_each(
     comparison: &Comparison,
     label: &'static str,
     said: fn(&Variant) -> Vec<&String>,
 ) -> Vec<(&'static str, String)> {
-    let of_all = |text: &&String| comparison.variants.iter().all(|variant| said(variant).contains(text));
-    let shared = said(&comparison.variants[0]).into_iter().filter(of_all).cloned();
-    let own = comparison.variants.iter().flat_map(|variant| {
-        said(variant).into_iter().filter(|text| !of_all(text)).map(|text| format!("`{}`: {text}", variant.name))
-    });
-    shared.chain(own).map(|text| (label, text)).collect()
+    let mut remarks: Vec<(&String, Vec<String>)> = Vec::new();
+    for variant in &comparison.variants {
+        for text in said(variant) {
+            let name = format!("`{}`", variant.name);
+            match remarks.iter_mut().find(|(known, _)| *known == text) {
+                Some((_, names)) if names.contains(&name) => {}
+                Some((_, names)) => names.push(name),
+                None => remarks.push((text, vec![name])),
+            }
+        }
+    }
+    let (of_all, of_some): (Vec<_>, Vec<_>) =
+        remarks.into_iter().partition(|(_, names)| names.len() == comparison.variants.len());
+    let of_some = of_some.into_iter().map(|(text, names)| format!("{}: {text}", names.join(", ")));
+    of_all.into_iter().map(|(text, _)| text.clone()).chain(of_some).map(|text| (label, text)).collect()
 }
 
 /// Each row's label, and its cell for each of `variants`: all traffic, the SLO, and then each workload.

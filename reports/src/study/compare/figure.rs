@@ -157,7 +157,7 @@ fn sign(change: f64) -> char {
 /// A change times 100, with a decimal where a whole number would mislead: -99.8% is not all of it.
 fn hundredths(change: f64) -> String {
     let decimals = usize::from(change.abs() < 0.0995 || change < -0.99);
-    format!("{:+.decimals$}", change * 100.0)
+    text::with_sign(change * 100.0, decimals)
 }
 
 impl Serialize for Figure {
@@ -197,6 +197,7 @@ mod tests {
         assert_eq!(shown(Figure::TtftP99, &[100.0], &[1200.0]), "×12.0");
         assert_eq!(shown(Figure::TtftP99, &[100.0; 3], &[79.0, 80.0, 81.0]), "-22 to -17%");
         assert_eq!(shown(Figure::TtftP99, &[100.0; 3], &[90.0, 105.0, 99.0]), "noise");
+        assert_eq!(shown(Figure::GpuHours, &[100.0], &[99.99]), "0.0%");
         assert_eq!(shown(Figure::HitRatio, &[0.1], &[0.182]), "+8.2 pt");
         assert_eq!(shown(Figure::Preemptions, &[9.0], &[2.0]), "-7");
         assert_eq!(shown(Figure::Preemptions, &[7.0], &[7.0]), "");

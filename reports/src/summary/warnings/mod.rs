@@ -10,7 +10,7 @@ use servesim_scenarios::{Overload, Run};
 use servesim_sim::Warning;
 
 use super::remedies::Remedies;
-use crate::text::{count, counted, duration, figure};
+use crate::text::{clock, count, counted, duration, figure};
 
 pub const OVERLOADED: &str = "overloaded";
 
@@ -131,7 +131,21 @@ fn describe(overload: &Overload) -> String {
         }
         (true, _) => format!("The fleet cannot keep up if this load continues: {gain}, so latencies keep rising."),
         (false, _) => {
-            format!("The fleet falls behind from {} to {}: {gain}.", duration(from.millis()), duration(to.millis()))
+            format!("The fleet falls behind from {} to {}: {gain}.", clock(from.millis()), clock(to.millis()))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use servesim_sim::{SimTime, Span};
+
+    use super::*;
+
+    #[test]
+    fn an_overload_is_timed_as_the_worst_window_is() {
+        let to = SimTime::ZERO + Span::from_seconds(1344.0);
+        let overload = Overload { from: SimTime::ZERO, to, growth: 0.1, lasts: false, is_shed: false };
+        assert!(describe(&overload).starts_with("The fleet falls behind from 0 s to 0:22:24: "));
     }
 }
