@@ -47,6 +47,7 @@ def size(
     settings: Settings | None = None,
     *,
     max_load: bool = False,
+    spare: int | None = None,
     max_replicas: int | None = None,
     seeds: int | None = None,
     out: StrPath | None = None,
@@ -54,10 +55,13 @@ def size(
 ) -> Result:
     """Finds the cheapest deployment that meets the SLO; `best` is None if none does.
 
-    With `max_load`, it finds the most traffic that the scenario's own deployment can serve within the SLO.
+    With `max_load`, it finds the most traffic that the scenario's own deployment can serve within the SLO. With
+    `spare`, the SLO must be met with that many replicas of each pool down.
     """
     flags = ["--max-load"] if max_load else []
-    found = call("size", scenario, settings, flags, max_replicas=max_replicas, seeds=seeds, out=out, threads=threads)
+    found = call(
+        "size", scenario, settings, flags, spare=spare, max_replicas=max_replicas, seeds=seeds, out=out, threads=threads
+    )
     return cast(Result, found)
 
 

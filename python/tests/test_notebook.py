@@ -61,6 +61,10 @@ def test_size_gives_settings_that_run_takes() -> None:
     assert servesim.run(SCENARIO, best["settings"])["slo"]["met"]
 
 
+def test_size_adds_spares() -> None:
+    assert servesim.size(SCENARIO, spare=2)["best"]["replicas"] == servesim.size(SCENARIO)["best"]["replicas"] + 2
+
+
 def test_size_returns_when_nothing_meets_the_target() -> None:
     assert servesim.size(SCENARIO, {"slo.ttft_p99": "1ms"})["best"] is None
     assert servesim.size(SCENARIO, max_replicas=1)["best"] is None
