@@ -44,14 +44,34 @@ fn the_readme_shows_what_its_command_prints() {
     assert!(page("README.md").contains(&printed), "README.md should show:\n{printed}");
 }
 
+/// The anchors that GitHub gives a page's headings. A repeated heading gets a number.
+fn anchors(text: &str) -> Vec<String> {
+    let prose = text.split("```").step_by(2).flat_map(str::lines);
+    let mut anchors = Vec::new();
+    for heading in prose.filter(|line| line.starts_with('#')) {
+        let mut name = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        name.retain(|c| c.is_alphanumeric() || "-_".contains(c));
+        let mut spellings = [name.clone()].into_iter().chain((1..).map(|number| format!("{name}-{number}")));
+        anchors.extend(spellings.find(|anchor| !anchors.contains(anchor)));
+    }
+    anchors
+}
+
 #[test]
-fn every_link_to_a_file_leads_somewhere() {
+fn every_link_leads_to_a_file_and_a_heading() {
+    let mut broken = Vec::new();
     for (path, text) in pages() {
-        let targets = text.split("](").skip(1).map(|rest| rest.split([')', '#']).next().unwrap());
-        for target in targets.filter(|target| !target.contains("://")) {
-            assert!(path.parent().unwrap().join(target).exists(), "{} links to {target}", path.display());
+        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').map_or((link, None), |(file, anchor)| (file, Some(anchor)));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let has = |anchor: &str| anchors(&fs::read_to_string(&target).unwrap()).iter().any(|own| own == anchor);
+            if !(target.exists() && anchor.is_none_or(has)) {
+                broken.push(format!("{} links to {link}", path.display()));
+            }
         }
     }
+    assert!(broken.is_empty(), "{broken:#?}");
 }
 
 #[test]
