@@ -328,7 +328,8 @@ fn the_answer_is_saved_as_a_scenario_that_runs_from_its_folder() {
     let folder = traced(1000, 8);
     // Neither the workload's name nor the trace's may become a number.
     folder.write("in/1e3", folder.read("t.jsonl"));
-    let others = "search: {engine.max_num_seqs: [1, 2]}\nvariants: {one: {cluster: {replicas: 1}}}";
+    let others =
+        "events: [{at: 1h, fail: 0}]\nsearch: {engine.max_num_seqs: [1, 2]}\nvariants: {one: {cluster: {replicas: 1}}}";
     folder.write("in/s.yaml", format!("{ONE_SLOT}workloads: {{'007': {{trace: '1e3'}}}}\n{others}"));
     for out in ["in", "out/deep"] {
         let sizing = folder.json(&["size", "in/s.yaml", "--spare=1", "--set=slo.e2e_max=1s", "--out", out]);
@@ -336,7 +337,8 @@ fn the_answer_is_saved_as_a_scenario_that_runs_from_its_folder() {
         assert_eq!(folder.json(&["run", &chosen]), sizing["summary"], "{}", folder.read(&chosen));
         folder.succeed(&["check", &chosen, "--update", "--require-slo"]);
     }
-    assert!(folder.read("out/deep/chosen.yaml").contains("../../in/1e3"));
+    let saved = folder.read("out/deep/chosen.yaml");
+    assert!(saved.contains("../../in/1e3") && !saved.contains("null"), "{saved}");
 }
 
 #[test]

@@ -20,7 +20,10 @@ pub(super) fn settings(scenario: &Scenario, mut place: impl FnMut(&Path, &Path) 
     drop_nulls(&mut settings);
     // The new file states the changed replica counts, so the events need their replica numbers under those counts.
     let events = settings.as_object_mut().into_iter().flatten().find(|(key, _)| key.eq_ignore_ascii_case("events"));
-    events.into_iter().for_each(|(_, events)| *events = json!(scenario.spec.events));
+    if let Some((_, events)) = events {
+        *events = json!(scenario.spec.events);
+        events.as_array_mut().into_iter().flatten().for_each(drop_nulls);
+    }
     settings
 }
 
