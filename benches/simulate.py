@@ -112,11 +112,19 @@ def speed(bench: Bench) -> None:
 
 def scale(bench: Bench) -> None:
     prompts, outputs = ({"uniform": {"min": least, "max": 10 * least}} for least in (200, 50))
-    for replicas, requests in ((8, 300_000), (8, 3_000_000), (100, 500_000), (1000, 500_000)):
-        workload = {"rate": 10 * replicas, "requests": requests, "input_tokens": prompts, "output_tokens": outputs}
-        cluster = {"replicas": replicas, "routing": "least_loaded"}
-        run = bench.best({**LLAMA, "cluster": cluster, "workloads": {"main": workload}}, repeats=2)
-        print(f"{replicas:5} replicas {requests:10,} requests {run.cpu_s:6.2f} s {run.peak_mib:5.0f} MiB", flush=True)
+    sizes = ((8, 300_000), (8, 3_000_000), (100, 500_000), (1000, 500_000))
+    shared = {"system_prompts": {"count": 2000, "tokens": 1000, "skew": 1}}
+    for routing, more, fleets in (("least_loaded", {}, sizes), ("prefix_aware", shared, sizes[2:])):
+        for replicas, requests in fleets:
+            workload = {"rate": 10 * replicas, "requests": requests, "input_tokens": prompts, "output_tokens": outputs}
+            cluster = {"replicas": replicas, "routing": routing}
+            run = bench.best({**LLAMA, "cluster": cluster, "workloads": {"main": workload | more}}, repeats=2)
+            cost = f"{run.cpu_s:6.2f} s {run.peak_mib:5.0f} MiB"
+            print(f"{routing} {replicas:5} replicas {requests:10,} requests {cost}", flush=True)
+    for turns in (1000, 10_000):
+        chat = {"concurrency": 4, "requests": 80 * turns, "turns": turns, "input_tokens": 5, "output_tokens": 5}
+        run = bench.best({**LLAMA, "cluster": {"replicas": 4}, "workloads": {"main": chat}}, repeats=2)
+        print(f"80 conversations of {turns:6,} turns {run.cpu_s:6.2f} s {run.peak_mib:5.0f} MiB", flush=True)
 
 
 def search(bench: Bench) -> None:
