@@ -321,17 +321,16 @@ impl World {
     }
 
     #[inline]
-    fn spawn(&mut self, conversation: Conversation) {
-        let client = &self.clients[usize::from(conversation.first.view.workload)];
-        let band = self.window.bands().of(&conversation.first.view);
-        let (mut request, mut order) = Request::new(conversation, band, self.now());
+    fn spawn(&mut self, Conversation { first: mut order, later }: Conversation) {
+        let client = &self.clients[usize::from(order.view.workload)];
+        let (band, now) = (self.window.bands().of(&order.view), self.now());
+        let key = self.requests.insert(|| Request::new(&order, later, band, now));
+        let request = &mut self.requests[key];
         if self.sees_caches_late
             && let Some(pause) = request.pause()
         {
             order.content.shares_output |= self.router.may_see_answer_in_part(pause, client.timeout.is_some());
         }
-        let key = self.requests.insert(request);
-        self.requests[key]
-            .submit(order, RequestPeers { key, client, window: &mut self.window, context: &mut self.context });
+        request.submit(order, RequestPeers { key, client, window: &mut self.window, context: &mut self.context });
     }
 }

@@ -39,13 +39,14 @@ pub type LaterTurns = Box<dyn ExactSizeIterator<Item = (Span, Order)>>;
 
 /// A request and the turns that follow it.
 pub struct Conversation {
-    pub first: Order,
+    /// Boxed, because a conversation is handed on several times before it starts.
+    pub first: Box<Order>,
     pub later: LaterTurns,
 }
 
 impl Conversation {
     #[inline]
     pub fn single(first: Order) -> Self {
-        Self { first, later: Box::new(std::iter::empty()) }
+        Self { first: Box::new(first), later: Box::new(std::iter::empty()) }
     }
 }

@@ -37,10 +37,10 @@ pub struct RequestPeers<'a> {
 }
 
 impl Request {
-    /// A request that arrives now, and the order to pass to `submit` once the request has a key.
+    /// A request that arrives now. `submit` takes its order, once it has an address.
     #[inline]
-    pub fn new(Conversation { first, later }: Conversation, band: u8, now: SimTime) -> (Self, Order) {
-        let request = Self {
+    pub fn new(first: &Order, later: LaterTurns, band: u8, now: SimTime) -> Self {
+        Self {
             index: first.index,
             workload: first.view.workload,
             band,
@@ -53,8 +53,7 @@ impl Request {
             retries: 0,
             next: None,
             later,
-        };
-        (request, first)
+        }
     }
 
     #[inline]
@@ -63,38 +62,42 @@ impl Request {
     }
 
     #[inline]
-    pub fn submit(&self, order: Order, RequestPeers { key, client, window, context }: RequestPeers) {
-        let Order { index, view, output_tokens, declares_max_tokens, ignores_eos, content, accepted } = order;
+    pub fn submit(&self, order: Box<Order>, RequestPeers { key, client, window, context }: RequestPeers) {
+        let Order { index, view, output_tokens, declares_max_tokens, ignores_eos, content, accepted } = *order;
         let deadline = client.timeout.map(|timeout| self.arrival + timeout);
         if let Some(deadline) = deadline {
             context.queue.tell_at(deadline, Phase::Control, Message::Request(key, RequestMessage::TimedOut));
         }
-        let job = Box::new(Job {
-            request: key,
-            index,
-            view,
-            declares_max_tokens,
-            ignores_eos,
-            content,
-            arrival: self.arrival,
-            deadline,
-            band: self.band,
-            measured: self.arrival >= client.measured_from,
-            logprobs: client.logprobs,
-            num_tokens: view.prompt_tokens,
-            stop: view.prompt_tokens.saturating_add(output_tokens),
-            limit: view.prompt_tokens.saturating_add(view.max_tokens),
-            accepted,
-            verifications: 0,
-            api_server: 0,
-            last_token: None,
-            cached: None,
-            replica: None,
-            charge: Load::default(),
-            awaited: None,
-            handoff: None,
-            clock: StageClock::new(self.arrival),
-        });
+        // Unlike `Box::new`, this builds the job on the heap, with no copy.
+        let job = Box::write(
+            Box::new_uninit(),
+            Job {
+                request: key,
+                index,
+                view,
+                declares_max_tokens,
+                ignores_eos,
+                content,
+                arrival: self.arrival,
+                deadline,
+                band: self.band,
+                measured: self.arrival >= client.measured_from,
+                logprobs: client.logprobs,
+                num_tokens: view.prompt_tokens,
+                stop: view.prompt_tokens.saturating_add(output_tokens),
+                limit: view.prompt_tokens.saturating_add(view.max_tokens),
+                accepted,
+                verifications: 0,
+                api_server: 0,
+                last_token: None,
+                cached: None,
+                replica: None,
+                charge: Load::default(),
+                awaited: None,
+                handoff: None,
+                clock: StageClock::new(self.arrival),
+            },
+        );
         window.ask(Arrived(&view, self.arrival));
         context.queue.tell(Phase::Arrive, Message::Router(RouterMessage::Submit(job)));
     }
@@ -172,7 +175,7 @@ impl Request {
         let (pause, message) = match self.next.take().map(|next| *next).or_else(|| self.later.next()) {
             Some((pause, first)) => {
                 let later = std::mem::replace(&mut self.later, Box::new(std::iter::empty()));
-                (pause, TrafficMessage::NextTurn(Box::new(Conversation { first, later })))
+                (pause, TrafficMessage::NextTurn(Box::new(Conversation { first: Box::new(first), later })))
             }
             None if client.closed_loop => {
                 (if context.now() == self.arrival { BACK_OFF } else { Span::ZERO }, TrafficMessage::Due(self.workload))

@@ -120,7 +120,7 @@ impl Scheduler {
         job.clock.enter(Stage::Step, now);
         let (request, abortable) = (job.request, job.deadline.is_some());
         self.taken.get_mut(usize::from(job.api_server)).into_iter().for_each(|taken| *taken += 1);
-        let key = self.sequences.insert(Sequence {
+        let key = self.sequences.insert(|| Sequence {
             lease: Lease::default(),
             num_computed: 0,
             num_in_flight: 0,
@@ -420,13 +420,10 @@ fn stream(replica: ReplicaId, job: &mut Job, tokens: u32, context: &mut Context)
             let (view, cached, stages) = (job.view, job.cached.unwrap_or_default(), job.clock.spent);
             context.tell_request(
                 job,
-                RequestMessage::FirstToken(Box::new(FirstToken {
-                    request: job.request,
-                    replica,
-                    view,
-                    cached,
-                    stages,
-                })),
+                RequestMessage::FirstToken(Box::write(
+                    Box::new_uninit(),
+                    FirstToken { request: job.request, replica, view, cached, stages },
+                )),
             );
         }
         Some(before) if job.measured => {

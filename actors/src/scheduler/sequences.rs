@@ -213,11 +213,11 @@ impl Sequences {
         self.restore_order();
     }
 
-    #[inline]
-    pub(super) fn insert(&mut self, sequence: Sequence) -> Key {
+    #[inline(always)]
+    pub(super) fn insert(&mut self, make: impl FnOnce() -> Sequence) -> Key {
         self.arrivals += 1;
         let (state, arrival, course) = (State::Waiting, self.arrivals, Course::default());
-        self.entries.insert(Entry { sequence, state, arrival, place: 0, membership: None, course })
+        self.entries.insert(|| Entry { sequence: make(), state, arrival, place: 0, membership: None, course })
     }
 
     /// Returns the tokens whose KV has arrived, and the sequence's place in the running list.

@@ -81,7 +81,7 @@ pub fn view(prompt_tokens: u32, max_tokens: u32) -> RequestView {
 pub fn job(index: u64, prompt_tokens: u32, output_tokens: u32) -> Box<Job> {
     let mut requests = Slab::default();
     Box::new(Job {
-        request: (0..=index).map(|_| requests.insert(())).last().unwrap(),
+        request: (0..=index).map(|_| requests.insert(|| ())).last().unwrap(),
         index,
         view: view(prompt_tokens, output_tokens),
         declares_max_tokens: false,

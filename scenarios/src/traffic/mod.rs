@@ -309,7 +309,7 @@ impl Feed {
     /// The turns of the next conversation, outside any run.
     fn draw(&mut self, closed_loop: bool) -> Result<Option<impl Iterator<Item = Order> + use<>>, Stall> {
         let next = if closed_loop { self.next_now(self.start)? } else { self.next_timed()?.map(|(_, next)| next) };
-        Ok(next.map(|Conversation { first, later }| std::iter::once(first).chain(later.map(|(_, order)| order))))
+        Ok(next.map(|Conversation { first, later }| std::iter::once(*first).chain(later.map(|(_, order)| order))))
     }
 
     /// Reads the workload's traces without replaying them.

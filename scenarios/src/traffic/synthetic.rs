@@ -217,7 +217,7 @@ impl Source for Synthetic {
         // Drawn now, so that the draws don't depend on when the turns come.
         let later: Vec<_> = (1..turns).map(|_| (self.pause(), self.turn(&factory))).collect();
         let later = Box::new(later.into_iter().map(move |(pause, turn)| (pause, order(turn))));
-        Ok(Some((None, Conversation { first, later })))
+        Ok(Some((None, Conversation { first: Box::new(first), later })))
     }
 
     fn finish(self: Box<Self>) -> Result<Vec<TraceFacts>, Stall> {

@@ -78,20 +78,26 @@ impl<M: From<Alarm> + From<Turn>> Queue<M> {
 
     /// Delivers `message` in this instant.
     #[inline(always)]
-    pub fn tell(&mut self, phase: Phase, message: impl Into<M>) {
+    pub fn tell<T>(&mut self, phase: Phase, message: T)
+    where
+        M: From<T>,
+    {
         self.pending += 1;
-        self.present[phase as usize].push_back(message.into());
+        self.present[phase as usize].push_back(M::from(message));
     }
 
     #[inline(always)]
-    pub fn tell_at(&mut self, at: SimTime, phase: Phase, message: impl Into<M>) {
-        self.schedule(at, phase, message.into());
+    pub fn tell_at<T>(&mut self, at: SimTime, phase: Phase, message: T)
+    where
+        M: From<T>,
+    {
+        self.schedule(at, phase, M::from(message));
     }
 
     #[inline]
     fn schedule(&mut self, at: SimTime, phase: Phase, message: M) {
         if at == self.now {
-            return self.tell(phase, message);
+            return self.tell::<M>(phase, message);
         }
         assert!(at > self.now, "time never reverses");
         self.sent += 1;
@@ -169,7 +175,7 @@ impl<M: From<Alarm> + From<Turn>> Queue<M> {
         self.now = to;
         while self.future.peek().is_some_and(|scheduled| scheduled.at == to) {
             let scheduled = self.future.pop().expect("just seen");
-            self.tell(scheduled.phase, scheduled.message);
+            self.tell::<M>(scheduled.phase, scheduled.message);
         }
     }
 

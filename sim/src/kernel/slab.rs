@@ -45,14 +45,16 @@ impl<T> Slab<T> {
         self.len() == 0
     }
 
-    #[inline]
-    pub fn insert(&mut self, value: T) -> Key {
+    /// The value is made once it has a place, so that a large one is written there and not copied.
+    #[inline(always)]
+    pub fn insert(&mut self, make: impl FnOnce() -> T) -> Key {
         let slot = self.vacant.pop().unwrap_or_else(|| {
             self.slots.push((0, None));
             self.slots.len() as u32 - 1
         });
         let (generation, place) = &mut self.slots[slot as usize];
-        *place = Some(value);
+        assert!(place.is_none(), "a vacant slot has no occupant");
+        *place = Some(make());
         Key::new(slot, *generation)
     }
 
@@ -112,9 +114,9 @@ mod tests {
     #[test]
     fn an_old_key_does_not_reach_the_next_occupant() {
         let mut slab = Slab::default();
-        let old = slab.insert("old");
+        let old = slab.insert(|| "old");
         assert_eq!(slab.remove(old), "old");
-        let new = slab.insert("new");
+        let new = slab.insert(|| "new");
         assert_eq!((slab.get_mut(old), new.slot()), (None, old.slot()));
         assert_eq!((slab[new], slab.keys().collect::<Vec<_>>()), ("new", vec![new]));
     }
