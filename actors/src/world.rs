@@ -331,6 +331,6 @@ impl World {
         {
             order.content.shares_output |= self.router.may_see_answer_in_part(pause, client.timeout.is_some());
         }
-        request.submit(order, RequestPeers { key, client, window: &mut self.window, context: &mut self.context });
+        request.submit(*order, RequestPeers { key, client, window: &mut self.window, context: &mut self.context });
     }
 }

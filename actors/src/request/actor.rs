@@ -37,7 +37,7 @@ pub struct RequestPeers<'a> {
 }
 
 impl Request {
-    /// A request that arrives now. `submit` takes its order, once it has an address.
+    /// A request that arrives now. Its order goes to `submit`, once the request has a key.
     #[inline]
     pub fn new(first: &Order, later: LaterTurns, band: u8, now: SimTime) -> Self {
         Self {
@@ -62,8 +62,8 @@ impl Request {
     }
 
     #[inline]
-    pub fn submit(&self, order: Box<Order>, RequestPeers { key, client, window, context }: RequestPeers) {
-        let Order { index, view, output_tokens, declares_max_tokens, ignores_eos, content, accepted } = *order;
+    pub fn submit(&self, order: Order, RequestPeers { key, client, window, context }: RequestPeers) {
+        let Order { index, view, output_tokens, declares_max_tokens, ignores_eos, content, accepted } = order;
         let deadline = client.timeout.map(|timeout| self.arrival + timeout);
         if let Some(deadline) = deadline {
             context.queue.tell_at(deadline, Phase::Control, Message::Request(key, RequestMessage::TimedOut));

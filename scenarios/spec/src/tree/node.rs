@@ -50,6 +50,8 @@ fn first_name(key: &str) -> &str {
 }
 
 impl Node {
+    /// `#[inline]` has the YAML parser compiled in the calling crate, which is optimised.
+    #[inline]
     pub fn parse(text: &str) -> Result<Self> {
         // Text pasted from a web page has no-break spaces, which YAML would take for letters.
         let value = yaml::parse(&text.replace('\u{a0}', " "), MOST_VALUES)?;
