@@ -89,11 +89,11 @@ impl DeviceReadback {
     }
 }
 
-impl<'a, Ranks: Iterator<Item = Work<'a>> + Clone> Ask<Launch<Ranks>> for DeviceReadback {
+impl<'a, Ranks: ExactSizeIterator<Item = Work<'a>> + Clone> Ask<Launch<Ranks>> for DeviceReadback {
     type Answer = Range<SimTime>;
-    #[inline]
+    #[inline(always)]
     fn ask(&mut self, Launch { ready, ranks }: Launch<Ranks>) -> Range<SimTime> {
-        if self.links.len() > 1 {
+        if ranks.len() > 1 {
             let tokens = ranks.clone().map(|work| work.shape.tokens());
             self.tokens = tokens.fold((0, 0), |(total, most), own| (total.saturating_add(own), most.max(own)));
         }

@@ -30,16 +30,12 @@ pub struct LinearTiming {
 }
 
 impl Timing {
-    #[inline]
+    #[inline(always)]
     pub fn line(&self, (stage, stages): (usize, u32), shape: &BatchShape) -> StepLine {
         match self {
             Self::Plan(costs) => costs[stage].line(shape),
             Self::Linear(linear) if stages == 1 => linear.line(shape),
-            Self::Linear(linear) => {
-                let whole = u128::from(linear.line(shape).at(shape.decode_context).0);
-                let until = |stage: usize| (whole * stage as u128 / u128::from(stages)) as u64;
-                StepLine::whole(Span(until(stage + 1) - until(stage)), Span::ZERO)
-            }
+            Self::Linear(linear) => linear.share((stage, stages), shape),
         }
     }
 
@@ -78,5 +74,13 @@ impl LinearTiming {
             + self.decode_request * u64::from(shape.decode_sequences)
             + self.context_token * shape.prefill_context;
         StepLine::whole(base, self.context_token)
+    }
+
+    /// One stage's part of a step. The parts add up to the whole, to the nanosecond.
+    #[inline(never)]
+    fn share(&self, (stage, stages): (usize, u32), shape: &BatchShape) -> StepLine {
+        let whole = u128::from(self.line(shape).at(shape.decode_context).0);
+        let until = |stage: usize| (whole * stage as u128 / u128::from(stages)) as u64;
+        StepLine::whole(Span(until(stage + 1) - until(stage)), Span::ZERO)
     }
 }

@@ -266,7 +266,10 @@ impl World {
                 }
                 self.replicas.handle((replica, message), &mut self.context);
             }
-            Message::Loop(number, message) => self.replicas.turn(number, message, &mut self.context),
+            Message::Loop(number, message) => {
+                self.replicas.turn(number, message, &mut self.context);
+                self.context.ends_soon.take().into_iter().for_each(|key| self.requests.prefetch(key));
+            }
             Message::Router(message) => {
                 self.router.handle(message, RouterPeers { replicas: &mut self.replicas, context: &mut self.context });
             }
@@ -312,10 +315,10 @@ impl World {
         let Some(request) = self.requests.get_mut(key) else { return };
         let (client, ends) =
             (&self.clients[usize::from(request.workload())], matches!(message, RequestMessage::Ended(..)));
-        self.expected += u64::from(ends && (request.has_next_turn() || client.closed_loop));
-        self.conversations -= u64::from(ends && !request.has_next_turn());
         request.handle(message, RequestPeers { key, client, window: &mut self.window, context: &mut self.context });
         if ends {
+            self.expected += u64::from(request.has_next_turn() || client.closed_loop);
+            self.conversations -= u64::from(!request.has_next_turn());
             self.requests.remove(key);
         }
     }

@@ -150,7 +150,7 @@ impl StepLine {
         let (slope, mut reading) = (u128::from(self.slope), u128::from(self.slope) * u128::from(first));
         std::iter::repeat_with(move || {
             let time = self.base + Span(u64::try_from(reading >> Self::FRACTION_BITS).unwrap_or(u64::MAX));
-            reading = reading.saturating_add(slope * u128::from(growth));
+            reading += slope * u128::from(growth);
             time
         })
     }

@@ -1,6 +1,6 @@
 //! What every actor can reach: the queue, the trace window's mailbox, and the log.
 
-use servesim_sim::{Error, Phase, Queue, SimTime};
+use servesim_sim::{Error, Key, Phase, Queue, SimTime};
 
 use super::cache::CacheChange;
 use super::directory::Directory;
@@ -18,6 +18,8 @@ pub struct Context {
     pub log: Option<Vec<LogEntry>>,
     /// None unless a routing policy uses it.
     pub directory: Option<Directory>,
+    /// A request that will probably end soon, for the world to prefetch. It changes no result.
+    pub ends_soon: Option<Key>,
     /// Why the run cannot go on.
     pub fault: Option<Error>,
 }
@@ -40,7 +42,7 @@ impl Context {
     /// At time zero, with no log.
     pub fn new(bands: usize) -> Self {
         let trace = TraceMailbox { events: Vec::new(), output_tokens: vec![0; bands] };
-        Self { queue: Queue::default(), trace, log: None, directory: None, fault: None }
+        Self { queue: Queue::default(), trace, log: None, directory: None, ends_soon: None, fault: None }
     }
 
     #[inline]

@@ -10,6 +10,7 @@ mod in_flight;
 mod rank;
 mod reported_cache;
 mod reporter;
+mod stepper;
 mod stretch;
 mod wave;
 

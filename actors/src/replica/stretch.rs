@@ -35,7 +35,7 @@ impl Default for Stretch {
 impl Stretch {
     /// After a pass, forecasts the quiet passes that follow. Returns the end of the first step that no quiet pass
     /// follows.
-    #[inline]
+    #[inline(always)]
     pub fn start(
         &mut self,
         engine: &Engine,

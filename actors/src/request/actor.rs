@@ -23,8 +23,9 @@ pub struct Request {
     wanted_tokens: u32,
     preemptions: u32,
     retries: u32,
+    has_next_turn: bool,
     /// The next turn, if it was built early.
-    next: Option<Box<(Span, Order)>>,
+    next: Option<(Span, Box<Order>)>,
     later: LaterTurns,
 }
 
@@ -51,6 +52,7 @@ impl Request {
             wanted_tokens: first.output_tokens,
             preemptions: 0,
             retries: 0,
+            has_next_turn: later.len() > 0,
             next: None,
             later,
         }
@@ -172,15 +174,14 @@ impl Request {
 
     /// The conversation continues whatever became of this turn, so that every policy meets the same traffic.
     fn start_next_turn(&mut self, client: &Client, context: &mut Context) {
-        let (pause, message) = match self.next.take().map(|next| *next).or_else(|| self.later.next()) {
-            Some((pause, first)) => {
-                let later = std::mem::replace(&mut self.later, Box::new(std::iter::empty()));
-                (pause, TrafficMessage::NextTurn(Box::new(Conversation { first: Box::new(first), later })))
-            }
-            None if client.closed_loop => {
-                (if context.now() == self.arrival { BACK_OFF } else { Span::ZERO }, TrafficMessage::Due(self.workload))
-            }
-            None => return,
+        let (pause, message) = if self.has_next_turn {
+            let (pause, first) = self.next.take().or_else(|| self.build_next()).expect("there is a next turn");
+            let later = std::mem::replace(&mut self.later, Box::new(std::iter::empty()));
+            (pause, TrafficMessage::NextTurn(Box::new(Conversation { first, later })))
+        } else if client.closed_loop {
+            (if context.now() == self.arrival { BACK_OFF } else { Span::ZERO }, TrafficMessage::Due(self.workload))
+        } else {
+            return;
         };
         context.queue.tell_at(context.now() + pause, Phase::Arrive, Message::Traffic(message));
     }
@@ -188,13 +189,17 @@ impl Request {
     /// Whether a turn follows this one.
     #[inline]
     pub fn has_next_turn(&self) -> bool {
-        self.next.is_some() || self.later.len() > 0
+        self.has_next_turn
     }
 
     /// The time from this request's end to the next turn's arrival, if there is a next turn.
     pub fn pause(&mut self) -> Option<Span> {
-        self.next = self.next.take().or_else(|| self.later.next().map(Box::new));
-        self.next.as_ref().map(|next| next.0)
+        self.next = self.next.take().or_else(|| self.build_next());
+        self.next.as_ref().map(|(pause, _)| *pause)
+    }
+
+    fn build_next(&mut self) -> Option<(Span, Box<Order>)> {
+        self.later.next().map(|(pause, order)| (pause, Box::new(order)))
     }
 
     #[inline]

@@ -120,7 +120,7 @@ impl Scheduler {
         job.clock.enter(Stage::Step, now);
         let (request, abortable) = (job.request, job.deadline.is_some());
         self.taken.get_mut(usize::from(job.api_server)).into_iter().for_each(|taken| *taken += 1);
-        let key = self.sequences.insert(|| Sequence {
+        let key = self.sequences.insert(request, || Sequence {
             lease: Lease::default(),
             num_computed: 0,
             num_in_flight: 0,
@@ -157,6 +157,7 @@ impl Scheduler {
         for place in 0..self.batch.admitted.len() {
             self.announce(self.batch.admitted[place], peers);
         }
+        self.sequences.prefetch_next_to_leave(&mut peers.context.ends_soon);
         let has_work = !self.batch.scheduled.is_empty() || (self.batch.has_cohort_step && !self.cohort().is_empty());
         self.meter.steps += u64::from(has_work);
         self.meter.effort.visits += self.batch.scheduled.len() as u64;
@@ -196,10 +197,7 @@ impl Scheduler {
         for place in 0..self.samples.len() {
             self.deliver_sample(self.samples[place], peers).into_iter().for_each(&mut finished);
         }
-        if !self.samples.is_empty() {
-            self.samples.clear();
-            self.sequences.prefetch_next_to_leave();
-        }
+        self.samples.clear();
     }
 
     /// How many of the next `most` passes are quiet: each would deliver and plan only a step of the cohort.

@@ -16,6 +16,8 @@ use crate::speculation::HitRule;
 pub struct Entry {
     pub sequence: Sequence,
     pub state: State,
+    /// The same as in its job, which takes longer to reach.
+    pub request: Key,
     /// Its number among the rank's arrivals.
     pub arrival: u64,
     /// The running list is ordered by this.

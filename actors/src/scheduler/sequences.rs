@@ -39,6 +39,8 @@ pub struct Sequences {
     cohort_limit: u32,
     /// No member has a later place than this.
     youngest_member: u64,
+    /// A member whose entry has just been prefetched.
+    next_to_leave: Option<Key>,
     /// The sums of the last batch, one for each of the timing's reaches.
     reach_sums: Vec<ReachSums>,
     in_flight: Ring<Expected>,
@@ -64,6 +66,7 @@ impl Sequences {
             members: 0,
             cohort_limit: if may_join { budget / (1 + engine.drafts()) } else { 0 },
             youngest_member: 0,
+            next_to_leave: None,
             reach_sums: vec![ReachSums::default(); engine.timing.reaches().len()],
             in_flight: Ring::new(engine.batches_in_flight()),
             loading: 0,
@@ -207,17 +210,25 @@ impl Sequences {
     /// Makes every running sequence active.
     pub(super) fn dissolve_cohorts(&mut self, pool: &mut impl Settles) {
         for cohort in 0..self.cohorts.len() {
-            self.cohorts[cohort].remove_all_members().for_each(|key| self.leave_cohort(key, pool));
+            self.cohorts[cohort].remove_all_members().into_iter().for_each(|key| self.leave_cohort(key, pool));
         }
         self.youngest_member = 0;
         self.restore_order();
     }
 
+    /// Makes the last sequence of the running list active, if it is a member.
+    pub(super) fn activate_last(&mut self, pool: &mut impl Settles) {
+        let place = |key: &Key| self.entries[*key].place;
+        let members = (0..self.cohorts.len()).flat_map(|cohort| self.cohorts[cohort].keys());
+        let last = members.chain(self.active.last().copied()).max_by_key(place).expect("a sequence is running");
+        self.activate(last, pool);
+    }
+
     #[inline(always)]
-    pub(super) fn insert(&mut self, make: impl FnOnce() -> Sequence) -> Key {
+    pub(super) fn insert(&mut self, request: Key, make: impl FnOnce() -> Sequence) -> Key {
         self.arrivals += 1;
         let (state, arrival, course) = (State::Waiting, self.arrivals, Course::default());
-        self.entries.insert(|| Entry { sequence: make(), state, arrival, place: 0, membership: None, course })
+        self.entries.insert(|| Entry { sequence: make(), state, request, arrival, place: 0, membership: None, course })
     }
 
     /// Returns the tokens whose KV has arrived, and the sequence's place in the running list.
@@ -230,11 +241,7 @@ impl Sequences {
     /// Takes a sequence off every list, and returns its job and its lease with the state that it was in.
     #[inline]
     pub(super) fn remove(&mut self, key: Key, pool: &mut KvPool) -> (Box<Job>, Lease, State) {
-        if let Some(membership) = self.entries[key].membership {
-            self.cohorts[membership.cohort].remove_member(key);
-            self.leave_cohort(key, pool);
-            self.restore_order();
-        }
+        self.activate(key, pool);
         let Entry { sequence: Sequence { job, lease, .. }, state, .. } = self.entries.remove(key);
         match state {
             State::Running => self.active.retain(|other| *other != key),
@@ -367,10 +374,14 @@ impl Sequences {
         is_alone.then(|| self.cohort().quiet_steps())?
     }
 
-    /// A member is not touched for many steps, so in a large fleet it falls out of the CPU's cache.
+    /// A member is not touched for many steps, so in a large fleet it falls out of the CPU's cache. When one leaves, the
+    /// next one's entry is loaded, and in the following pass its job and its `request`.
     #[inline]
-    pub(super) fn prefetch_next_to_leave(&self) {
-        self.cohort().next_to_leave().into_iter().for_each(|key| prefetch(&*self.entries[key].sequence.job));
+    pub(super) fn prefetch_next_to_leave(&mut self, request: &mut Option<Key>) {
+        if let Some(entry) = self.next_to_leave.take().and_then(|key| self.entries.get_mut(key)) {
+            prefetch(&*entry.sequence.job);
+            *request = Some(entry.request);
+        }
     }
 
     /// The cohort, for the steps that `quiet_steps` allows.
@@ -387,6 +398,15 @@ impl Sequences {
         std::mem::replace(&mut entry.state, state)
     }
 
+    #[inline]
+    fn activate(&mut self, key: Key, pool: &mut impl Settles) {
+        if let Some(membership) = self.entries[key].membership {
+            self.cohorts[membership.cohort].remove_member(key);
+            self.leave_cohort(key, pool);
+            self.restore_order();
+        }
+    }
+
     /// Makes active the members whose last step is planned. They are all in the latest pass's cohort.
     #[inline]
     fn activate_due_members(&mut self, pool: &mut KvPool) {
@@ -395,7 +415,7 @@ impl Sequences {
                 self.leave_cohort(key, pool);
             }
             self.restore_order();
-            self.cohort().next_to_leave().into_iter().for_each(|key| self.entries.prefetch(key));
+            self.next_to_leave = self.cohort().next_to_leave().inspect(|key| self.entries.prefetch(*key));
         }
     }
 

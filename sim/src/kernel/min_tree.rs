@@ -70,12 +70,13 @@ impl MinTree {
             self.grow(index + 1);
         }
         let (mut node, mut least) = (self.pairs.len() + index, value.map_or(ABSENT, |value| value.min(ABSENT - 1)));
-        while node > 0 {
-            let pair = &mut self.pairs[node / 2];
-            pair[node % 2] = least;
-            least = least.min(pair[1 - node % 2]);
+        let nodes = self.pairs.as_flattened_mut();
+        while node > 1 {
+            nodes[node] = least;
+            least = least.min(nodes[node ^ 1]);
             node /= 2;
         }
+        nodes[1] = least;
     }
 
     #[cold]

@@ -3,6 +3,7 @@
 mod actor;
 mod error;
 mod fingerprint;
+mod min_queue;
 mod min_tree;
 mod prefetch;
 mod queue;
@@ -14,6 +15,7 @@ mod units;
 pub use actor::{Actor, Ask};
 pub use error::{Error, ErrorKind, Result, Warning, nearest};
 pub use fingerprint::Fingerprint;
+pub use min_queue::MinQueue;
 pub use min_tree::{MinTree, Winner};
 pub use prefetch::prefetch;
 pub use queue::{Alarm, Phase, Queue, Turn};

@@ -9,10 +9,10 @@
 //! A message sent for the current instant joins that order at once, ahead of any later phase. Alarms and turns go by
 //! index, and not by when they were set, so that an actor which skips quiet steps keeps its place among the others.
 
-use std::cmp::{Ordering, Reverse};
+use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use crate::{MinTree, SimTime, Winner};
+use crate::{MinQueue, MinTree, SimTime, Winner};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
@@ -41,17 +41,31 @@ pub struct Queue<M> {
     turns: BinaryHeap<Reverse<usize>>,
     /// The messages and turns in those two.
     pending: usize,
-    future: BinaryHeap<Scheduled<M>>,
+    future: MinQueue<Slot, M>,
     sent: u64,
     /// How many were left in `future` by the last search for withdrawn ones.
     kept: usize,
 }
 
-struct Scheduled<M> {
-    at: SimTime,
-    sequence: u64,
-    phase: Phase,
-    message: M,
+/// A future message's instant, its phase and its number among those sent, which compare as one number.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Slot(u128);
+
+impl Slot {
+    #[inline]
+    fn new(at: SimTime, phase: Phase, number: u64) -> Self {
+        Self(u128::from(at.0) << 64 | u128::from((phase as u64) << 62 | number))
+    }
+
+    #[inline]
+    fn at(self) -> SimTime {
+        SimTime((self.0 >> 64) as u64)
+    }
+
+    #[inline]
+    fn phase(self) -> usize {
+        (self.0 as u64 >> 62) as usize
+    }
 }
 
 impl<M> Default for Queue<M> {
@@ -63,7 +77,7 @@ impl<M> Default for Queue<M> {
             present: Default::default(),
             turns: BinaryHeap::new(),
             pending: 0,
-            future: BinaryHeap::new(),
+            future: MinQueue::default(),
             sent: 0,
             kept: 0,
         }
@@ -101,18 +115,18 @@ impl<M: From<Alarm> + From<Turn>> Queue<M> {
         }
         assert!(at > self.now, "time never reverses");
         self.sent += 1;
-        self.future.push(Scheduled { at, sequence: self.sent, phase, message });
+        self.future.push(Slot::new(at, phase, self.sent), message);
     }
 
     /// Drops future messages for which `is_void` is true: at once if they are next in the queue, and the others
     /// whenever the queue has doubled.
     #[inline]
     pub fn withdraw(&mut self, is_void: impl Fn(&M) -> bool) {
-        while self.future.peek().is_some_and(|scheduled| is_void(&scheduled.message)) {
+        while self.future.peek().is_some_and(&is_void) {
             self.future.pop();
         }
         if self.future.len() > 2 * self.kept {
-            self.future.retain(|scheduled| !is_void(&scheduled.message));
+            self.future.retain(|message| !is_void(message));
             self.kept = self.future.len();
         }
     }
@@ -162,9 +176,9 @@ impl<M: From<Alarm> + From<Turn>> Queue<M> {
     pub fn next_instant(&mut self) -> Option<SimTime> {
         self.remove_rung();
         let alarm = self.alarms.min().map(SimTime);
-        match (alarm, self.future.peek()) {
-            (Some(alarm), Some(scheduled)) => Some(alarm.min(scheduled.at)),
-            (alarm, scheduled) => alarm.or(scheduled.map(|scheduled| scheduled.at)),
+        match (alarm, self.future.min().map(Slot::at)) {
+            (Some(alarm), Some(told)) => Some(alarm.min(told)),
+            (alarm, told) => alarm.or(told),
         }
     }
 
@@ -173,9 +187,10 @@ impl<M: From<Alarm> + From<Turn>> Queue<M> {
     pub fn advance(&mut self, to: SimTime) {
         debug_assert_eq!(Some(to), self.next_instant());
         self.now = to;
-        while self.future.peek().is_some_and(|scheduled| scheduled.at == to) {
-            let scheduled = self.future.pop().expect("just seen");
-            self.tell::<M>(scheduled.phase, scheduled.message);
+        while self.future.min().is_some_and(|slot| slot.at() == to) {
+            let (slot, message) = self.future.pop().expect("just seen");
+            self.pending += 1;
+            self.present[slot.phase()].push_back(message);
         }
     }
 
@@ -191,29 +206,6 @@ impl<M: From<Alarm> + From<Turn>> Queue<M> {
         }
     }
 }
-
-/// Reversed, because the standard heap gives up its largest first.
-impl<M> Ord for Scheduled<M> {
-    #[inline]
-    fn cmp(&self, other: &Self) -> Ordering {
-        (other.at, other.sequence).cmp(&(self.at, self.sequence))
-    }
-}
-
-impl<M> PartialOrd for Scheduled<M> {
-    #[inline]
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl<M> PartialEq for Scheduled<M> {
-    fn eq(&self, other: &Self) -> bool {
-        self.sequence == other.sequence
-    }
-}
-
-impl<M> Eq for Scheduled<M> {}
 
 #[cfg(test)]
 mod tests {

@@ -14,11 +14,18 @@ pub struct Standing {
 /// Compared in order; the smallest is admitted first.
 pub type Place = (i64, i64);
 
+/// The running request that is preempted when blocks run out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Victim {
+    LatestAdmitted,
+    /// The one with the largest [`Place`].
+    LeastUrgent,
+}
+
 pub trait Queueing: Sync {
     fn place(&self, request: &RequestView, standing: Standing) -> Place;
 
-    /// Picks the request to preempt. `running` has the running requests' places, in order of admission.
-    fn victim(&self, running: &mut dyn ExactSizeIterator<Item = Place>) -> usize {
-        running.len() - 1
+    fn victim(&self) -> Victim {
+        Victim::LatestAdmitted
     }
 }

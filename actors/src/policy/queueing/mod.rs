@@ -6,6 +6,6 @@ mod priority;
 mod shortest_prompt;
 
 pub use fcfs::Fcfs;
-pub use interface::{Place, Queueing, Standing};
+pub use interface::{Place, Queueing, Standing, Victim};
 pub use priority::Priority;
 pub use shortest_prompt::ShortestPrompt;

@@ -1,6 +1,6 @@
 //! vLLM's `priority`: the most urgent is admitted first and the least urgent preempted first, then by arrival.
 
-use super::interface::{Place, Queueing, Standing};
+use super::interface::{Place, Queueing, Standing, Victim};
 use crate::protocol::RequestView;
 
 pub struct Priority;
@@ -10,7 +10,7 @@ impl Queueing for Priority {
         (i64::from(request.priority), standing.arrival as i64)
     }
 
-    fn victim(&self, running: &mut dyn ExactSizeIterator<Item = Place>) -> usize {
-        running.enumerate().max_by_key(|(_, place)| *place).expect("the request in need is running").0
+    fn victim(&self) -> Victim {
+        Victim::LeastUrgent
     }
 }

@@ -1,9 +1,6 @@
 //! A cohort's members, the step at which each leaves, and the cohort's steps so far.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-
-use servesim_sim::{BatchShape, Key, ReachSums, SimTime, Span};
+use servesim_sim::{BatchShape, Key, MinQueue, ReachSums, SimTime, Span};
 
 use super::course::Course;
 use super::drafted::Drafted;
@@ -26,7 +23,7 @@ enum Sums {
 
 pub struct Cohort {
     /// Ordered by the number of each member's last step in the cohort.
-    members: BinaryHeap<Reverse<(u64, Key)>>,
+    members: MinQueue<u64, Key>,
     /// The cohort's steps so far, numbered from 1.
     planned: u64,
     delivered: u64,
@@ -49,7 +46,7 @@ impl Cohort {
     pub(in crate::scheduler) fn new(engine: &Engine) -> Self {
         let draws_blocks = engine.reservation != Reservation::MaxTokens && !engine.kv.is_hybrid();
         Self {
-            members: BinaryHeap::new(),
+            members: MinQueue::default(),
             planned: 0,
             delivered: 0,
             last_delivery: SimTime::ZERO,
@@ -121,7 +118,7 @@ impl Cohort {
     }
 
     pub(in crate::scheduler) fn keys(&self) -> impl Iterator<Item = Key> {
-        self.members.iter().map(|Reverse((_, key))| *key)
+        self.members.values().copied()
     }
 
     /// Calls `show` with each element of `steps` and this rank's time for the corresponding future step. Not for
@@ -172,9 +169,9 @@ impl Cohort {
     /// How many more steps can be planned before a member must leave or be visited. None without members.
     #[inline]
     pub(in crate::scheduler) fn quiet_steps(&self) -> Option<u64> {
-        let Reverse((last, _)) = self.members.peek()?;
+        let last = self.members.min()?;
         let visit = self.visits.as_ref().and_then(Visits::next);
-        Some(visit.map_or(*last, |visit| (visit.step - 1).min(*last)) - self.planned)
+        Some(visit.map_or(last, |visit| (visit.step - 1).min(last)) - self.planned)
     }
 
     #[inline]
@@ -249,10 +246,10 @@ impl Cohort {
                 }
             }
         }
-        for (band, &ItlWeight { all, measured: weight }) in (0..=u8::MAX).zip(&self.itl_weights) {
-            trace.output_tokens[usize::from(band)] += u64::from(all) * steps;
+        for (band, &ItlWeight { all, measured: weight }) in self.itl_weights.iter().enumerate() {
+            trace.output_tokens[band] += u64::from(all) * steps;
             if weight > 0 {
-                let mut before = self.last_delivery;
+                let (mut before, band) = (self.last_delivery, band as u8);
                 trace.events.extend(times.iter().map(|at| {
                     let value = at.0 - std::mem::replace(&mut before, *at).0;
                     TraceEvent { at: at.0, value, weight, replica, band, metric: Metric::Itl }
@@ -277,7 +274,7 @@ impl Cohort {
             Sums::Steady(sums) => sums.add(course),
             Sums::Drafted(sums) => sums.count(course, self.planned, job.band, (0, 0), 1),
         }
-        self.members.push(Reverse((self.planned + u64::from(course.steps), key)));
+        self.members.push(self.planned + u64::from(course.steps), key);
         if let logprobs @ 1.. = job.logprobs {
             self.logprobs.insert(self.logprobs.partition_point(|other| *other <= logprobs), logprobs);
         }
@@ -296,28 +293,28 @@ impl Cohort {
 
     #[inline]
     pub(in crate::scheduler) fn has_due_member(&self) -> bool {
-        self.members.peek().is_some_and(|Reverse((last, _))| *last == self.planned)
+        self.members.min() == Some(self.planned)
     }
 
     #[inline]
     pub(in crate::scheduler) fn next_to_leave(&self) -> Option<Key> {
-        self.members.peek().map(|Reverse((_, key))| *key)
+        self.members.peek().copied()
     }
 
     /// Removes a member whose last step is planned. [`Self::subtract`] must follow every removal of a member.
     #[inline]
     pub(in crate::scheduler) fn pop_due(&mut self) -> Option<Key> {
-        self.has_due_member().then(|| self.members.pop().expect("just seen").0.1)
+        self.has_due_member().then(|| self.members.pop().expect("just seen").1)
     }
 
     pub(in crate::scheduler) fn remove_member(&mut self, key: Key) {
-        self.members.retain(|Reverse((_, member))| *member != key);
+        self.members.retain(|member| *member != key);
         self.visits.iter_mut().for_each(|visits| visits.retain(|member| member != key));
     }
 
-    pub(in crate::scheduler) fn remove_all_members(&mut self) -> impl Iterator<Item = Key> + use<> {
+    pub(in crate::scheduler) fn remove_all_members(&mut self) -> Vec<Key> {
         self.visits.iter_mut().for_each(|visits| visits.retain(|_| false));
-        std::mem::take(&mut self.members).into_iter().map(|Reverse((_, key))| key)
+        std::mem::take(&mut self.members).values().copied().collect()
     }
 
     /// How many of the steps after `joined_after` are planned, and how many are delivered.

@@ -47,7 +47,7 @@ impl Steady {
         self.phase = if self.phase + 1 == self.blocks_due.len() { 0 } else { self.phase + 1 };
     }
 
-    /// Plans a step at each of `times`. Calls `draw` for each step that draws blocks.
+    /// Plans a step at each of `times`, and calls `draw` with the blocks that it draws.
     #[inline]
     pub fn plan_steps(&mut self, members: u32, times: &[SimTime], mut draw: impl FnMut(u32, SimTime)) {
         self.computed += u64::from(members) * times.len() as u64;
@@ -56,7 +56,7 @@ impl Steady {
         while !left.is_empty() {
             let due = &self.blocks_due[self.phase..];
             let (now, later) = left.split_at(left.len().min(due.len()));
-            due.iter().zip(now).filter(|(blocks, _)| **blocks > 0).for_each(|(blocks, at)| draw(*blocks, *at));
+            due.iter().zip(now).for_each(|(blocks, at)| draw(*blocks, *at));
             (self.phase, left) = (if now.len() == due.len() { 0 } else { self.phase + now.len() }, later);
         }
     }

@@ -99,6 +99,8 @@ impl Vllm {
     pub fn quiet_passes(&self, last: &Batch, sequences: &Sequences, pool: &PagedPool, most: u32) -> u32 {
         let may_defer = self.engine.data_parallel.lockstep.is_some_and(|lockstep| lockstep.prefill_interval > 1);
         let queue_is_unchanged = match last.shortage {
+            // A pass that preempts does not look at the queue.
+            _ if !last.preempted.is_empty() => false,
             Some(_) if may_defer && !self.is_behind => false,
             None | Some(Stage::Slot) => true,
             // Other replicas can change the shared cache's hit for the head of the queue.

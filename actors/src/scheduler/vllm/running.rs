@@ -35,13 +35,48 @@ pub fn schedule(pass: &mut Pass) {
 /// The cohort is served first, unless its members' places in the list matter.
 #[inline]
 fn schedule_cohort(pass: &mut Pass) {
+    let mut drawn = 0;
     if pass.sequences.members() > 0 && !all_running_fit(pass) {
-        pass.sequences.dissolve_cohorts(pass.pool);
+        if members_may_go_first(pass) {
+            drawn = preempt_for_cohort(pass);
+        } else {
+            pass.sequences.dissolve_cohorts(pass.pool);
+        }
     }
     let cohort = pass.sequences.cohort();
     pass.budget = pass.budget.checked_sub(cohort.tokens()).expect("a cohort is no larger than the budget");
-    pass.pool.ask(Draw(cohort.blocks_for_next_step()));
+    pass.pool.ask(Draw(cohort.blocks_for_next_step() - drawn));
     pass.batch.has_cohort_step = true;
+}
+
+/// Whether the order among the members makes no difference although blocks are short. That is so if each takes at most
+/// one block, no sequence before them takes any, and victims come from the end of the list.
+#[cold]
+fn members_may_go_first(pass: &Pass) -> bool {
+    let (cohort, mut tokens) = (pass.sequences.cohort(), 0);
+    let mut earlier = pass.sequences.active().iter().take_while(|key| pass.sequences.may_precede_a_member(**key));
+    let none_takes_a_block = earlier.all(|key| {
+        let sequence = &pass.sequences[*key];
+        let chunk = uncut_chunk(pass, sequence);
+        tokens += u64::from(chunk);
+        chunk == 0 || pass.pool.shortfall(&sequence.lease, sequence.num_computed..sequence.num_computed + chunk) == 0
+    });
+    let is_plain = pass.blocks_per_decode == 1 && !pass.engine.retires_blocks() && pass.waiting.preempts_the_latest();
+    is_plain && none_takes_a_block && tokens + u64::from(cohort.tokens()) <= pass.budget.into()
+}
+
+/// Lets the members take all free blocks, and then those of one victim after another, until the rest of them will find
+/// theirs. Returns the blocks that they have taken.
+#[cold]
+fn preempt_for_cohort(pass: &mut Pass) -> u32 {
+    let mut drawn = 0;
+    while pass.sequences.cohort().blocks_for_next_step() - drawn > pass.pool.free() {
+        drawn += pass.pool.free();
+        pass.pool.ask(Draw(pass.pool.free()));
+        pass.sequences.activate_last(pass.pool);
+        preempt(pass);
+    }
+    drawn
 }
 
 #[inline]

@@ -1,40 +1,37 @@
 //! The waiting queue, in the order of the engine's scheduling policy.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use servesim_sim::{Key, MinQueue};
 
-use servesim_sim::Key;
-
-use crate::policy::queueing::{Place, Queueing, Standing};
+use crate::policy::queueing::{Place, Queueing, Standing, Victim};
 use crate::scheduler::sequences::Sequences;
 
 pub struct Waiting {
     policy: &'static dyn Queueing,
     /// A sequence that leaves while waiting stays here until it reaches the head.
-    queue: BinaryHeap<Reverse<(Place, Key)>>,
+    queue: MinQueue<Place, Key>,
     /// The entries that this pass has skipped.
-    skipped: Vec<Reverse<(Place, Key)>>,
+    skipped: Vec<(Place, Key)>,
     preemptions: u64,
 }
 
 impl Waiting {
     pub fn new(policy: &'static dyn Queueing) -> Self {
-        Self { policy, queue: BinaryHeap::new(), skipped: Vec::new(), preemptions: 0 }
+        Self { policy, queue: MinQueue::default(), skipped: Vec::new(), preemptions: 0 }
     }
 
     #[inline]
     pub fn push(&mut self, key: Key, sequences: &Sequences) {
-        self.queue.push(Reverse((self.place(key, sequences, None), key)));
+        self.queue.push(self.place(key, sequences, None), key);
     }
 
     pub fn push_preempted(&mut self, key: Key, sequences: &Sequences) {
         self.preemptions += 1;
-        self.queue.push(Reverse((self.place(key, sequences, Some(self.preemptions)), key)));
+        self.queue.push(self.place(key, sequences, Some(self.preemptions)), key);
     }
 
     #[inline]
     pub fn head(&mut self, sequences: &Sequences) -> Option<Key> {
-        while let Some(&Reverse((_, key))) = self.queue.peek() {
+        while let Some(&key) = self.queue.peek() {
             if sequences.contains(key) {
                 return Some(key);
             }
@@ -55,8 +52,8 @@ impl Waiting {
 
     #[inline]
     pub fn end_pass(&mut self) {
-        while let Some(hidden) = self.skipped.pop() {
-            self.queue.push(hidden);
+        while let Some((place, key)) = self.skipped.pop() {
+            self.queue.push(place, key);
         }
     }
 
@@ -64,14 +61,23 @@ impl Waiting {
     /// majority.
     pub fn prune(&mut self, sequences: &Sequences) {
         if self.queue.len() > 2 * sequences.len() as usize {
-            self.queue.retain(|Reverse((_, key))| sequences.contains(*key));
+            self.queue.retain(|key| sequences.contains(*key));
         }
     }
 
-    /// The position of the running sequence that gives up its blocks.
+    pub fn preempts_the_latest(&self) -> bool {
+        self.policy.victim() == Victim::LatestAdmitted
+    }
+
+    /// The position of the active sequence that gives up its blocks. It must not be a member's turn to do so.
     pub fn victim(&self, sequences: &Sequences) -> usize {
+        let active = sequences.active();
+        if self.preempts_the_latest() {
+            return active.len() - 1;
+        }
         assert!(sequences.members() == 0, "the cohorts are dissolved before blocks run out");
-        self.policy.victim(&mut sequences.active().iter().map(|key| self.place(*key, sequences, None)))
+        let place = |position: &usize| self.place(active[*position], sequences, None);
+        (0..active.len()).max_by_key(place).expect("the request in need is running")
     }
 
     #[inline]
