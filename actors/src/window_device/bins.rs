@@ -3,7 +3,7 @@
 /// How many of the lowest bits of `value` its bin ignores.
 #[inline]
 pub(super) const fn dropped_bits(value: u64, octave_bits: u32) -> u32 {
-    (value | 1 << octave_bits).ilog2() - octave_bits
+    (value | 1).ilog2().saturating_sub(octave_bits)
 }
 
 /// The bin of `value` where each doubling has 2^`octave_bits` bins.

@@ -25,35 +25,40 @@ impl Fold {
     }
 
     pub fn add(&mut self, mut events: &[TraceEvent]) {
-        let Self { grid, histograms } = self;
-        let bands = histograms.len() / METRICS;
-        // Most events fall in the same window as the one before, which saves them a division.
-        let (mut window, mut times) = (0, Interval::EMPTY);
-        while let Some(first) = events.split_off_first() {
-            if first.weight == 0 {
-                continue;
-            }
-            if !times.contains(first.at) {
-                window = grid.reach(SimTime(first.at));
-                times = Interval::new(window as u64 * grid.width().0, grid.width().0);
-            }
-            let weight = u64::from(first.weight);
-            let row = row_of(first.band.into(), first.metric);
-            let histogram = &mut histograms[row];
-            let cell = if first.value == TraceEvent::ERROR {
-                Cell { events: weight, errors: weight, latency_sum: 0 }
-            } else {
-                let Streak { length, sum, max } = Streak::take(first, &mut events, times);
-                histogram.count(bin_of(first.value), length * weight);
-                histogram.raise_max(max);
-                grid.profile.add(window, place_of(row, first.value), length * weight);
-                Cell { events: length * weight, errors: 0, latency_sum: sum * u128::from(weight) }
+        while let [first, rest @ ..] = events {
+            events = if first.weight == 0 { rest } else { self.add_window(first.at, events) };
+        }
+    }
+
+    /// Adds the leading events that are in the same window as the time `at`, and returns the others.
+    fn add_window<'a>(&mut self, at: u64, mut events: &'a [TraceEvent]) -> &'a [TraceEvent] {
+        let (window, width) = (self.grid.reach(SimTime(at)), self.grid.width().0);
+        let times = Interval::new(window as u64 * width, width);
+        let (histograms, (cells, profile)) = (&mut self.histograms[..], self.grid.open(window));
+        let first_replica_row = histograms.len();
+        while let [first, rest @ ..] = events
+            && (times.contains(first.at) || first.at == at)
+        {
+            events = rest;
+            let (row, weight) = (row_of(first.band.into(), first.metric), u64::from(first.weight));
+            let cell = match first.value {
+                _ if weight == 0 => continue,
+                TraceEvent::ERROR => Cell { events: weight, errors: weight, latency_sum: 0 },
+                value => {
+                    let (Streak { length, sum, max }, histogram) =
+                        (Streak::take(first, &mut events, times), &mut histograms[row]);
+                    histogram.count(bin_of(value), length * weight);
+                    histogram.raise_max(max);
+                    profile.add(place_of(row, value), length * weight);
+                    Cell { events: length * weight, errors: 0, latency_sum: sum * u128::from(weight) }
+                }
             };
-            grid.add(row, window, cell);
+            cells.add(row, cell);
             if first.replica != TraceEvent::NO_REPLICA {
-                grid.add(row_of(bands + usize::from(first.replica), first.metric), window, cell);
+                cells.add(first_replica_row + row_of(first.replica.into(), first.metric), cell);
             }
         }
+        events
     }
 
     /// No event may be later than `end`.
@@ -75,8 +80,6 @@ struct Interval {
 }
 
 impl Interval {
-    const EMPTY: Self = Self { start: 0, length: 0 };
-
     /// It stops short of `u64::MAX`, so it never contains [`TraceEvent::ERROR`].
     #[inline]
     fn new(start: u64, length: u64) -> Self {
@@ -101,14 +104,13 @@ impl Streak {
     /// Takes from `rest` the events that continue the streak of `first`, whose window spans `times`.
     #[inline]
     fn take(first: &TraceEvent, rest: &mut &[TraceEvent], times: Interval) -> Self {
-        let source = |event: &TraceEvent| (event.weight, event.replica, event.band, event.metric);
         let bin_width = bin_width(first.value);
         let values = Interval::new(first.value & !(bin_width - 1), bin_width);
         let mut streak = Self { length: 1, sum: first.value.into(), max: first.value };
         while let [next, later @ ..] = *rest
+            && source(next) == source(first)
             && values.contains(next.value)
             && times.contains(next.at)
-            && source(next) == source(first)
         {
             streak.length += 1;
             streak.sum += u128::from(next.value);
@@ -117,6 +119,12 @@ impl Streak {
         }
         streak
     }
+}
+
+/// All of an event but its time and its value, as one word.
+#[inline]
+fn source(&TraceEvent { weight, replica, band, metric, .. }: &TraceEvent) -> u64 {
+    u64::from(weight) | u64::from(replica) << 32 | u64::from(band) << 48 | (metric as u64) << 56
 }
 
 /// The grid and the histograms of a run's events.

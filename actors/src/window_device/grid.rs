@@ -96,18 +96,22 @@ impl Grid {
 }
 
 /// A grid being filled. It is kept window by window, because nearly all events fall in the latest one, and with a
-/// thousand replicas that should be one piece of memory and not five thousand. A window reaches only as far as the last
-/// row that has an event in it.
+/// thousand replicas that should be one piece of memory and not five thousand.
 pub(super) struct OpenGrid {
     layout: Layout,
     width: Span,
-    windows: Vec<Vec<Cell>>,
-    pub profile: OpenProfile,
+    windows: Vec<Cells>,
+    profile: OpenProfile,
 }
 
 impl OpenGrid {
     pub fn new(layout: Layout) -> Self {
-        Self { layout, width: layout.width_at(SimTime::ZERO), windows: Vec::new(), profile: OpenProfile::new() }
+        Self {
+            layout,
+            width: layout.width_at(SimTime::ZERO),
+            windows: Vec::new(),
+            profile: OpenProfile::new(layout.bands * METRICS),
+        }
     }
 
     pub fn width(&self) -> Span {
@@ -126,32 +130,23 @@ impl OpenGrid {
     #[cold]
     fn widen(&mut self, width: Span) {
         let factor = (width.0 / self.width.0) as usize;
-        for (window, cells) in std::mem::take(&mut self.windows).into_iter().enumerate() {
-            cells.into_iter().enumerate().rev().for_each(|(row, cell)| self.add(row, window / factor, cell));
-        }
+        let join = |neighbours: &mut [Cells]| neighbours.iter_mut().map(std::mem::take).reduce(Cells::join);
+        self.windows = self.windows.chunks_mut(factor).filter_map(join).collect();
         self.profile.widen(factor);
         self.width = width;
     }
 
+    /// A window's cells, and the profile, turned to that window.
     #[inline]
-    pub fn add(&mut self, row: usize, window: usize, cell: Cell) {
-        match self.windows.get_mut(window).and_then(|cells| cells.get_mut(row)) {
-            Some(total) => *total += cell,
-            None => *self.grow(row, window) = cell,
-        }
-    }
-
-    #[cold]
-    fn grow(&mut self, row: usize, window: usize) -> &mut Cell {
+    pub fn open(&mut self, window: usize) -> (&mut Cells, &mut OpenProfile) {
         if window >= self.windows.len() {
-            self.windows.resize(window + 1, Vec::new());
+            // The new window will most likely reach the previous one's length.
+            let expected = self.windows.last().map_or(0, |last| last.0.len());
+            self.windows.resize_with(window, Cells::default);
+            self.windows.push(Cells(Vec::with_capacity(expected)));
         }
-        // Reserve the previous window's length, which this window will most likely reach.
-        let expected = self.windows[window.saturating_sub(1)].len();
-        let cells = &mut self.windows[window];
-        cells.reserve(expected.saturating_sub(cells.len()));
-        cells.resize((row + 1).next_multiple_of(METRICS), Cell::default());
-        &mut cells[row]
+        self.profile.turn_to(window);
+        (&mut self.windows[window], &mut self.profile)
     }
 
     pub fn finish(mut self, end: SimTime) -> Grid {
@@ -161,12 +156,38 @@ impl OpenGrid {
             "an event came after the run's end"
         );
         let blank = vec![Cell::default(); windows].into_boxed_slice();
-        let mut rows = vec![None; self.windows.iter().map(Vec::len).fold(self.layout.rows(), usize::max)];
+        let mut rows = vec![None; self.windows.iter().map(|cells| cells.0.len()).fold(self.layout.rows(), usize::max)];
         for (window, cells) in self.windows.into_iter().enumerate() {
-            for (row, cell) in rows.iter_mut().zip(cells).filter(|(_, cell)| cell.events > 0) {
+            for (row, cell) in rows.iter_mut().zip(cells.0).filter(|(_, cell)| cell.events > 0) {
                 row.get_or_insert_with(|| blank.clone())[window] = cell;
             }
         }
         Grid { width: self.width, bands: self.layout.bands, rows, blank, profile: self.profile.finish(windows) }
+    }
+}
+
+/// One window's cells, by row. They reach only as far as the last row that has an event.
+#[derive(Default)]
+pub(super) struct Cells(Vec<Cell>);
+
+impl Cells {
+    #[inline]
+    pub fn add(&mut self, row: usize, cell: Cell) {
+        match self.0.get_mut(row) {
+            Some(total) => *total += cell,
+            None => *self.grow(row) = cell,
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self, row: usize) -> &mut Cell {
+        self.0.resize((row + 1).next_multiple_of(METRICS), Cell::default());
+        &mut self.0[row]
+    }
+
+    fn join(mut self, other: Self) -> Self {
+        self.0.resize(self.0.len().max(other.0.len()), Cell::default());
+        self.0.iter_mut().zip(other.0).for_each(|(total, cell)| *total += cell);
+        self
     }
 }

@@ -152,10 +152,10 @@ impl<A: Accelerator> Offload<A> {
         if first_profiled == 0 {
             return;
         }
-        for event in events.iter().filter(|event| event.at < first_profiled * width && event.value != TraceEvent::ERROR)
-        {
+        let is_sample = |event: &&TraceEvent| event.weight > 0 && event.value != TraceEvent::ERROR;
+        for event in events.iter().filter(is_sample).filter(|event| event.at < first_profiled * width) {
             let place = place_of(row_of(event.band.into(), event.metric), event.value);
-            self.collected.grid.profile.add((event.at / width) as usize, place, event.weight.into());
+            self.collected.grid.open((event.at / width) as usize).1.add(place, event.weight.into());
             self.late_weight += u64::from(event.weight);
         }
     }
@@ -182,7 +182,7 @@ impl<A: Accelerator> Offload<A> {
             (self.shape.first_profiled as usize..).zip(coarse_bins.chunks(histograms.len() * COARSE_BINS))
         {
             for (place, &count) in (0..).zip(bins).filter(|(_, count)| **count > 0) {
-                grid.profile.add(window, place, count);
+                grid.open(window).1.add(place, count);
                 in_profile_or_errors += count;
             }
         }
@@ -199,7 +199,7 @@ impl<A: Accelerator> Offload<A> {
         for (index, &[events, errors, low, middle, high]) in cells.filter(|(_, [events, ..])| *events > 0) {
             let (window, row) = (index / self.shape.rows(), index % self.shape.rows());
             let latency_sum = u128::from(low) + (u128::from(middle) << 32) + (u128::from(high) << 64);
-            grid.add(row, window, Cell { events, errors, latency_sum });
+            grid.open(window).0.add(row, Cell { events, errors, latency_sum });
             if row < histograms.len() {
                 in_cells += events;
                 in_bins_or_errors += errors;

@@ -1,7 +1,7 @@
 //! A coarse histogram of each band's latencies in each window, for percentiles over time.
 //!
-//! Only the bins that are hit take memory. Counts gather in a small table, since most events want one of a few bins,
-//! and go to their window's list when another bin takes their slot.
+//! Events come window after window, so one window at a time has a table of all bins. The others keep only the bins
+//! that were hit.
 
 use std::ops::Range;
 
@@ -10,10 +10,6 @@ use super::bins::{bin_at, merge_repeats, top_at};
 /// Each doubling of the value has 2^6 bins, so a bin is at most 1.6% wide.
 const OCTAVE_BITS: u32 = 6;
 pub(super) const COARSE_BINS: usize = bin_at(u64::MAX, OCTAVE_BITS) + 1;
-/// Enough that a band's rows do not collide within a window or two.
-const SLOTS: usize = 8192;
-/// A shorter list is not worth sorting before the end.
-const LONG_LIST: usize = 2048;
 
 /// A row and a bin, as `row * COARSE_BINS + bin`, and its count.
 type Entry = (u32, u64);
@@ -23,75 +19,89 @@ pub(super) fn place_of(row: usize, value: u64) -> u32 {
     (row * COARSE_BINS + bin_at(value, OCTAVE_BITS)) as u32
 }
 
-#[derive(Clone, Copy, Default)]
-struct Slot {
-    window: u32,
-    place: u32,
-    count: u64,
-}
-
 pub(super) struct OpenProfile {
-    slots: Box<[Slot]>,
-    /// One list for each window, in any order and with repeats.
+    /// The window whose counts are in `table`.
+    window: usize,
+    table: Table,
+    /// One list for each window, in any order. It has repeats if its window was opened more than once.
     lists: Vec<Vec<Entry>>,
 }
 
 impl OpenProfile {
-    pub fn new() -> Self {
-        Self { slots: vec![Slot::default(); SLOTS].into(), lists: Vec::new() }
+    pub fn new(rows: usize) -> Self {
+        Self { window: 0, table: Table { counts: vec![0; rows * COARSE_BINS], used: Vec::new() }, lists: Vec::new() }
     }
 
+    /// Chooses the window that `add` counts in.
     #[inline]
-    pub fn add(&mut self, window: usize, place: u32, count: u64) {
-        let slot = &mut self.slots[(place as usize + window * 1531) % SLOTS];
-        if (slot.window, slot.place) == (window as u32, place) {
-            slot.count += count;
-        } else {
-            let evicted = std::mem::replace(slot, Slot { window: window as u32, place, count });
-            self.list(evicted);
+    pub fn turn_to(&mut self, window: usize) {
+        if window != self.window {
+            self.close_window();
+            self.window = window;
         }
     }
 
+    /// `count` must not be zero.
     #[inline]
-    fn list(&mut self, Slot { window, place, count }: Slot) {
-        if count == 0 {
-            return;
-        }
-        if window as usize >= self.lists.len() {
-            self.lists.resize(window as usize + 1, Vec::new());
-        }
-        let list = &mut self.lists[window as usize];
-        if list.len() == list.capacity() && list.len() >= LONG_LIST {
-            merge_repeats(list);
-            list.reserve(list.len());
-        }
-        list.push((place, count));
-    }
-
-    fn empty_slots(&mut self) {
-        for slot in 0..SLOTS {
-            let evicted = std::mem::take(&mut self.slots[slot]);
-            self.list(evicted);
-        }
+    pub fn add(&mut self, place: u32, count: u64) {
+        self.table.add(place, count);
     }
 
     /// Makes one window of each `factor` neighbours.
     pub fn widen(&mut self, factor: usize) {
-        self.empty_slots();
+        self.close_window();
         let join = |neighbours: &mut [Vec<Entry>]| {
-            let mut list: Vec<_> = neighbours.iter_mut().flat_map(std::mem::take).collect();
-            merge_repeats(&mut list);
-            list.shrink_to_fit();
-            list
+            neighbours.iter_mut().for_each(|list| self.table.take(list));
+            self.table.drain().collect()
         };
         self.lists = self.lists.chunks_mut(factor).map(join).collect();
     }
 
     pub fn finish(mut self, windows: usize) -> Profile {
-        self.empty_slots();
+        self.close_window();
         self.lists.resize(windows, Vec::new());
         self.lists.iter_mut().for_each(merge_repeats);
         Profile(self.lists.into_iter().map(Vec::into_boxed_slice).collect())
+    }
+
+    fn close_window(&mut self) {
+        if self.table.used.is_empty() {
+            return;
+        }
+        self.lists.resize(self.lists.len().max(self.window + 1), Vec::new());
+        let list = &mut self.lists[self.window];
+        // Repeats are merged whenever the list would have to grow.
+        if list.len() + self.table.used.len() > list.capacity() && !list.is_empty() {
+            self.table.take(list);
+            list.reserve(2 * self.table.used.len());
+        }
+        list.extend(self.table.drain());
+    }
+}
+
+/// A count for every place.
+struct Table {
+    counts: Vec<u64>,
+    /// The places whose count is not zero.
+    used: Vec<u32>,
+}
+
+impl Table {
+    #[inline]
+    fn add(&mut self, place: u32, count: u64) {
+        let total = &mut self.counts[place as usize];
+        if *total == 0 {
+            self.used.push(place);
+        }
+        *total += count;
+    }
+
+    fn take(&mut self, list: &mut Vec<Entry>) {
+        std::mem::take(list).into_iter().for_each(|(place, count)| self.add(place, count));
+    }
+
+    fn drain(&mut self) -> impl Iterator<Item = Entry> {
+        self.used.drain(..).map(|place| (place, std::mem::take(&mut self.counts[place as usize])))
     }
 }
 
