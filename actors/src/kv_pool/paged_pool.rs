@@ -135,6 +135,14 @@ impl PagedPool {
         Some(())
     }
 
+    fn join_hit(&mut self, lease: &mut Lease) {
+        for (group, table) in self.groups.iter().zip(&mut lease.tables) {
+            if let (true, Table::Attention(own)) = (group.keeps_all, table) {
+                self.gpu.join(&mut own.pieces);
+            }
+        }
+    }
+
     #[cold]
     fn is_state_unready(&self, job: &Job, hit: Hit) -> bool {
         self.groups.iter().filter(|group| group.is_state() && hit.tokens > 0).any(|group| {
@@ -232,6 +240,9 @@ impl Ask<Admit<'_>> for PagedPool {
         let to_finish =
             if tested > taken { self.blocks_to_finish(&lease, &self.chunk(&lease, computed..tested, 0)) } else { 0 };
         self.accept(&mut lease, needed.max(to_finish), keeps_watermark)?;
+        if lease.sparse.is_some() && job.content.labels.is_none() {
+            self.join_hit(&mut lease);
+        }
         self.gpu.allocate(needed as u32);
         self.grow(&mut lease, &chunk);
         Some(lease)

@@ -7,22 +7,21 @@ use crate::policy::eviction::Eviction;
 
 /// A list threaded through the runs, ordered by the policy's rank and then by when each was freed.
 pub struct FreeQueue {
-    policy: &'static dyn Eviction,
     front: RunId,
     back: RunId,
-    /// The last run of each rank. None if all runs rank alike, as under LRU, which then needs no search.
-    last_of_rank: Option<BTreeMap<u64, RunId>>,
+    /// None if all runs rank alike, as under LRU, which then needs no search.
+    ranks: Option<Ranks>,
 }
 
 impl FreeQueue {
     pub fn new(policy: &'static dyn Eviction) -> Self {
-        Self { policy, front: NONE, back: NONE, last_of_rank: policy.ranks().then(BTreeMap::new) }
+        Self { front: NONE, back: NONE, ranks: policy.ranks().then(|| Ranks { policy, last: BTreeMap::new() }) }
     }
 
     /// Whether the order depends on how the runs were used.
     #[inline]
     pub fn ranks(&self) -> bool {
-        self.last_of_rank.is_some()
+        self.ranks.is_some()
     }
 
     pub fn front(&self) -> RunId {
@@ -31,13 +30,16 @@ impl FreeQueue {
 
     #[inline]
     pub fn push(&mut self, runs: &mut Runs, id: RunId) {
-        let ahead = self.last_of_rank.as_mut().map_or(self.back, |last_of_rank| {
-            let rank = self.policy.rank(runs.usage(id));
-            let ahead = last_of_rank.range(..=rank).next_back().map_or(NONE, |(_, last)| *last);
-            last_of_rank.insert(rank, id);
-            ahead
-        });
-        self.insert(runs, id, ahead);
+        match &mut self.ranks {
+            Some(ranks) => {
+                let ahead = ranks.add(runs, id);
+                self.insert(runs, id, ahead);
+            }
+            None => {
+                self.join(runs, self.back, id);
+                self.join(runs, id, NONE);
+            }
+        }
     }
 
     /// Queues the upper half of a run that was just split. Later blocks were freed first, so it goes first.
@@ -49,16 +51,8 @@ impl FreeQueue {
     pub fn remove(&mut self, runs: &mut Runs, id: RunId) {
         let (ahead, behind) = (runs[id].ahead, runs[id].behind);
         self.join(runs, ahead, behind);
-        if let Some(last_of_rank) = &mut self.last_of_rank {
-            let rank = self.policy.rank(runs.usage(id));
-            if last_of_rank[&rank] != id {
-                return;
-            }
-            if ahead != NONE && self.policy.rank(runs.usage(ahead)) == rank {
-                last_of_rank.insert(rank, ahead);
-            } else {
-                last_of_rank.remove(&rank);
-            }
+        if let Some(ranks) = &mut self.ranks {
+            ranks.remove(runs, id, ahead);
         }
     }
 
@@ -73,5 +67,35 @@ impl FreeQueue {
     fn join(&mut self, runs: &mut Runs, ahead: RunId, behind: RunId) {
         *(if ahead == NONE { &mut self.front } else { &mut runs[ahead].behind }) = behind;
         *(if behind == NONE { &mut self.back } else { &mut runs[behind].ahead }) = ahead;
+    }
+}
+
+/// Where each rank ends in the queue.
+struct Ranks {
+    policy: &'static dyn Eviction,
+    last: BTreeMap<u64, RunId>,
+}
+
+impl Ranks {
+    /// Makes a run the last of its rank, and returns the run ahead of it.
+    #[inline(never)]
+    fn add(&mut self, runs: &Runs, id: RunId) -> RunId {
+        let rank = self.policy.rank(runs.usage(id));
+        let ahead = self.last.range(..=rank).next_back().map_or(NONE, |(_, last)| *last);
+        self.last.insert(rank, id);
+        ahead
+    }
+
+    #[inline(never)]
+    fn remove(&mut self, runs: &Runs, id: RunId, ahead: RunId) {
+        let rank = self.policy.rank(runs.usage(id));
+        if self.last[&rank] != id {
+            return;
+        }
+        if ahead != NONE && self.policy.rank(runs.usage(ahead)) == rank {
+            self.last.insert(rank, ahead);
+        } else {
+            self.last.remove(&rank);
+        }
     }
 }

@@ -25,6 +25,8 @@ pub struct Run {
     pub references: u32,
     /// If not, only the admission that stored it has used it.
     pub was_hit: bool,
+    /// Whether every earlier run of its key ends by its start, so that a search for a window or a state can skip them.
+    is_past_earlier: bool,
     /// Neighbours in the free queue, while unreferenced. The one ahead is evicted sooner.
     pub ahead: RunId,
     pub behind: RunId,
@@ -63,7 +65,11 @@ impl Runs {
     pub fn walk(&self, key: u64, mut blocks: Range<u32>, mut visit: impl FnMut(RunId, Range<u32>)) -> u32 {
         let first = self.rings[self.ring_of(key)];
         // No run before this one in the ring has any of the blocks that are left, so none is looked at twice.
-        let (mut from, mut id, mut end) = (first, first, blocks.end);
+        let mut from = first;
+        if first != NONE && self[first].end <= blocks.start {
+            from = self.latest_first(key).find(|id| self.hides_earlier(*id, blocks.start)).unwrap_or(first);
+        }
+        let (mut id, mut end) = (from, blocks.end);
         while id != NONE && !blocks.is_empty() {
             let run = &self[id];
             let later = if run.later == first { NONE } else { run.later };
@@ -80,17 +86,26 @@ impl Runs {
         blocks.start
     }
 
-    pub fn with_key(&self, key: u64) -> impl Iterator<Item = &Run> {
-        let first = Some(self.rings[self.ring_of(key)]).filter(|first| *first != NONE);
-        let ring = std::iter::successors(first, move |id| Some(self[*id].later).filter(|later| Some(*later) != first));
-        ring.map(|id| &self[id]).filter(move |run| run.key == key)
+    /// The end of the last of `blocks` that is cached.
+    pub fn last_hit(&self, key: u64, blocks: Range<u32>) -> Option<u32> {
+        let mut last = None;
+        for id in self.latest_first(key).filter(|id| self[*id].start < blocks.end) {
+            last = last.max(Some(self[id].end.min(blocks.end)));
+            if self[id].is_past_earlier {
+                break;
+            }
+        }
+        last.filter(|end| *end > blocks.start)
     }
 
     /// Registers `blocks` as a new run with one reference.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, key: u64, Range { start, end }: Range<u32>, admission: u64) -> RunId {
-        let (references, [ahead, behind, earlier, later]) = (1, [NONE; 4]);
-        let id = self.store(Run { key, start, end, references, was_hit: false, ahead, behind, earlier, later });
+        let (references, was_hit, [ahead, behind, earlier, later]) = (1, false, [NONE; 4]);
+        let deciding = self.latest_first(key).find(|id| self[*id].end > start || self[*id].is_past_earlier);
+        let is_past_earlier = deciding.is_none_or(|id| self[id].end <= start);
+        let id =
+            self.store(Run { key, start, end, references, was_hit, is_past_earlier, ahead, behind, earlier, later });
         self.set_usage(id, |_| Usage::new(admission));
         self.append(id);
         id
@@ -118,6 +133,15 @@ impl Runs {
         self.rings[self.ring_of(self[id].key)] == self[id].later
     }
 
+    /// Whether no run of the same key was registered before this one.
+    pub fn is_earliest(&self, id: RunId) -> bool {
+        let (key, mut other) = (self[id].key, self.rings[self.ring_of(self[id].key)]);
+        while self[other].key != key {
+            other = self[other].later;
+        }
+        other == id
+    }
+
     /// Cuts a run at block `at`. It keeps the blocks below; those from `at` on become the run returned.
     pub fn split(&mut self, id: RunId, at: u32) -> RunId {
         let upper = self.store(Run { start: at, ..self[id] });
@@ -143,6 +167,21 @@ impl Runs {
         }
     }
 
+    /// The runs of a key, from the latest registered to the earliest.
+    #[inline]
+    fn latest_first(&self, key: u64) -> impl Iterator<Item = RunId> {
+        let first = self.rings[self.ring_of(key)];
+        let last = (first != NONE).then(|| self[first].earlier);
+        let ring = std::iter::successors(last, move |id| (*id != first).then(|| self[*id].earlier));
+        ring.filter(move |id| self[*id].key == key)
+    }
+
+    /// Whether no earlier run of the same key has `block` or a later one.
+    #[inline]
+    fn hides_earlier(&self, id: RunId, block: u32) -> bool {
+        self[id].is_past_earlier && self[id].start <= block
+    }
+
     #[inline]
     fn set_usage(&mut self, id: RunId, usage: impl FnOnce(&[Usage]) -> Usage) {
         if let Some(usages) = &mut self.usages {
@@ -157,7 +196,7 @@ impl Runs {
         key as usize & (self.rings.len() - 1)
     }
 
-    #[inline]
+    #[inline(always)]
     fn append(&mut self, id: RunId) {
         let ring = self.ring_of(self[id].key);
         match self.rings[ring] {

@@ -92,6 +92,24 @@ impl Tier {
         self.runs.note_hit(*id, admission);
     }
 
+    /// Joins the runs of a hit that was just claimed in a full-attention group, where no other sequence uses them.
+    ///
+    /// Windows and states cut a hit short, so each turn stores a second copy of the previous answer. That would leave a
+    /// conversation in two more runs after every turn. A hit has the earliest copy of each block, and those stay the
+    /// earliest in the key's earliest run.
+    pub fn join(&mut self, pieces: &mut Pieces) {
+        pieces.dedup_by(|later, kept| {
+            let (upper, lower) = (self.runs[later.run], self.runs[kept.run]);
+            let is_own = lower.references == 1 && upper.references == 1 && !self.queue.ranks();
+            let joins = is_own && (lower.key, lower.end) == (upper.key, upper.start) && self.runs.is_earliest(kept.run);
+            if joins {
+                (self.runs[kept.run].end, kept.blocks.end) = (upper.end, upper.end);
+                self.runs.remove(later.run);
+            }
+            joins
+        });
+    }
+
     /// Takes free blocks, evicting cached ones once the blank ones are gone.
     #[inline]
     pub fn allocate(&mut self, blocks: u32) {
@@ -111,7 +129,7 @@ impl Tier {
     }
 
     /// Gives an identity to allocated blocks that come after `pieces`, and appends them to `pieces`.
-    #[inline]
+    #[inline(always)]
     pub fn store(&mut self, pieces: &mut Pieces, blocks: NewBlocks, admission: u64) {
         match pieces.last_mut() {
             Some(last) if self.continues(last.run, &blocks) => {
@@ -162,7 +180,15 @@ impl Tier {
             let lower = std::mem::replace(piece, upper);
             released += self.release(Piece { blocks: lower.blocks.start..end, ..lower });
         }
-        released + pieces.drain(..whole).rev().map(|piece| self.release(piece)).sum::<u32>()
+        for piece in pieces[..whole].iter().rev() {
+            released += self.release(piece.clone());
+        }
+        if whole == pieces.len() {
+            pieces.clear()
+        } else {
+            drop(pieces.drain(..whole))
+        }
+        released
     }
 
     /// Evicts every unreferenced block.
@@ -235,7 +261,6 @@ impl PrefixIndex for Tier {
 
     #[inline]
     fn last_hit(&self, key: u64, blocks: Range<u32>) -> Option<u32> {
-        let overlapping = self.runs.with_key(key).filter(|run| run.start < blocks.end && run.end > blocks.start);
-        overlapping.map(|run| run.end.min(blocks.end)).max()
+        self.runs.last_hit(key, blocks)
     }
 }

@@ -72,7 +72,7 @@ impl Cache {
         while self.extras.unused < size
             && let Some(node) = self.extras.oldest_unlocked()
         {
-            if self.tree[node].is_unlocked_leaf() { self.delete(node) } else { self.extras.evict(node, &self.tree) }
+            if self.tree.is_unlocked_leaf(node) { self.delete(node) } else { self.extras.evict(node, &self.tree) }
         }
     }
 

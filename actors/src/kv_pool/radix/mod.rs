@@ -7,6 +7,7 @@ mod hold;
 mod keys;
 mod pool;
 mod states;
+mod strand;
 mod tree;
 mod windows;
 

@@ -36,6 +36,9 @@ struct Node {
     /// In order of replica. Empty in a deleted node.
     holders: SmallVec<[Holder; 1]>,
     owner: ReplicaId,
+    /// The latest descendant to start in the same segment as this node, so that a conversation's turns can be skipped.
+    /// It may have been deleted or split since.
+    shortcut: Option<NodeId>,
 }
 
 impl Node {
@@ -84,7 +87,7 @@ impl Tree {
     /// The node in which the prompt's longest known prefix ends, and that prefix's tokens.
     pub fn longest_match(&self, mut prompt: &[Segment]) -> Option<(NodeId, u32)> {
         let (mut id, mut matched) = (ROOT, 0);
-        while let Some(&child) = prompt.first().and_then(|first| self.children.get(&(id, first.key))) {
+        while let Some(child) = prompt.first().and_then(|first| Some(self.skip(self.child(id, first)?, first))) {
             (id, matched) = (child, self.node(child).common_end(prompt));
             prompt = if matched < self.node(child).end() { &[] } else { from(prompt, matched) };
         }
@@ -106,22 +109,32 @@ impl Tree {
 
     pub fn insert(&mut self, mut prompt: &[Segment], replica: ReplicaId) {
         self.tokens.resize(self.tokens.len().max(replica.index() + 1), 0);
-        let (mut id, mut position) = (ROOT, 0);
+        // `entry` is the first node of the path that starts in the current segment.
+        let (mut id, mut position, mut entry) = (ROOT, 0, None);
         while let Some(first) = prompt.first() {
-            id = match self.children.get(&(id, first.key)) {
-                Some(&child) => self.head_of(child, self.node(child).common_end(prompt)),
+            let child = self.child(id, first);
+            let further = child.map(|child| self.skip(child, first));
+            id = match further {
+                Some(next) => self.head_of(next, self.node(next).common_end(prompt)),
                 None => self.add(Node {
                     parent: id,
                     start: position,
                     text: prompt.into(),
                     holders: smallvec![],
                     owner: replica,
+                    shortcut: None,
                 }),
             };
-            self.add_holder(id, replica);
+            entry =
+                entry.filter(|entry| self.node(*entry).text[0].key == first.key).or(child.filter(|_| child != further));
+            match entry {
+                Some(entry) => self.node_mut(entry).shortcut = Some(id),
+                None => entry = Some(id),
+            }
             position = self.node(id).end();
             prompt = from(prompt, position);
         }
+        self.add_holder(id, replica);
         self.inserts += 1;
         let stamp = self.inserts;
         self.holder(id, replica).into_iter().for_each(|holder| holder.stamp = stamp);
@@ -158,12 +171,30 @@ impl Tree {
         }
     }
 
-    fn add_holder(&mut self, id: NodeId, replica: ReplicaId) {
-        let node = &mut self.nodes[id as usize];
-        let (Err(place), parent) = (node.place_of(replica), node.parent) else { return };
-        node.holders.insert(place, Holder { replica, children: 0, stamp: 0 });
-        self.tokens[replica.index()] += node.tokens();
-        self.holder(parent, replica).into_iter().for_each(|holder| holder.children += 1);
+    fn child(&self, id: NodeId, next: &Segment) -> Option<NodeId> {
+        self.children.get(&(id, next.key)).copied()
+    }
+
+    /// A node that starts within `segment`, as node `id` does, and is as far down as is known.
+    fn skip(&self, id: NodeId, segment: &Segment) -> NodeId {
+        let is_on_path = |far: &NodeId| {
+            let Node { start, text, holders, .. } = self.node(*far);
+            !holders.is_empty() && text[0].key == segment.key && (self.node(id).start..segment.end).contains(start)
+        };
+        self.node(id).shortcut.filter(is_on_path).unwrap_or(id)
+    }
+
+    /// Makes a replica a holder of a node and of its ancestors.
+    fn add_holder(&mut self, mut id: NodeId, replica: ReplicaId) {
+        let mut children = 0;
+        while let Some(node) = self.nodes.get_mut(id as usize) {
+            match node.place_of(replica) {
+                Ok(place) => return node.holders[place].children += children,
+                Err(place) => node.holders.insert(place, Holder { replica, children, stamp: 0 }),
+            }
+            self.tokens[replica.index()] += node.tokens();
+            (id, children) = (node.parent, 1);
+        }
     }
 
     /// Removes a replica from a node's holders, and returns the node's parent.
