@@ -243,20 +243,23 @@ impl Feed {
     }
 
     /// An open loop's next conversation, and when it starts.
+    #[inline(always)]
     pub fn next_timed(&mut self) -> Result<Option<(SimTime, Conversation)>, Stall> {
-        while self.jitter.as_ref().is_some_and(Jitter::wants_more) {
-            let next = self.next_in_own_time()?;
-            self.jitter.as_mut().expect("just seen").push(next);
-        }
-        let next = match &mut self.jitter {
-            Some(jitter) => jitter.pop(),
-            None => self.next_in_own_time()?,
-        };
+        let next = if self.jitter.is_some() { self.next_jittered()? } else { self.next_in_own_time()? };
         let sped_up = |time: Span| self.speedup.map_or(time, |speedup| Span((time.0 as f64 / speedup + 0.5) as u64));
         Ok(next.map(|(time, conversation)| (self.start + sped_up(time), conversation)))
     }
 
-    #[inline]
+    #[inline(never)]
+    fn next_jittered(&mut self) -> Result<Option<(Span, Conversation)>, Stall> {
+        while self.jitter.as_ref().is_some_and(Jitter::wants_more) {
+            let next = self.next_in_own_time()?;
+            self.jitter.as_mut().expect("just seen").push(next);
+        }
+        Ok(self.jitter.as_mut().and_then(Jitter::pop))
+    }
+
+    #[inline(always)]
     fn next_in_own_time(&mut self) -> Result<Option<(Span, Conversation)>, Stall> {
         let drawn = match &mut self.process {
             Some(process) => match process.next(self.duration) {
@@ -326,13 +329,13 @@ impl Feed {
         Ok(facts)
     }
 
+    #[inline(always)]
     fn take(&mut self) -> Result<Option<(Option<Span>, Conversation)>, Stall> {
         if self.asked == Some(self.given) {
             return Ok(None);
         }
         if self.given >= MOST_REQUESTS {
-            let problem = format!("the workload has reached the limit of {MOST_REQUESTS} requests");
-            return Err(Error::new(problem).key(&self.key).remedy("lower `requests` or `duration`").into());
+            return Err(self.too_long().into());
         }
         let Some((time, mut conversation)) = self.source.next(&self.factory)? else {
             return match self.asked.filter(|asked| !self.is_scaled || self.source.size() < Some(*asked)) {
@@ -347,6 +350,13 @@ impl Feed {
         self.given += 1 + conversation.later.len() as u64;
         self.conversations += 1;
         Ok(Some((time, conversation)))
+    }
+
+    #[cold]
+    fn too_long(&self) -> Error {
+        Error::new(format!("the workload has reached the limit of {MOST_REQUESTS} requests"))
+            .key(&self.key)
+            .remedy("lower `requests` or `duration`")
     }
 
     #[cold]

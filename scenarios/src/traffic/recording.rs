@@ -135,11 +135,11 @@ impl Scan {
         let mask = optional.iter().fold(0, |mask, field| mask << 1 | u32::from(field.is_some()));
         // No length reaches the top bit, which says that `cached_tokens` follow.
         let output = row.output_tokens | u32::from(row.cached_tokens.is_some()) << 31;
-        for word in [row.input_tokens, output, (row.hash_ids.len() as u32) << optional.len() | mask] {
-            bytes.extend_from_slice(&word.to_le_bytes());
-        }
+        let lengths = [row.input_tokens, output, (row.hash_ids.len() as u32) << optional.len() | mask];
+        bytes.extend_from_slice(lengths.map(u32::to_le_bytes).as_flattened());
         row.cached_tokens.iter().for_each(|cached| bytes.extend_from_slice(&cached.to_le_bytes()));
-        optional.iter().flatten().chain(&row.hash_ids).for_each(|word| bytes.extend_from_slice(&word.to_le_bytes()));
+        optional.iter().flatten().for_each(|word| bytes.extend_from_slice(&word.to_le_bytes()));
+        bytes.extend(row.hash_ids.iter().flat_map(|id| id.to_le_bytes()));
         row.input_ids.iter().chain(&row.output_ids).for_each(|token| bytes.extend_from_slice(&token.to_le_bytes()));
         if !row.accepted.is_empty() {
             bytes.extend_from_slice(format!("accepted {:?}", row.accepted).as_bytes());

@@ -45,7 +45,7 @@ fn accepted(row: &Row) -> Option<Box<[u16]>> {
 }
 
 /// The order of a row that contains its whole prompt.
-#[inline]
+#[inline(always)]
 fn order(row: &Row, block_size: u32, factory: &RequestFactory) -> Order {
     let factory = &factory.for_row(row);
     let (output, (own, _)) = (factory.taken(row.output_tokens), factory.own_names(row.index));

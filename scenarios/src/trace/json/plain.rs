@@ -71,12 +71,12 @@ impl Scanner<'_> {
     /// Consumes digits, and returns their value (which may wrap) and their count.
     #[inline(always)]
     fn digits(&mut self) -> (u64, usize) {
-        let (mut value, before) = (0u64, self.0.len());
-        while let [digit @ b'0'..=b'9', rest @ ..] = self.0 {
-            value = value.wrapping_mul(10).wrapping_add(u64::from(digit - b'0'));
-            self.0 = rest;
+        let (mut value, mut count) = (0u64, 0);
+        while let Some(digit @ 0..10) = self.0.get(count).map(|byte| u64::from(*byte).wrapping_sub(b'0'.into())) {
+            (value, count) = (value.wrapping_mul(10).wrapping_add(digit), count + 1);
         }
-        (value, before - self.0.len())
+        self.0 = &self.0[count..];
+        (value, count)
     }
 
     /// Milliseconds as nanoseconds, rounded half up.
