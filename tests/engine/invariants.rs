@@ -152,6 +152,16 @@ fn random_fleets_of_any_layout_keep_every_invariant() {
     check_fleets(Dice::fleet_of_any_layout);
 }
 
+/// In this fleet, blocks of two sizes leave a prompt's last block uncached until its answer has begun.
+#[test]
+fn a_prompt_block_that_is_cached_late_is_the_same_copy_with_the_shortcuts() {
+    random::with_seed(2981, |dice| {
+        let outcome = check_fleet(dice.fleet_of_any_layout()).unwrap();
+        let groups = &outcome.run.scenario.serve.engine.kv.groups;
+        assert!(groups.iter().any(|group| group.block_size != groups[0].block_size), "the seed draws another fleet");
+    });
+}
+
 #[test]
 fn random_fleets_with_deployable_policies_keep_every_invariant() {
     check_fleets(Dice::deployable_fleet);

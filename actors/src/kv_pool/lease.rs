@@ -64,13 +64,20 @@ impl Lease {
         self.limits.expiry
     }
 
+    /// Whether a block within the first `tokens` is still to be cached. Blocks are cached in whole units of a hit, so
+    /// with blocks of several sizes, a prompt's last ones wait for the answer to fill their unit.
+    #[inline]
+    pub fn will_cache_within(&self, tokens: u32) -> bool {
+        self.limits.registration <= tokens
+    }
+
     #[inline]
     pub(super) fn kept(&self) -> Kept {
         self.sparse.as_ref().map_or_else(Kept::default, |sparse| sparse.kept)
     }
 
     /// Must be called after every change to the tables.
-    #[inline]
+    #[inline(always)]
     pub(super) fn update_limits(&mut self, groups: &Groups) {
         let mut limits = Limits { room: u32::MAX, expiry: u32::MAX, registration: u32::MAX };
         for (group, table) in groups.iter().zip(&self.tables) {

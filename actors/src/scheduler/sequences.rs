@@ -292,8 +292,10 @@ impl Sequences {
             expected.samples.push(sample);
             let Entry { sequence, course, membership, place, .. } = entry;
             sequence.next_pass = self.pass + u64::from(engine.stages);
+            let Sequence { job, lease, .. } = &*sequence;
+            let others_may_hit = job.content.shares_output || lease.will_cache_within(job.view.prompt_tokens);
             // SGLang caches an answer only at its end.
-            let caches_as_it_goes = sequence.job.content.shares_output && engine.sglang.is_none();
+            let caches_as_it_goes = others_may_hit && engine.sglang.is_none();
             if !batch.has_cohort_step || cohort.len() >= self.cohort_limit || caches_as_it_goes {
                 continue;
             }
