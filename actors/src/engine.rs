@@ -163,7 +163,7 @@ impl Engine {
 
     /// One rank's time in a stage, without `reach_time` and `shared_time`. With a pipeline, the line is valid only for
     /// this batch.
-    #[inline]
+    #[inline(always)]
     pub fn step_line(&self, stage: usize, shape: &BatchShape) -> StepLine {
         let line = self.timing.line((stage, self.stages), shape);
         self.step_scale.map_or(line, |factor| line.scaled(factor))
@@ -190,7 +190,7 @@ impl Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn rank_time(&self, stage: usize, shape: &BatchShape, sums: &[ReachSums]) -> Span {
         self.step_line(stage, shape).at(shape.decode_context) + self.reach_time(stage, sums.iter().copied())
     }

@@ -100,8 +100,11 @@ impl<'a, Ranks: ExactSizeIterator<Item = Work<'a>> + Clone> Ask<Launch<Ranks>> f
         let start = self.stages[0].max(ready);
         let mut end = start;
         for (stage, free) in self.stages.iter_mut().enumerate() {
-            let times = ranks.clone().map(|work| self.engine.rank_time(stage, work.shape, work.reach_sums));
-            end = end.max(*free) + times.fold(Span::ZERO, Span::max) + self.engine.shared_time(stage, self.tokens);
+            let mut slowest = Span::ZERO;
+            for work in ranks.clone() {
+                slowest = slowest.max(self.engine.rank_time(stage, work.shape, work.reach_sums));
+            }
+            end = end.max(*free) + slowest + self.engine.shared_time(stage, self.tokens);
             *free = end;
         }
         if self.links_free > end {

@@ -240,13 +240,17 @@ impl World {
     }
 
     /// The next instant that has a message. Timeouts of requests that have ended are ignored.
-    #[inline]
+    #[inline(always)]
     fn next_instant(&mut self) -> Option<SimTime> {
         if self.has_timeouts {
-            let is_stale = |message: &Packed| message.times_out().is_some_and(|key| !self.requests.contains(key));
-            self.context.queue.withdraw(is_stale);
+            self.withdraw_timeouts();
         }
         self.context.queue.next_instant()
+    }
+
+    fn withdraw_timeouts(&mut self) {
+        let is_stale = |message: &Packed| message.times_out().is_some_and(|key| !self.requests.contains(key));
+        self.context.queue.withdraw(is_stale);
     }
 
     /// Requests are alive and nothing is due: they must be waiting for a replica that will never come.

@@ -105,7 +105,7 @@ impl PagedPool {
     }
 
     /// Fills an empty lease with the hit blocks needed to continue from `position`. They are not yet claimed.
-    #[inline]
+    #[inline(always)]
     fn offer(&self, lease: &mut Lease, job: &Job, hit: Hit, position: u32) {
         for group in self.groups.iter() {
             lease.tables.push(Table::hitting(group, &job.content, hit.tokens, position, &self.gpu));
@@ -118,7 +118,7 @@ impl PagedPool {
     }
 
     /// Claims the hit that `offer` found, if the free queue has room for the hit and for `blocks` more.
-    #[inline]
+    #[inline(always)]
     fn accept(&mut self, lease: &mut Lease, blocks: u64, keeps_watermark: bool) -> Option<()> {
         let mut needed = blocks + self.promised + if keeps_watermark { self.watermark_blocks.into() } else { 0 };
         for table in &mut lease.tables {
@@ -152,7 +152,7 @@ impl PagedPool {
     }
 
     /// Adds to a lease the blocks that it needs for `chunk`, which the caller has allocated.
-    #[inline]
+    #[inline(always)]
     fn grow(&mut self, lease: &mut Lease, chunk: &Chunk) {
         // This state is a substitute for the one at the prompt's end, so it neither cuts a chunk nor forces a
         // preemption.

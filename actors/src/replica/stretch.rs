@@ -43,11 +43,13 @@ impl Stretch {
         in_flight: &InFlight,
         device: &DeviceReadback,
     ) -> Option<SimTime> {
-        let depth = in_flight.len();
-        let passes = ranks.iter().try_fold(LONGEST as u32, |most, rank| match rank.had_batches(depth)? {
-            true => Some(rank.scheduler.quiet_passes(&rank.pool, most)).filter(|passes| *passes > 0),
-            false => rank.scheduler.is_empty().then_some(most),
-        })? as usize;
+        let (depth, mut passes) = (in_flight.len(), LONGEST);
+        for rank in ranks {
+            passes = match rank.had_batches(depth)? {
+                true => Some(rank.scheduler.quiet_passes(&rank.pool, passes as u32) as usize).filter(|own| *own > 0),
+                false => rank.scheduler.is_empty().then_some(passes),
+            }?;
+        }
         let mut busy = ranks.iter().filter(|rank| rank.shape.is_some()).map(|rank| rank.scheduler.cohort());
         let first = busy.next().filter(|_| in_flight.is_full() && !device.link_is_contended())?;
         for age in 0..depth {

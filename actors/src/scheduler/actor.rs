@@ -120,6 +120,9 @@ impl Scheduler {
         job.clock.enter(Stage::Step, now);
         let (request, abortable) = (job.request, job.deadline.is_some());
         self.taken.get_mut(usize::from(job.api_server)).into_iter().for_each(|taken| *taken += 1);
+        let limit = if self.engine.role == Role::Prefill { job.num_tokens + 1 } else { job.limit };
+        // The last token of a prompt that was prefilled elsewhere is computed again, as a decode.
+        let decodes_from = job.view.prompt_tokens - u32::from(job.handoff.is_some());
         let key = self.sequences.insert(request, || Sequence {
             lease: Lease::default(),
             num_computed: 0,
@@ -128,9 +131,8 @@ impl Scheduler {
             is_decoding: false,
             next_pass: 0,
             num_placeholders: 0,
-            limit: if self.engine.role == Role::Prefill { job.num_tokens + 1 } else { job.limit },
-            // The last token of a prompt that was prefilled elsewhere is computed again, as a decode.
-            decodes_from: job.view.prompt_tokens - u32::from(job.handoff.is_some()),
+            limit,
+            decodes_from,
             shortages_before: self.meter.shortages,
             job,
         });
@@ -201,7 +203,7 @@ impl Scheduler {
     }
 
     /// How many of the next `most` passes are quiet: each would deliver and plan only a step of the cohort.
-    #[inline]
+    #[inline(always)]
     pub fn quiet_passes(&self, pool: &KvPool, most: u32) -> u32 {
         match self.sequences.quiet_steps() {
             Some(steps) => self.rules.quiet_passes(&self.batch, &self.sequences, pool, steps.min(most.into()) as u32),

@@ -149,7 +149,8 @@ impl DeviceLink {
     pub fn send(&self, batch: Vec<TraceEvent>) -> Vec<TraceEvent> {
         // This fails only once the actor has stopped, which `finish` reports.
         self.actor.tell(Batch(batch)).blocking_send().ok();
-        self.spent.try_recv().unwrap_or_else(|_| Vec::with_capacity(BATCH))
+        // A batch is sent between two instants, and so is a little over its size.
+        self.spent.try_recv().unwrap_or_else(|_| Vec::with_capacity(BATCH + BATCH / 4))
     }
 
     /// Waits for every batch to be folded. No event may be later than `end`.

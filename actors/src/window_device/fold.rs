@@ -104,9 +104,12 @@ impl Streak {
     /// Takes from `rest` the events that continue the streak of `first`, whose window spans `times`.
     #[inline]
     fn take(first: &TraceEvent, rest: &mut &[TraceEvent], times: Interval) -> Self {
+        let mut streak = Self { length: 1, sum: first.value.into(), max: first.value };
+        if rest.first().is_none_or(|next| source(next) != source(first)) {
+            return streak;
+        }
         let bin_width = bin_width(first.value);
         let values = Interval::new(first.value & !(bin_width - 1), bin_width);
-        let mut streak = Self { length: 1, sum: first.value.into(), max: first.value };
         while let [next, later @ ..] = *rest
             && source(next) == source(first)
             && values.contains(next.value)

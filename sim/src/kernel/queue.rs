@@ -172,7 +172,7 @@ impl<M: From<Alarm> + From<Turn>> Queue<M> {
     }
 
     /// The next instant that has a message, once `pop` has emptied the current one.
-    #[inline]
+    #[inline(always)]
     pub fn next_instant(&mut self) -> Option<SimTime> {
         self.remove_rung();
         let alarm = self.alarms.min().map(SimTime);
@@ -183,7 +183,7 @@ impl<M: From<Alarm> + From<Turn>> Queue<M> {
     }
 
     /// Moves the clock to what `next_instant` returned.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self, to: SimTime) {
         debug_assert_eq!(Some(to), self.next_instant());
         self.now = to;

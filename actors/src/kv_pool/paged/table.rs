@@ -39,7 +39,7 @@ pub struct Limits {
 impl Table {
     /// A table of the blocks, out of a hit of `hit` tokens, that are needed to continue from `position`. They are not
     /// yet claimed.
-    #[inline]
+    #[inline(always)]
     pub fn hitting(group: &Group, content: &Content, hit: u32, position: u32, tier: &Tier) -> Self {
         let first = group.first_needed(position);
         let slots = first..first.max(hit / group.block_size);

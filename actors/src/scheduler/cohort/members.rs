@@ -123,7 +123,7 @@ impl Cohort {
 
     /// Calls `show` with each element of `steps` and this rank's time for the corresponding future step. Not for
     /// pipelines.
-    #[inline]
+    #[inline(always)]
     pub fn forecast<T>(&self, engine: &Engine, steps: &mut [T], mut show: impl FnMut(&mut T, Span)) {
         let line = engine.step_line(0, &self.next_shape());
         match &self.sums {
