@@ -49,15 +49,16 @@ impl Dice {
         if self.chance(0.6) {
             self.add_sglang_model(&mut scenario, &mut rows);
         }
+        if ["qwen3_next", "nemotron_h"].iter().any(|family| scenario["model"]["model_type"] == *family) {
+            scenario["engine"]["enable_mixed_chunk"] = false.into();
+        }
         (scenario, rows)
     }
 
     /// Windows retire and states are saved only after hundreds of tokens, so the texts grow.
     fn add_sglang_model(&mut self, scenario: &mut Value, rows: &mut [Value]) {
         (scenario["model"], scenario["gpu"]) = (self.model(8), "h100-sxm".into());
-        let has_states = ["qwen3_next", "nemotron_h"].iter().any(|family| scenario["model"]["model_type"] == *family);
         let engine = &mut scenario["engine"];
-        engine["enable_mixed_chunk"] = (engine["enable_mixed_chunk"] == true && !has_states).into();
         for key in ["context_length", "max_total_tokens"] {
             engine[key] = (5 * engine[key].as_u64().unwrap()).into();
         }
