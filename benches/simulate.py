@@ -121,10 +121,22 @@ def scale(bench: Bench) -> None:
             run = bench.best({**LLAMA, "cluster": cluster, "workloads": {"main": workload | more}}, repeats=2)
             cost = f"{run.cpu_s:6.2f} s {run.peak_mib:5.0f} MiB"
             print(f"{routing} {replicas:5} replicas {requests:10,} requests {cost}", flush=True)
-    for turns in (1000, 10_000):
-        chat = {"concurrency": 4, "requests": 80 * turns, "turns": turns, "input_tokens": 5, "output_tokens": 5}
-        run = bench.best({**LLAMA, "cluster": {"replicas": 4}, "workloads": {"main": chat}}, repeats=2)
-        print(f"80 conversations of {turns:6,} turns {run.cpu_s:6.2f} s {run.peak_mib:5.0f} MiB", flush=True)
+    conversations(bench)
+
+
+def conversations(bench: Bench) -> None:
+    changes: dict[str, Json] = {
+        "vLLM": {},
+        "SGLang": {"engine": {"kind": "sglang"}},
+        "vllm_cache_aware": {"cluster": {"replicas": 4, "routing": "vllm_cache_aware"}},
+        "a sliding window": {"model": "gpt-oss-20b"},
+        "FIFO eviction": {"cache": {"eviction": "fifo"}},
+    }
+    for name, change in changes.items():
+        for turns in (1000, 10_000):
+            chat = {"concurrency": 4, "requests": 80 * turns, "turns": turns, "input_tokens": 5, "output_tokens": 5}
+            run = bench.best({**LLAMA, "cluster": {"replicas": 4}, "workloads": {"main": chat}} | change, repeats=1)
+            print(f"{name:16} 80 conversations of {turns:6,} turns {run.cpu_s:6.2f} s", flush=True)
 
 
 def search(bench: Bench) -> None:

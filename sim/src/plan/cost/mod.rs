@@ -250,6 +250,7 @@ impl Spanning {
 impl StepCost {
     /// The step's time, including drafting and readback, as a function of the context that its decodes read. Add
     /// `reach_time` and `shared_time` for the total. With a prefill, the line is valid only at the shape's own context.
+    #[inline]
     pub fn line(&self, shape: &BatchShape) -> StepLine {
         let mut base = self.device_seconds(shape);
         if shape.prefill_sequences > 0 {
