@@ -71,7 +71,7 @@ impl Replicas {
     }
 
     /// Hands an engine loop its own message.
-    #[inline]
+    #[inline(always)]
     pub fn turn(&mut self, number: u32, message: LoopMessage, context: &mut Context) {
         if self.loops.len() > MOST_IN_CPU_CACHE {
             prefetch(&self.loops[number as usize]);

@@ -180,15 +180,16 @@ impl Actor for EngineLoop {
 
     #[inline]
     fn handle(&mut self, message: LoopMessage, context: &mut Context) {
-        self.meter(context);
         match message {
             LoopMessage::TokensReady => {
+                self.meter(context);
                 self.stepper.stretch.end();
                 self.deliver(context);
                 self.plan_if_idle(context);
             }
             // A failure may have come between the request for a pass and its turn.
             LoopMessage::Pass if self.activity != Activity::AboutToPlan => {}
+            // Whatever asked for the pass came in this instant, and brought the meters up to date.
             LoopMessage::Pass => {
                 self.plan(context);
                 self.report_pools(context);

@@ -218,6 +218,7 @@ impl Request {
     }
 }
 
+#[inline(always)]
 fn release_handoff(job: &mut Job, context: &mut Context) {
     if let Some(handoff) = job.handoff.take() {
         context.tell_router(RouterMessage::Release(handoff));

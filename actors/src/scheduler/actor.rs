@@ -325,7 +325,7 @@ impl Scheduler {
 
     /// Ends a wait, and attributes its time to the shortages that blocked the queue meanwhile. Does nothing for the
     /// wait after a preemption.
-    #[inline]
+    #[inline(always)]
     fn leave_queue(&mut self, key: Key, next: Stage, now: SimTime) {
         let Sequence { job, shortages_before, .. } = &mut self.sequences[key];
         if job.clock.stage() != Stage::Step {
@@ -393,7 +393,7 @@ impl Scheduler {
         job
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_out(&mut self, key: Key, pool: &mut KvPool) -> (Box<Job>, Lease, State) {
         let (job, lease, state) = self.sequences.remove(key, pool);
         self.rules.forget(key, &job, state, &self.sequences);

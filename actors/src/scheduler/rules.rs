@@ -69,7 +69,7 @@ impl Rules {
 
     /// How many of the `most` passes after `last` would contain only the cohort's step, if nothing arrives and no
     /// request finishes. Zero is always a safe answer.
-    #[inline]
+    #[inline(always)]
     pub fn quiet_passes(&self, last: &Batch, sequences: &Sequences, pool: &KvPool, most: u32) -> u32 {
         match (self, pool) {
             (Self::Vllm(rules), KvPool::Paged(pool)) => rules.quiet_passes(last, sequences, pool, most),

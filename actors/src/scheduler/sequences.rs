@@ -263,7 +263,9 @@ impl Sequences {
 
     #[inline]
     pub(super) fn begin_pass(&mut self, pool: &mut KvPool) {
-        self.activate_due_members(pool);
+        if self.cohort().has_due_member() {
+            self.activate_due_members(pool);
+        }
         self.pass += 1;
         self.cohorts.take_turns();
     }
@@ -334,7 +336,9 @@ impl Sequences {
         pool: &mut KvPool,
         trace: &mut TraceMailbox,
     ) {
-        self.activate_due_members(pool);
+        if self.cohort().has_due_member() {
+            self.activate_due_members(pool);
+        }
         let expected = self.in_flight.pop();
         std::mem::swap(&mut expected.samples, samples);
         while let Some((key, tokens)) = expected.chunks.pop() {
@@ -410,15 +414,12 @@ impl Sequences {
     }
 
     /// Makes active the members whose last step is planned. They are all in the latest pass's cohort.
-    #[inline]
     fn activate_due_members(&mut self, pool: &mut KvPool) {
-        if self.cohort().has_due_member() {
-            while let Some(key) = self.cohorts.current.pop_due() {
-                self.leave_cohort(key, pool);
-            }
-            self.restore_order();
-            self.next_to_leave = self.cohort().next_to_leave().inspect(|key| self.entries.prefetch(*key));
+        while let Some(key) = self.cohorts.current.pop_due() {
+            self.leave_cohort(key, pool);
         }
+        self.restore_order();
+        self.next_to_leave = self.cohort().next_to_leave().inspect(|key| self.entries.prefetch(*key));
     }
 
     fn sum_reaches(&mut self, batch: &Batch) {
@@ -436,6 +437,7 @@ impl Sequences {
         }
     }
 
+    #[inline(never)]
     fn visit_until(&mut self, place: u64, mut make: impl FnMut(&mut Entry, &Cohort) -> Option<u64>) {
         let cohort = &mut self.cohorts.current;
         let is_due = |visit: &Visit, step| visit.step == step && visit.place < place;

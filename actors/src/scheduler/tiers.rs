@@ -9,7 +9,7 @@ use crate::protocol::{Job, Message, RankId, ReplicaMessage, SequenceId};
 use crate::readback::CopyBlocks;
 
 /// Writes the cached blocks among a lease's first `tokens` tokens through to the tiers behind the GPU.
-#[inline]
+#[inline(always)]
 pub fn offload((from, engine): (RankId, &Engine), job: &Job, lease: &Lease, tokens: u32, peers: &mut SchedulerPeers) {
     if peers.pool.host().is_none() {
         return;

@@ -344,10 +344,11 @@ impl Feed {
             };
         };
         let room = self.asked.unwrap_or(MOST_REQUESTS) - self.given - 1;
-        if conversation.later.len() as u64 > room {
+        let later = conversation.later.len() as u64;
+        if later > room {
             conversation.later = Box::new(conversation.later.take(room as usize));
         }
-        self.given += 1 + conversation.later.len() as u64;
+        self.given += 1 + later.min(room);
         self.conversations += 1;
         Ok(Some((time, conversation)))
     }

@@ -39,6 +39,7 @@ impl<K: Copy + Ord, V> MinQueue<K, V> {
     /// The value that `pop` would return.
     #[inline]
     pub fn peek(&self) -> Option<&V> {
+        self.min?;
         let item = if self.is_next_in_order() { self.in_order.front() } else { self.others.peek() };
         item.map(|Item(_, value)| value)
     }

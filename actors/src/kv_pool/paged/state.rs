@@ -59,6 +59,7 @@ impl StateTable {
     }
 
     /// The fewest known tokens with which [`Self::register`] has something to do.
+    #[inline(never)]
     pub fn next_registration(&self, group: &Group) -> u64 {
         let due = self.held.iter().filter_map(|state| match state.cache {
             Cache::Later => Some(u64::from(state.slot + 1) * u64::from(group.block_size)),
@@ -68,8 +69,33 @@ impl StateTable {
         due.min().unwrap_or(u64::MAX)
     }
 
+    /// Adds the blocks for a chunk with this end and checkpoint. If it passes over the position `extra`, it gets a block
+    /// there too, if `take_spare` grants one.
+    #[inline(never)]
+    pub fn grow(
+        &mut self,
+        group: &Group,
+        (end, checkpoint): (u32, Option<u32>),
+        extra: u32,
+        take_spare: impl FnOnce() -> bool,
+    ) {
+        self.scratch = group.scratch;
+        let slots = end.div_ceil(group.block_size);
+        let checkpoint = group.checkpoint_in(checkpoint).filter(|_| slots >= self.slots + 2);
+        let skipped = self.slots + 1..slots - u32::from(checkpoint.is_some());
+        if skipped.contains(&(extra / group.block_size)) && checkpoint != Some(extra) && take_spare() {
+            self.push(extra / group.block_size - 1, None);
+        }
+        if checkpoint.is_some() {
+            self.push(slots - 2, checkpoint);
+        }
+        if slots > self.slots {
+            self.push(slots - 1, None);
+        }
+    }
+
     /// Puts a newly allocated block into a later slot, for the running state or for a checkpoint at a position.
-    pub fn push(&mut self, slot: u32, checkpoint: Option<u32>) {
+    fn push(&mut self, slot: u32, checkpoint: Option<u32>) {
         assert!(slot >= self.slots, "a slot is filled once");
         self.held.push(State { slot, cache: checkpoint.map_or(Cache::Later, Cache::Checkpoint) });
         self.slots = slot + 1;

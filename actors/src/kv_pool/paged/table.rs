@@ -74,7 +74,7 @@ impl Table {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn limits(&self, group: &Group) -> Limits {
         let tokens = |slots: u32| u64::from(slots) * u64::from(group.block_size);
         let (room, first, registration) = match self {
@@ -105,27 +105,12 @@ impl Table {
         }
     }
 
-    /// Adds the blocks of the shortfall, which the caller has allocated. A state that passes over the position `extra`
-    /// gets a block there too, if `take_spare` grants one.
-    #[inline]
+    /// Adds the blocks of the shortfall, which the caller has allocated. See [`StateTable::grow`] for the rest.
+    #[inline(always)]
     pub fn grow(&mut self, group: &Group, chunk: &Chunk, extra: u32, take_spare: impl FnOnce() -> bool) {
         match self {
             Self::Attention(table) => table.held.end += table.shortfall(group, chunk.reach),
-            Self::State(table) => {
-                table.scratch = group.scratch;
-                let slots = chunk.tokens.end.div_ceil(group.block_size);
-                let checkpoint = group.checkpoint_in(chunk.checkpoint).filter(|_| slots >= table.slots + 2);
-                let skipped = table.slots + 1..slots - u32::from(checkpoint.is_some());
-                if skipped.contains(&(extra / group.block_size)) && checkpoint != Some(extra) && take_spare() {
-                    table.push(extra / group.block_size - 1, None);
-                }
-                if checkpoint.is_some() {
-                    table.push(slots - 2, checkpoint);
-                }
-                if slots > table.slots {
-                    table.push(slots - 1, None);
-                }
-            }
+            Self::State(table) => table.grow(group, (chunk.tokens.end, chunk.checkpoint), extra, take_spare),
         }
     }
 

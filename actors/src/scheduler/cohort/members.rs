@@ -91,10 +91,13 @@ impl Cohort {
 
     /// How many of the next `steps` steps `free` blocks can supply.
     #[inline]
-    pub fn steps_within(&self, mut free: u32, steps: u32) -> u32 {
-        if u64::from(self.tokens()) * u64::from(steps + 1) <= u64::from(free) {
-            return steps;
-        }
+    pub fn steps_within(&self, free: u32, steps: u32) -> u32 {
+        let is_plenty = u64::from(self.tokens()) * u64::from(steps + 1) <= u64::from(free);
+        if is_plenty { steps } else { self.count_steps_within(free, steps) }
+    }
+
+    #[inline(never)]
+    fn count_steps_within(&self, mut free: u32, steps: u32) -> u32 {
         let is_supplied = |need: &u32| free.checked_sub(*need).map(|left| free = left).is_some();
         match &self.sums {
             Sums::Steady(sums) => sums.blocks_ahead().take(steps as usize).take_while(is_supplied).count() as u32,

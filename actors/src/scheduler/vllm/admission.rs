@@ -84,7 +84,7 @@ fn check_slot(pass: &Pass) -> Result<(), Stage> {
 }
 
 /// The tokens that a job starts with at `start`. The batch's first `running` sequences ran before this pass.
-#[inline]
+#[inline(always)]
 fn first_chunk(pass: &Pass, job: &Job, (start, junction): (u32, u32), running: usize) -> Result<u32, Stage> {
     let (wanted, drafts) = (job.num_tokens - start, pass.engine.drafts());
     let is_padded = wanted == 1 && drafts > 0 && gets_dummy_drafts(pass, job, start, running);
