@@ -46,18 +46,21 @@ impl Dice {
             (workload["priority"], workload["ignore_eos"]) =
                 (Value::Null, json!(self.maybe(0.3, |dice| dice.chance(0.5))));
         }
-        if self.chance(0.6) {
-            self.add_sglang_model(&mut scenario, &mut rows);
+        let has_new_model = self.chance(0.6);
+        if has_new_model {
+            (scenario["model"], scenario["gpu"]) = (self.model(8), "h100-sxm".into());
         }
         if ["qwen3_next", "nemotron_h"].iter().any(|family| scenario["model"]["model_type"] == *family) {
             scenario["engine"]["enable_mixed_chunk"] = false.into();
+        }
+        if has_new_model {
+            self.fit_to_model(&mut scenario, &mut rows);
         }
         (scenario, rows)
     }
 
     /// Windows retire and states are saved only after hundreds of tokens, so the texts grow.
-    fn add_sglang_model(&mut self, scenario: &mut Value, rows: &mut [Value]) {
-        (scenario["model"], scenario["gpu"]) = (self.model(8), "h100-sxm".into());
+    fn fit_to_model(&mut self, scenario: &mut Value, rows: &mut [Value]) {
         let engine = &mut scenario["engine"];
         for key in ["context_length", "max_total_tokens"] {
             engine[key] = (5 * engine[key].as_u64().unwrap()).into();
