@@ -112,6 +112,10 @@ fn the_shortcuts_save_the_recorded_amount_of_work() {
         ("llm-d", routed(json!({"replicas": 2, "routing": "llm_d"}))),
         ("dynamo", routed(json!({"replicas": 2, "routing": "dynamo_kv"}))),
         ("a full pool", json!({"engine.async_scheduling": true, "workloads.main": batch})),
+        (
+            "a full pool with a window",
+            json!({"model": "gpt-oss-20b", "gpu": "h100-sxm", "engine.num_gpu_blocks_override": 2000, "engine.max_model_len": 4096, "workloads.main": batch}),
+        ),
     ];
     let counts = scenarios.map(|(name, changes)| {
         let [fast, stepwise] = [Watch::Requests, Watch::Steps]

@@ -34,6 +34,8 @@ pub struct Membership {
     pub joined_after: u64,
 }
 
+pub struct OutOfBlocks;
+
 impl Entry {
     /// Adds its next `tokens` to a batch's shape, and counts them as computed. Returns what they sample, if anything.
     #[inline]
@@ -75,7 +77,7 @@ impl Entry {
 
     /// Retires and allocates a member's blocks for the cohort's next step. Returns the next step that needs a visit.
     #[inline]
-    pub fn visit(&mut self, cohort: &Cohort, pool: &mut PagedPool) -> Option<u64> {
+    pub fn visit(&mut self, cohort: &Cohort, pool: &mut PagedPool) -> Result<Option<u64>, OutOfBlocks> {
         let (Sequence { job, lease, num_computed, num_in_flight, .. }, course) = (&mut self.sequence, &self.course);
         let joined_after = self.membership.expect("only a member is visited").joined_after;
         let (planned, delivered) = cohort.steps_since(joined_after);
@@ -88,9 +90,10 @@ impl Entry {
             }
             pool.ask(Retire { lease, processed });
         }
-        let is_granted = pool.ask(Allocate { lease, chunk: course.chunk(planned + 1) });
-        assert!(is_granted, "a cohort is dissolved before blocks run out");
-        course.next_change(planned + 2, lease).map(|step| joined_after + u64::from(step))
+        if !pool.ask(Allocate { lease, chunk: course.chunk(planned + 1) }) {
+            return Err(OutOfBlocks);
+        }
+        Ok(course.next_change(planned + 2, lease).map(|step| joined_after + u64::from(step)))
     }
 
     /// Retires a member's windows in SGLang, whose cohort draws all pages together. Returns the next step that needs a

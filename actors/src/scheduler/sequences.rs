@@ -1,8 +1,8 @@
 //! Every sequence on a rank, and the running list: the *active* sequences, which are scheduled one by one, and the
 //! members of a cohort.
 //!
-//! A member leaves to take its last token, or because the order of the list is about to matter. No caller can see a
-//! member's counts, which are out of date.
+//! A member leaves to take its last token, to be preempted, or because the order of the list is about to matter. No
+//! caller can see a member's counts, which are out of date.
 
 use std::ops::{Index, IndexMut, Range};
 use std::sync::Arc;
@@ -142,11 +142,16 @@ impl Sequences {
     }
 
     /// Visits the members that are due in this pass and come before the active sequence `before` in the running list.
-    /// Each visit returns the step of that member's next visit.
+    /// Each visit returns the step of that member's next visit. After an error, that member is still due.
     #[inline]
-    pub(super) fn visit_members(&mut self, before: Option<Key>, visit: impl FnMut(&mut Entry, &Cohort) -> Option<u64>) {
-        if self.cohort().visits.is_some() {
-            self.visit_until(before.map_or(u64::MAX, |key| self.entries[key].place), visit);
+    pub(super) fn visit_members<E>(
+        &mut self,
+        before: Option<Key>,
+        visit: impl FnMut(&mut Entry, &Cohort) -> Result<Option<u64>, E>,
+    ) -> Result<(), E> {
+        match self.cohort().visits {
+            Some(_) => self.visit_until(before.map_or(u64::MAX, |key| self.entries[key].place), visit),
+            None => Ok(()),
         }
     }
 
@@ -218,6 +223,9 @@ impl Sequences {
 
     /// Makes the last sequence of the running list active, if it is a member.
     pub(super) fn activate_last(&mut self, pool: &mut impl Settles) {
+        if self.members == 0 || self.active.last().is_some_and(|key| !self.may_precede_a_member(*key)) {
+            return;
+        }
         let place = |key: &Key| self.entries[*key].place;
         let members = (0..self.cohorts.len()).flat_map(|cohort| self.cohorts[cohort].keys());
         let last = members.chain(self.active.last().copied()).max_by_key(place).expect("a sequence is running");
@@ -438,15 +446,20 @@ impl Sequences {
     }
 
     #[inline(never)]
-    fn visit_until(&mut self, place: u64, mut make: impl FnMut(&mut Entry, &Cohort) -> Option<u64>) {
+    fn visit_until<E>(
+        &mut self,
+        place: u64,
+        mut make: impl FnMut(&mut Entry, &Cohort) -> Result<Option<u64>, E>,
+    ) -> Result<(), E> {
         let cohort = &mut self.cohorts.current;
         let is_due = |visit: &Visit, step| visit.step == step && visit.place < place;
         while let Some(visit) =
             cohort.visits.as_ref().and_then(|visits| visits.next()).filter(|visit| is_due(visit, cohort.planned() + 1))
         {
-            let next = make(&mut self.entries[visit.member], cohort);
+            let next = make(&mut self.entries[visit.member], cohort)?;
             cohort.visits.as_mut().expect("just seen").postpone(next);
         }
+        Ok(())
     }
 
     /// A member becomes active, and its steps in flight become samples of its own.

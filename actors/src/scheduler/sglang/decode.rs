@@ -1,6 +1,7 @@
 //! One attempt at decoding the running list, and the retractions that make it fit.
 
 use std::cmp::Reverse;
+use std::convert::Infallible;
 
 use servesim_sim::Key;
 
@@ -89,7 +90,9 @@ impl Decode<'_> {
     /// Allocates the step's pages. The running list must fit.
     #[inline]
     pub fn allocate(&mut self) {
-        self.sequences.visit_members(None, |entry, cohort| entry.visit_windows(cohort, self.pool));
+        let Ok(()) = self
+            .sequences
+            .visit_members::<Infallible>(None, |entry, cohort| Ok(entry.visit_windows(cohort, self.pool)));
         for &(key, _) in &self.batch.scheduled[self.first..] {
             let Sequence { job, lease, .. } = &mut self.sequences[key];
             self.pool.begin_decode(lease.hold_mut(), job.num_tokens - 1);

@@ -30,13 +30,6 @@ pub struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    /// Retires and allocates blocks for the members that are due in this pass and come before the active sequence
-    /// `before` in the running list. Enough blocks must be free.
-    #[inline]
-    pub fn visit_members(&mut self, before: Option<Key>) {
-        self.sequences.visit_members(before, |entry, cohort| entry.visit(cohort, self.pool));
-    }
-
     /// The length to which a chunk of `tokens` is cut, for a sequence that has a lease.
     #[inline]
     pub fn cut(&self, sequence: &Sequence, tokens: u32) -> u32 {

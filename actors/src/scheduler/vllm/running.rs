@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use servesim_sim::Ask;
+use servesim_sim::{Ask, Key};
 
 use super::pass::Pass;
 use crate::kv_pool::{Draw, Release};
@@ -17,7 +17,10 @@ pub fn schedule(pass: &mut Pass) {
         let sequence = &pass.sequences[key];
         let tokens = pass.cut(sequence, uncut_chunk(pass, sequence));
         if tokens > 0 {
-            pass.visit_members(Some(key));
+            visit_members(pass, Some(key));
+            if position >= pass.sequences.active().len() {
+                break;
+            }
             while !pass.allocate(key, tokens) {
                 match preempt(pass).cmp(&position) {
                     Ordering::Less => position -= 1,
@@ -29,18 +32,19 @@ pub fn schedule(pass: &mut Pass) {
         }
         position += 1;
     }
-    pass.visit_members(None);
+    visit_members(pass, None);
 }
 
-/// The cohort is served first, unless its members' places in the list matter.
+/// Gives the cohort its tokens, and any blocks that it draws together. It is dissolved if that could differ from
+/// serving the running list in order.
 #[inline]
 fn schedule_cohort(pass: &mut Pass) {
     let mut drawn = 0;
-    if pass.sequences.members() > 0 && !all_running_fit(pass) {
-        if members_may_go_first(pass) {
-            drawn = preempt_for_cohort(pass);
-        } else {
-            pass.sequences.dissolve_cohorts(pass.pool);
+    if pass.sequences.members() > 0 {
+        match shortage(pass) {
+            None => {}
+            Some(Shortage::OrderMatters) => pass.sequences.dissolve_cohorts(pass.pool),
+            Some(Shortage::OfTheLatest) => drawn = preempt_for_cohort(pass),
         }
     }
     let cohort = pass.sequences.cohort();
@@ -49,34 +53,63 @@ fn schedule_cohort(pass: &mut Pass) {
     pass.batch.has_cohort_step = true;
 }
 
-/// Whether the order among the members makes no difference although blocks are short. That is so if each takes at most
-/// one block, no sequence before them takes any, and victims come from the end of the list.
-#[cold]
-fn members_may_go_first(pass: &Pass) -> bool {
-    let (cohort, mut tokens) = (pass.sequences.cohort(), 0);
-    let mut earlier = pass.sequences.active().iter().take_while(|key| pass.sequences.may_precede_a_member(**key));
-    let none_takes_a_block = earlier.all(|key| {
-        let sequence = &pass.sequences[*key];
-        let chunk = uncut_chunk(pass, sequence);
-        tokens += u64::from(chunk);
-        chunk == 0 || pass.pool.shortfall(&sequence.lease, sequence.num_computed..sequence.num_computed + chunk) == 0
-    });
-    let is_plain = pass.blocks_per_decode == 1 && !pass.engine.retires_blocks() && pass.waiting.preempts_the_latest();
-    is_plain && none_takes_a_block && tokens + u64::from(cohort.tokens()) <= pass.budget.into()
+/// What it means for the cohort that tokens or blocks may run out in this pass.
+enum Shortage {
+    /// Only sequences at the end of the running list will be preempted, whichever member asks first.
+    OfTheLatest,
+    OrderMatters,
 }
 
-/// Lets the members take all free blocks, and then those of one victim after another, until the rest of them will find
-/// theirs. Returns the blocks that they have taken.
-#[cold]
+#[inline]
+fn shortage(pass: &Pass) -> Option<Shortage> {
+    let (cohort, groups) = (pass.sequences.cohort(), pass.engine.kv.groups.len() as u64);
+    let (mut tokens, mut blocks) = (u64::from(cohort.tokens()), u64::from(cohort.blocks_for_next_step()));
+    let mut members_ask_first = true;
+    for key in pass.sequences.active() {
+        let sequence = &pass.sequences[*key];
+        let chunk = uncut_chunk(pass, sequence);
+        if chunk > 0 {
+            let own = pass.pool.shortfall(&sequence.lease, sequence.num_computed..sequence.num_computed + chunk);
+            if pass.sequences.may_precede_a_member(*key) {
+                (tokens, members_ask_first) = (tokens + u64::from(chunk), members_ask_first && own == 0);
+            }
+            // A state may take one more block for a shorter chunk's checkpoint, and one for the end of a trace block.
+            blocks += own + if pass.cutter.is_some() { 2 * groups } else { 0 };
+        }
+    }
+    let fit = |visits: u64| blocks + visits * pass.blocks_per_decode <= u64::from(pass.pool.free());
+    // Members that are visited ask in their order. The others can be told apart only if some take several blocks.
+    let keeps_order = || pass.engine.retires_blocks() || (members_ask_first && pass.blocks_per_decode == 1);
+    if tokens > pass.budget.into() {
+        Some(Shortage::OrderMatters)
+    } else if fit(cohort.len().into()) {
+        None
+    } else if pass.waiting.preempts_the_latest() && keeps_order() {
+        Some(Shortage::OfTheLatest)
+    } else {
+        (!fit(pass.sequences.visits_due() as u64)).then_some(Shortage::OrderMatters)
+    }
+}
+
+/// Lets the members draw all free blocks, and then those of one victim after another, until the rest of them will find
+/// theirs. Returns the blocks that they have drawn.
 fn preempt_for_cohort(pass: &mut Pass) -> u32 {
     let mut drawn = 0;
     while pass.sequences.cohort().blocks_for_next_step() - drawn > pass.pool.free() {
         drawn += pass.pool.free();
         pass.pool.ask(Draw(pass.pool.free()));
-        pass.sequences.activate_last(pass.pool);
         preempt(pass);
     }
     drawn
+}
+
+/// Retires and allocates blocks for the members that are due in this pass and come before the active sequence `before`
+/// in the running list.
+#[inline]
+fn visit_members(pass: &mut Pass, before: Option<Key>) {
+    while pass.sequences.visit_members(before, |entry, cohort| entry.visit(cohort, pass.pool)).is_err() {
+        preempt(pass);
+    }
 }
 
 #[inline]
@@ -92,27 +125,9 @@ fn uncut_chunk(pass: &Pass, sequence: &Sequence) -> u32 {
     demand.min(pass.chunk_cap).min(pass.budget)
 }
 
-/// Whether every member is sure to get its tokens, and every running sequence its blocks.
-#[inline]
-fn all_running_fit(pass: &Pass) -> bool {
-    let (cohort, groups) = (pass.sequences.cohort(), pass.engine.kv.groups.len() as u64);
-    let (mut tokens, mut blocks) = (u64::from(cohort.tokens()), u64::from(cohort.blocks_for_next_step()));
-    for key in pass.sequences.active() {
-        let sequence = &pass.sequences[*key];
-        let chunk = uncut_chunk(pass, sequence);
-        if chunk > 0 {
-            tokens += if pass.sequences.may_precede_a_member(*key) { chunk.into() } else { 0 };
-            blocks += pass.pool.shortfall(&sequence.lease, sequence.num_computed..sequence.num_computed + chunk);
-            // A state may take one more block for a shorter chunk's checkpoint, and one for the end of a trace block.
-            blocks += if pass.cutter.is_some() { 2 * groups } else { 0 };
-        }
-    }
-    let fit = |visits: u64| blocks + visits * pass.blocks_per_decode <= u64::from(pass.pool.free());
-    tokens <= pass.budget.into() && (fit(cohort.len().into()) || fit(pass.sequences.visits_due() as u64))
-}
-
-/// Preempts a sequence, and returns the position that it had in the running list.
+/// Preempts a sequence, and returns the position that it had among the active ones.
 fn preempt(pass: &mut Pass) -> usize {
+    pass.sequences.activate_last(pass.pool);
     let position = pass.waiting.victim(pass.sequences);
     let key = pass.sequences.preempt(position);
     pass.pool.ask(Release(&mut pass.sequences[key].lease));

@@ -69,7 +69,7 @@ impl Waiting {
         self.policy.victim() == Victim::LatestAdmitted
     }
 
-    /// The position of the active sequence that gives up its blocks. It must not be a member's turn to do so.
+    /// The position of the active sequence that gives up its blocks. The last running sequence must be active.
     pub fn victim(&self, sequences: &Sequences) -> usize {
         let active = sequences.active();
         if self.preempts_the_latest() {
