@@ -26,6 +26,7 @@ pub struct Run {
     /// If not, only the admission that stored it has used it.
     pub was_hit: bool,
     /// Whether every earlier run of its key ends by its start, so that a search for a window or a state can skip them.
+    /// Joining runs can outdate it, but only past an extent's first block, where no full-attention search starts.
     is_past_earlier: bool,
     /// Neighbours in the free queue, while unreferenced. The one ahead is evicted sooner.
     pub ahead: RunId,
