@@ -239,13 +239,25 @@ impl World {
         (self.window.finish(last), self.observers)
     }
 
-    /// The next instant that has a message. Timeouts of requests that have ended are ignored.
+    /// The next instant that has a message. Timeouts of requests that have ended are ignored, and so are the steps of
+    /// stalled ranks.
     #[inline(always)]
     fn next_instant(&mut self) -> Option<SimTime> {
         if self.has_timeouts {
             self.withdraw_timeouts();
         }
+        if self.context.may_be_stalled && self.is_stalled() {
+            return None;
+        }
         self.context.queue.next_instant()
+    }
+
+    #[cold]
+    fn is_stalled(&mut self) -> bool {
+        self.context.may_be_stalled = false;
+        self.context.queue.has_only_alarms()
+            && self.router.has_waiting_requests()
+            && self.replicas.are_at_a_standstill()
     }
 
     fn withdraw_timeouts(&mut self) {

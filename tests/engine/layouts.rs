@@ -98,6 +98,21 @@ fn an_arrival_waits_for_a_dummy_step_until_the_ranks_agree_to_stop() {
     assert_eq!([ttft_ms(153), ttft_ms(163)], [17.0, 10.0]);
 }
 
+/// The prefill ranks fill up with prompts that no replica will fetch, and then run only dummy batches.
+#[test]
+fn ranks_in_lockstep_do_not_step_for_ever_when_no_decode_replica_is_left() {
+    let changes = json!({
+        "engine.data_parallel_size": 2,
+        "engine.num_gpu_blocks_override": 11,
+        "engine.max_model_len": 100,
+        "cluster.prefill_replicas": 1,
+        "events": [{"at": "1ms", "fail": 0}],
+    });
+    let outcome = toy(on("qwen3-30b-a3b", changes), &vec![row(0, 64, 5); 12]);
+    assert_eq!(outcome.summary.traffic.requests.rejected, 12);
+    assert!(outcome.summary.duration_s < 5.0);
+}
+
 #[test]
 fn api_servers_spread_a_burst_evenly_and_the_summary_counts_all_ranks() {
     let changes = on_llama(json!({"engine.data_parallel_size": 4, "engine.max_num_seqs": 110}));

@@ -20,6 +20,8 @@ pub struct Context {
     pub directory: Option<Directory>,
     /// A request that will probably end soon, for the world to prefetch. It changes no result.
     pub ends_soon: Option<Key>,
+    /// Set by ranks that keep stepping with nothing to run. They would hide from the world that nothing else is due.
+    pub may_be_stalled: bool,
     /// Why the run cannot go on.
     pub fault: Option<Error>,
 }
@@ -42,7 +44,15 @@ impl Context {
     /// At time zero, with no log.
     pub fn new(bands: usize) -> Self {
         let trace = TraceMailbox { events: Vec::new(), output_tokens: vec![0; bands] };
-        Self { queue: Queue::default(), trace, log: None, directory: None, ends_soon: None, fault: None }
+        Self {
+            queue: Queue::default(),
+            trace,
+            log: None,
+            directory: None,
+            ends_soon: None,
+            may_be_stalled: false,
+            fault: None,
+        }
     }
 
     #[inline]

@@ -138,6 +138,10 @@ impl Replicas {
         self.loops.iter_mut().flat_map(EngineLoop::ranks).for_each(|rank| rank.scheduler.forget_peak());
     }
 
+    pub fn are_at_a_standstill(&self) -> bool {
+        self.loops.iter().all(EngineLoop::is_at_a_standstill)
+    }
+
     /// Whether no replica has a request or a block in use.
     pub fn are_all_empty(&mut self) -> bool {
         self.loops.iter_mut().flat_map(EngineLoop::ranks).all(|rank| rank.scheduler.is_empty() && rank.pool.used() == 0)

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::rank::Rank;
 use super::stepper::Stepper;
+use super::wave::Wave;
 use crate::engine::Engine;
 use crate::kv_pool::Flush;
 use crate::protocol::{Context, Job, LoopMessage, Outcome};
@@ -40,6 +41,12 @@ impl EngineLoop {
     #[inline]
     pub fn ranks(&mut self) -> &mut [Rank] {
         &mut self.ranks
+    }
+
+    /// Whether only a message can make it do any more work.
+    pub fn is_at_a_standstill(&self) -> bool {
+        matches!(self.activity, Activity::Down | Activity::Idle)
+            || self.stepper.wave.as_ref().is_some_and(Wave::is_stalled)
     }
 
     /// Runs the stretch's steps that end before `until`.
@@ -125,6 +132,7 @@ impl EngineLoop {
                 self.deliver(context);
             }
         }
+        self.stepper.wave.iter_mut().for_each(Wave::note_message);
         handle(self, context);
         self.plan_if_idle(context);
     }

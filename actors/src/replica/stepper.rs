@@ -24,7 +24,7 @@ pub struct Stepper {
     steps_in_flight: u32,
     had_requests: bool,
     /// None with a single rank, and in SGLang, whose ranks stop as soon as none has a batch.
-    wave: Option<Wave>,
+    pub wave: Option<Wave>,
     dummy: BatchShape,
     pub stretch: Stretch,
 }
@@ -105,7 +105,11 @@ impl Stepper {
                 }
             };
             let is_busy = std::mem::replace(&mut self.had_requests, has_requests) || has_requests;
-            if self.wave.as_mut().map_or(has_batch, |wave| wave.goes_on(has_requests)) {
+            let goes_on = self.wave.as_mut().map_or(has_batch, |wave| {
+                context.may_be_stalled |= wave.is_stalled();
+                wave.goes_on(has_requests, has_batch || has_made_room)
+            });
+            if goes_on {
                 self.launch(ranks, context.now());
             } else if self.steps_in_flight == 0 {
                 self.in_flight.forget();

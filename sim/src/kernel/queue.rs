@@ -152,6 +152,11 @@ impl<M: From<Alarm> + From<Turn>> Queue<M> {
         self.pending == 0 && !self.alarm_is_due()
     }
 
+    /// Whether nothing but alarms is due after the current instant.
+    pub fn has_only_alarms(&self) -> bool {
+        self.future.is_empty()
+    }
+
     /// The next message of the current instant.
     #[inline(always)]
     pub fn pop(&mut self) -> Option<M> {
