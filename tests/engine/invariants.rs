@@ -184,6 +184,15 @@ fn random_sglang_fleets_keep_every_invariant() {
     assert!(!seen.contains(&0), "the scenarios are too tame to test anything: {seen:?}");
 }
 
+/// In this fleet, one replica's pass drops a request, and its client goes to an earlier replica in the same instant.
+#[test]
+fn an_arrival_that_a_pass_causes_comes_after_the_earlier_passes_of_a_stretch() {
+    random::with_seed(11_424, |dice| {
+        let outcome = check_fleet(dice.sglang_fleet()).unwrap();
+        assert!(outcome.logs.requests.iter().any(|own| own.ran_out_of_memory), "the seed draws another fleet");
+    });
+}
+
 fn check_fleets(draw: fn(&mut Dice) -> (Value, Vec<Value>)) {
     let mut seen = [0; 5];
     random::for_seeds(300, |dice| {

@@ -52,7 +52,9 @@ impl EngineLoop {
     /// Runs the stretch's steps that end before `until`.
     #[inline]
     pub fn catch_up(&mut self, until: SimTime, context: &mut Context) {
-        self.stepper.catch_up(&mut self.ranks, until, context);
+        // A later loop's pass can end a request whose client comes back at once. This loop's pass came before that.
+        let is_past = until == context.now() && context.queue.is_past_turn(self.number);
+        self.stepper.catch_up(&mut self.ranks, SimTime(until.0 + u64::from(is_past)), context);
     }
 
     /// Tells the ranks' reporters about every step that ends by `at`, which must not be ahead of the clock.
@@ -140,9 +142,9 @@ impl EngineLoop {
     /// Must be called before anything changes the counts that the meters integrate.
     #[inline(always)]
     fn meter(&mut self, context: &mut Context) {
-        let (ranks, now) = (&mut *self.ranks, context.now());
-        self.stepper.catch_up(ranks, now, context);
-        for Rank { scheduler, pool, .. } in ranks {
+        let now = context.now();
+        self.catch_up(now, context);
+        for Rank { scheduler, pool, .. } in &mut self.ranks {
             scheduler.meter_at(now, pool);
         }
     }
@@ -167,6 +169,7 @@ impl EngineLoop {
     }
 
     fn plan(&mut self, context: &mut Context) {
+        context.queue.begin_turn(self.number);
         self.activity = match self.stepper.plan(&mut self.ranks, context) {
             Some(end) => {
                 context.queue.set_alarm(self.number, Some(end));

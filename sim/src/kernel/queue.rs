@@ -39,7 +39,9 @@ pub struct Queue<M> {
     /// Most messages are for the instant that they are sent in, and need no heap.
     present: [VecDeque<M>; 3],
     turns: BinaryHeap<Reverse<usize>>,
-    /// The messages and turns in those two.
+    /// The highest index that has had a turn in this instant, or zero.
+    turns_reached: usize,
+    /// The messages and turns in `present` and `turns`.
     pending: usize,
     future: MinQueue<Slot, M>,
     sent: u64,
@@ -76,6 +78,7 @@ impl<M> Default for Queue<M> {
             rung: None,
             present: Default::default(),
             turns: BinaryHeap::new(),
+            turns_reached: 0,
             pending: 0,
             future: MinQueue::default(),
             sent: 0,
@@ -146,6 +149,18 @@ impl<M: From<Alarm> + From<Turn>> Queue<M> {
         self.turns.push(Reverse(index));
     }
 
+    /// Records that `index` acts now, whether or not it had to request its turn.
+    #[inline]
+    pub fn begin_turn(&mut self, index: usize) {
+        self.turns_reached = self.turns_reached.max(index);
+    }
+
+    /// Whether `index` would have had its turn by now, had it requested one when this instant began.
+    #[inline]
+    pub fn is_past_turn(&self, index: usize) -> bool {
+        index < self.turns_reached
+    }
+
     /// Whether the current instant has nothing more to deliver, so that a turn requested now would come next.
     #[inline]
     pub fn is_quiet(&self) -> bool {
@@ -191,7 +206,7 @@ impl<M: From<Alarm> + From<Turn>> Queue<M> {
     #[inline(always)]
     pub fn advance(&mut self, to: SimTime) {
         debug_assert_eq!(Some(to), self.next_instant());
-        self.now = to;
+        (self.now, self.turns_reached) = (to, 0);
         while self.future.min().is_some_and(|slot| slot.at() == to) {
             let (slot, message) = self.future.pop().expect("just seen");
             self.pending += 1;
