@@ -133,7 +133,8 @@ def conversations(bench: Bench) -> None:
         "FIFO eviction": {"cache": {"eviction": "fifo"}},
     }
     for name, change in changes.items():
-        for turns in (1000, 10_000):
+        # With FIFO eviction, the longer conversations take minutes.
+        for turns in (1000,) if "cache" in change else (1000, 10_000):
             chat = {"concurrency": 4, "requests": 80 * turns, "turns": turns, "input_tokens": 5, "output_tokens": 5}
             run = bench.best({**LLAMA, "cluster": {"replicas": 4}, "workloads": {"main": chat}} | change, repeats=1)
             print(f"{name:16} 80 conversations of {turns:6,} turns {run.cpu_s:6.2f} s", flush=True)
