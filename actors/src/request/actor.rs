@@ -23,6 +23,7 @@ pub struct Request {
     wanted_tokens: u32,
     preemptions: u32,
     retries: u32,
+    /// Stays true once that turn has been handed on.
     has_next_turn: bool,
     /// The next turn, if it was built early.
     next: Option<(Span, Box<Order>)>,

@@ -36,6 +36,7 @@ impl Fold {
         let times = Interval::new(window as u64 * width, width);
         let (histograms, (cells, profile)) = (&mut self.histograms[..], self.grid.open(window));
         let first_replica_row = histograms.len();
+        // `times` never contains the very last instant, which `at` may be.
         while let [first, rest @ ..] = events
             && (times.contains(first.at) || first.at == at)
         {

@@ -78,7 +78,8 @@ fn shortage(pass: &Pass) -> Option<Shortage> {
         }
     }
     let fit = |visits: u64| blocks + visits * pass.blocks_per_decode <= u64::from(pass.pool.free());
-    // Members that are visited ask in their order. The others can be told apart only if some take several blocks.
+    // With windows or states, members are visited in the list's order anyway. Otherwise they draw together, which gives
+    // the same result if each takes at most one block, and no sequence among them takes any.
     let keeps_order = || pass.engine.retires_blocks() || (members_ask_first && pass.blocks_per_decode == 1);
     if tokens > pass.budget.into() {
         Some(Shortage::OrderMatters)
